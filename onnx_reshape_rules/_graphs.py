@@ -1,0 +1,125 @@
+"""Walking and pruning graphs, subgraphs included."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+_GRAPH = ir.AttributeType.GRAPH
+_GRAPHS = ir.AttributeType.GRAPHS
+# Standard ops without subgraphs are most of any model, and reading attributes is slow.
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+
+def subgraphs(node: ir.Node) -> list[tuple[str, ir.Graph]]:
+    """The graphs that a node holds, each with its attribute's name."""
+    if node.op_type not in CONTROL_FLOW and not node.domain:
+        return []
+    found = []
+    for attr in node.attributes.values():
+        if attr.type is _GRAPH and attr.value is not None:
+            found.append((attr.name, attr.value))
+        elif attr.type is _GRAPHS and attr.value is not None:
+            found.extend((attr.name, graph) for graph in attr.value)
+    return found
+
+
+def roots(model: ir.Model) -> list[ir.Graph]:
+    """The main graph, then each function's body."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+    """A graph and every graph inside it."""
+    pending = [graph]
+    while pending:
+        graph = pending.pop()
+        yield graph
+        pending.extend(inner for node in graph for _, inner in subgraphs(node))
+
+
+def all_graphs(model: ir.Model) -> list[ir.Graph]:
+    return [graph for root in roots(model) for graph in nested_graphs(root)]
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    return (node for graph in all_graphs(model) for node in graph)
+
+
+def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The values that one graph defines."""
+    yield from graph.inputs
+    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
+    for node in graph:
+        yield from node.outputs
+
+
+def located_nodes(model: ir.Model) -> Iterator[tuple[ir.Node, str]]:
+    """Every node, with where it sits in words. The main graph is the empty string."""
+
+    def walk(graph: ir.Graph, where: str) -> Iterator[tuple[ir.Node, str]]:
+        for node in graph:
+            yield node, where
+            for name, inner in subgraphs(node):
+                step = f"{name} of {node.op_type} {label(node)}"
+                yield from walk(inner, f"{where} > {step}" if where else step)
+
+    yield from walk(model.graph, "")
+    for function in model.functions.values():
+        yield from walk(function.graph, f"function {function.domain}.{function.name}")
+
+
+def label(node: ir.Node) -> str:
+    """What to call a node: its name, or else the name of its first output."""
+    return node.name or next((value.name for value in node.outputs if value.name), node.op_type)
+
+
+def is_unused(node: ir.Node) -> bool:
+    for value in node.outputs:  # noqa: SIM110 - a generator here doubles the time of a sweep
+        if value.uses() or value.is_graph_output():
+            return False
+    return True
+
+
+def dead_nodes(model: ir.Model) -> set[ir.Node]:
+    """The nodes on which no output depends."""
+    dead: set[ir.Node] = set()
+
+    def scan(graph: ir.Graph) -> None:
+        for node in reversed(graph):
+            if _has_live_user(node, dead):
+                for _, inner in subgraphs(node):
+                    scan(inner)
+            else:
+                dead.add(node)
+                for _, inner in subgraphs(node):
+                    dead.update(inner.all_nodes())
+
+    for root in roots(model):
+        scan(root)
+    return dead
+
+
+def _has_live_user(node: ir.Node, dead: set[ir.Node]) -> bool:
+    for value in node.outputs:
+        for user, _ in value.uses():
+            if user not in dead and user.graph is not None:
+                return True
+        if value.is_graph_output():
+            return True
+    return False
+
+
+def remove_node(graph: ir.Graph, node: ir.Node) -> None:
+    """Removes an unused node. Unlike `Graph.remove`, frees what its subgraphs captured."""
+    for _, inner in subgraphs(node):
+        for inner_node in inner.all_nodes():
+            inner_node.resize_inputs(0)
+    node.resize_inputs(0)
+    graph.remove(node)
+
+
+def is_overridable(value: ir.Value, model: ir.Model) -> bool:
+    """Whether an initializer is only a default, which the caller may replace."""
+    return value.is_initializer() and value.is_graph_input() and model.ir_version >= 4

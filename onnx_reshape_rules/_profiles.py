@@ -1,0 +1,57 @@
+"""Backend profiles: which rules run, in which order, and which forms the backend refuses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnx_reshape_rules import rules
+from onnx_reshape_rules._encoding.forms import Form, Forms
+from onnx_reshape_rules._rewriting.rule import ShapeRule
+from onnx_reshape_rules.rules._fit_backend import FitBackend
+
+
+@dataclass(frozen=True)
+class Profile:
+    rules: tuple[type[ShapeRule], ...]
+    """On each node, the first of these that applies is applied."""
+    refused: Forms = frozenset()
+
+
+_GENERAL = (
+    rules.InlineDecidedIf,
+    rules.FoldShapeArithmetic,
+    rules.ReuseShapeArithmetic,
+    rules.FuseReshapes,
+    rules.ExplicitSqueezeAxes,
+    rules.Flatten2Reshape,
+    rules.MaterializeReshapeShape,
+    rules.ReshapeToUnitAxes,
+    rules.NormalizeAllowzero,
+    rules.ResolveInferredDim,
+)
+_CONSTANT = frozenset({Form.COMPUTED_TARGET, Form.LIST_CONSTANT, Form.ALLOWZERO})
+_EXPLICIT = _CONSTANT | {Form.ALLOWZERO_ATTRIBUTE, Form.ZERO_ENTRY, Form.INFERRED_STATIC_SIZE}
+
+PROFILES = {
+    "default": Profile(_GENERAL),
+    "constant": Profile((*_GENERAL, FitBackend), _CONSTANT),
+    "explicit": Profile((*_GENERAL, FitBackend), _EXPLICIT),
+    "helayers": Profile(
+        (*(rule for rule in _GENERAL if rule is not rules.Flatten2Reshape), FitBackend),
+        _EXPLICIT
+        | {
+            Form.RANK_RAISING,
+            Form.BATCH_CHANGE,
+            Form.DYNAMIC_BATCH,
+            Form.LEADING_UNSQUEEZE,
+            Form.GENERAL_FLATTEN,
+        },
+    ),
+}
+
+
+def profile_named(backend: str | None) -> Profile:
+    name = "default" if backend is None else backend
+    if not isinstance(name, str) or name not in PROFILES:
+        raise ValueError(f"unknown backend {backend!r}; the known ones are {', '.join(PROFILES)}")
+    return PROFILES[name]

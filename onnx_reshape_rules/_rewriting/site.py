@@ -1,0 +1,85 @@
+"""One node, as a rule sees it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.call import Scope
+from onnx_reshape_rules._analysis.view import View, view_of
+from onnx_reshape_rules._encoding.forms import Form, Forms, forms_of
+from onnx_reshape_rules._encoding.steps import Declined, Step
+from onnx_reshape_rules._limits import MIN_OPSET
+from onnx_reshape_rules._rewriting.builder import Builder, Rewrite
+
+
+class Site:
+    """Raises `Declined` for a node that no rule may touch."""
+
+    def __init__(self, analysis: Analysis, node: ir.Node, refused: Forms = frozenset()) -> None:
+        call = analysis.call(node)
+        if call is None:
+            raise Declined("the node never runs, or is nested too deeply to analyse")
+        if call.opset < MIN_OPSET:
+            raise Declined(f"opset {call.opset} is below {MIN_OPSET}")
+        if node in analysis.failures:
+            raise Declined(f"the node is invalid: {analysis.failures[node]}")
+        if _in_failing_body(call.scope):
+            # The model loads only while shape inference cannot see the fault.
+            raise Declined("the enclosing body fails whenever it runs")
+        self.analysis, self.node, self.call, self.refused = analysis, node, call, refused
+        self.solver = call.solver
+
+    @functools.cached_property
+    def view(self) -> View:
+        view = view_of(self.call, self.analysis.model)
+        if view is None:
+            raise Declined("the node lacks an input")
+        return view
+
+    def producer_view(self, value: ir.Value) -> View | None:
+        """The view in this graph that produces a value."""
+        node = value.producer()
+        if node is None or node.graph is not self.node.graph or node in self.analysis.failures:
+            return None
+        call = self.analysis.call(node)
+        return view_of(call, self.analysis.model) if call else None
+
+    @property
+    def step(self) -> Step:
+        view = self.view
+        entries = view.constant_entries
+        if entries is None and not view.computed:
+            entries = ()  # constant, though unreadable here
+        return Step(self.node.op_type, entries, view.source, view.result, view.allowzero)
+
+    @functools.cached_property
+    def refused_forms(self) -> Forms:
+        """What the backend refuses about this node."""
+        if not self.refused:
+            return self.refused
+        forms = set(forms_of(self.step))
+        if "allowzero" in self.node.attributes:
+            forms.add(Form.ALLOWZERO_ATTRIBUTE)
+        for value in self.node.inputs[1:]:
+            producer = value.producer() if value else None
+            if producer is not None and "value_ints" in producer.attributes:
+                forms.add(Form.LIST_CONSTANT)
+        return self.refused & forms
+
+    def replace(self, build: Callable[[Builder], ir.Value]) -> Rewrite:
+        return Rewrite(self.node.outputs[:1], lambda builder: [build(builder)])
+
+    def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Rewrite:
+        return self.replace(lambda builder: builder.steps(data, plan))
+
+
+def _in_failing_body(scope: Scope | None) -> bool:
+    while scope is not None and scope.depth:
+        if scope.always_fails:
+            return True
+        scope = scope.parent
+    return False

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import logging
+
+from onnx_reshape_rules._encoding.forms import Form, forms_text
+from onnx_reshape_rules._encoding.plans import best_plan, refused_forms
+from onnx_reshape_rules._encoding.steps import Declined
+from onnx_reshape_rules._encoding.target import encode_target
+from onnx_reshape_rules._graphs import label
+from onnx_reshape_rules._rewriting.builder import Rewrite
+from onnx_reshape_rules._rewriting.rule import ShapeRule
+from onnx_reshape_rules._rewriting.site import Site
+
+logger = logging.getLogger("onnx_reshape_rules")
+
+
+class FitBackend(ShapeRule):
+    """A form that the backend refuses has an equivalent that it takes."""
+
+    op_types = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+    @staticmethod
+    def propose(site: Site) -> Rewrite:
+        view, present = site.view, site.refused_forms
+        if not present:
+            raise Declined("the backend takes the node as it is")
+        plan = best_plan(site.solver, site.step, view.nonzero_axes, site.refused)
+        if plan is not None and refused_forms(plan, site.refused) < present:
+            return site.replace_by_steps(view.data, plan)
+        # What is only a matter of spelling can be mended even if the rest cannot.
+        if present & {Form.LIST_CONSTANT, Form.ALLOWZERO_ATTRIBUTE} and view.allowzero is False:
+            if view.constant_entries is not None:
+                return site.replace_by_steps(view.data, [site.step])
+            if Form.ALLOWZERO_ATTRIBUTE in present:
+                return site.replace(lambda builder: builder.node("Reshape", *site.node.inputs))
+        if view.node.op_type == "Reshape":
+            copies = Form.ZERO_ENTRY not in site.refused
+            encode_target(
+                site.solver, view.source, view.result, copies=copies, nonzero_axes=view.nonzero_axes
+            )
+        raise Declined("no equivalent avoids that")
+
+    @classmethod
+    def _declined(cls, site: Site, reason: str) -> None:
+        if site.refused_forms:
+            logger.warning(
+                "%s %r keeps %s, which the backend refuses: %s. check() names the way out.",
+                site.node.op_type,
+                label(site.node),
+                forms_text(site.refused_forms),
+                reason,
+            )

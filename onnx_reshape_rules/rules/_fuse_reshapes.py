@@ -1,0 +1,125 @@
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.view import VIEW_OPS, View
+from onnx_reshape_rules._encoding.axes import unit_axes_step
+from onnx_reshape_rules._encoding.chains import without_batch_size
+from onnx_reshape_rules._encoding.forms import Form, forms_text
+from onnx_reshape_rules._encoding.plans import refused_forms
+from onnx_reshape_rules._encoding.steps import Declined, Step
+from onnx_reshape_rules._encoding.target import encode_target
+from onnx_reshape_rules._graphs import is_unused
+from onnx_reshape_rules._rewriting.builder import Rewrite
+from onnx_reshape_rules._rewriting.rule import ShapeRule
+from onnx_reshape_rules._rewriting.site import Site
+
+_MAX_LOOKBACK = 8
+
+
+class FuseReshapes(ShapeRule):
+    """A chain of Reshape, Flatten, Squeeze, Unsqueeze and Identity can be one node, or none.
+
+    - A chain that ends in the shape it began with disappears.
+    - A last target that does not refer to the middle tensor is kept as it is.
+    - Otherwise the result is spelled anew, and always with constants.
+    - A middle value with other users stays for them.
+    """
+
+    op_types = VIEW_OPS
+
+    @staticmethod
+    def propose(site: Site) -> Rewrite:
+        chain = [site.view]
+        while len(chain) < _MAX_LOOKBACK and (view := site.producer_view(chain[0].data)):
+            chain.insert(0, view)
+        last = chain[-1]
+        for start, first in enumerate(chain):
+            only_identities = all(view.node.op_type == "Identity" for view in chain[start:])
+            if only_identities or (first.source is not None and first.source == last.result):
+                if first is last and _is_needed_identity(last.node):
+                    break
+                return site.replace_by_steps(first.data, [])
+        reason = "the input comes from no such node, and the shape changes"
+        for start in range(len(chain) - 1):
+            try:
+                return _fuse(site, chain[start:])
+            except Declined as cause:
+                reason = str(cause)
+        raise Declined(reason)
+
+
+def _is_needed_identity(node: ir.Node) -> bool:
+    return node.op_type == "Identity" and node.outputs[0].is_graph_output()
+
+
+def _fuse(site: Site, chain: list[View]) -> Rewrite:
+    first, last = chain[0], chain[-1]
+    op_types = {view.node.op_type for view in chain}
+    if Form.GENERAL_FLATTEN in site.refused and "Flatten" in op_types:
+        raise Declined("the backend needs the Flatten as it is")
+    if last.node.op_type == "Reshape" and _ignores_input_shape(site, first, last):
+        step = Step("Reshape", site.step.entries, first.source, last.result, last.allowzero)
+        _require_accepted(site, [step])
+        target, attributes = last.node.inputs[1], dict(last.node.attributes)
+        return site.replace(lambda b: b.node("Reshape", first.data, target, **attributes))
+    if last.node.op_type != "Reshape" and any(_has_other_users(view.data) for view in chain[1:]):
+        raise Declined("a middle value has other users, so nothing would be saved")
+    plan = _one_step(site, chain, prefer_axes=not op_types & {"Reshape", "Flatten"})
+    _require_accepted(site, plan)
+    return site.replace_by_steps(first.data, plan)
+
+
+def _has_other_users(value: ir.Value) -> bool:
+    return value.is_graph_output() or sum(not is_unused(user) for user, _ in value.uses()) > 1
+
+
+def _ignores_input_shape(site: Site, first: View, last: View) -> bool:
+    """Whether the last target means the same on the chain's input as on the middle tensor."""
+    solver, entries = site.solver, last.entries
+    if entries is None:
+        return False
+    zero_axes = [axis for axis, entry in enumerate(entries) if not solver.nonzero(entry)]
+    if not zero_axes or (last.allowzero and all(solver.lower(entry) >= 0 for entry in entries)):
+        return True
+    source, middle = first.source, last.source
+    return (
+        last.allowzero is False
+        and source is not None
+        and middle is not None
+        and all(source[i : i + 1] == middle[i : i + 1] for i in zero_axes)
+    )
+
+
+def _one_step(site: Site, chain: list[View], prefer_axes: bool) -> list[Step]:
+    source, result = chain[0].source, chain[-1].result
+    by_axes = None if source is None or result is None else unit_axes_step(source, result)
+    if by_axes is not None and (prefer_axes or source == ()):
+        return by_axes
+    solver, free_source, free_result = site.solver, source, result
+    if Form.INFERRED_STATIC_SIZE not in site.refused:
+        solver, free_source, free_result = without_batch_size(site.solver, chain)
+    last = chain[-1]
+    try:
+        step = encode_target(
+            solver,
+            free_source,
+            free_result,
+            copies=Form.ZERO_ENTRY not in site.refused,
+            prefer_copy=any(0 in (view.constant_entries or ()) for view in _reshapes(chain)),
+            nonzero_axes=last.nonzero_axes,
+        )
+    except Declined:
+        if by_axes is None:
+            raise
+        return by_axes
+    return [Step("Reshape", step.entries, source, result)]
+
+
+def _reshapes(chain: list[View]) -> list[View]:
+    return [view for view in chain if view.node.op_type == "Reshape"]
+
+
+def _require_accepted(site: Site, plan: list[Step]) -> None:
+    if gained := refused_forms(plan, site.refused) - site.refused_forms:
+        raise Declined(f"the backend refuses {forms_text(gained)}")

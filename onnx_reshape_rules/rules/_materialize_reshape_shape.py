@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from onnx_reshape_rules._analysis.poly import static
+from onnx_reshape_rules._encoding.steps import Declined, Step
+from onnx_reshape_rules._encoding.target import encode_target
+from onnx_reshape_rules._rewriting.builder import Rewrite
+from onnx_reshape_rules._rewriting.rule import ShapeRule
+from onnx_reshape_rules._rewriting.site import Site
+
+
+class MaterializeReshapeShape(ShapeRule):
+    """A computed target can be a constant.
+
+    - One dynamic dim becomes -1: `[N,12]` to `[N,3,4]` is `[-1,3,4]`.
+    - Several are copied: `[B,S,32]` to `[B,S,-1,8]` is `[0,0,4,8]`, without `allowzero`.
+    - A dim that really is 0 is written under `allowzero=1`, from opset 14 and never beside a -1.
+    - A target without a 0 leaves `allowzero` as it was.
+    """
+
+    op_types = ("Reshape",)
+
+    @staticmethod
+    def propose(site: Site) -> Rewrite:
+        view = site.view
+        if not view.computed:
+            raise Declined("the target is already a constant")
+        step = _constant_reshape(site)
+        entries, allowzero = step.entries or (), site.node.attributes.get("allowzero")
+        if 0 in entries or allowzero is None:
+            return site.replace_by_steps(view.data, [step])
+        return site.replace(
+            lambda b: b.node("Reshape", view.data, b.constant(entries), allowzero=allowzero)
+        )
+
+
+def _constant_reshape(site: Site) -> Step:
+    view = site.view
+    sizes, entries = static(view.result), static(view.entries)
+    if sizes is not None and 0 in sizes and site.call.opset >= 14:
+        return Step("Reshape", sizes, view.source, sizes, allowzero=True)
+    try:
+        return encode_target(site.solver, view.source, view.result, nonzero_axes=view.nonzero_axes)
+    except Declined:
+        # The target's own value may be known where the output's shape is not.
+        if entries is None or view.allowzero is None or (view.allowzero and -1 in entries):
+            raise
+        return Step("Reshape", entries, view.source, view.result, view.allowzero)
