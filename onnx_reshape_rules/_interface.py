@@ -34,7 +34,7 @@ def _pin(model: ir.Model, options: Options, must_run: bool) -> bool:
     before = {value: value.shape for value in model.graph.inputs}
     facts_only = Options(freeze_initializers=options.freeze_initializers)
     for value in before:
-        _declare(value, shapes[value.name] if value.name in shapes else _follow(value, sizes))
+        _declare(value, shapes.get(value.name or "", _follow(value, sizes)))
     if all(declared is value.shape for value, declared in before.items()):
         return False
     analysis = Analysis(model, facts_only)
@@ -108,7 +108,7 @@ def declared_text(value: ir.Value) -> str:
 
 
 def inner_values(model: ir.Model) -> list[ir.Value]:
-    """The values whose shape is a mere annotation: no weight, and no input or output of the model."""
+    """The values whose shape is a mere annotation: all but weights, inputs and outputs."""
     declared = {*model.graph.inputs, *model.graph.outputs}
     return [
         value

@@ -12,32 +12,29 @@ from onnx_reshape_rules._analysis.call import Call, Scope
 from onnx_reshape_rules._analysis.declared import has_gaps
 from onnx_reshape_rules._analysis.facts import INTEGER_RANGES, UNKNOWN, Fact
 from onnx_reshape_rules._analysis.poly import static
-from onnx_reshape_rules._analysis.walker import Walker
+from onnx_reshape_rules._analysis.walker import LearnsFrom, Walker
 from onnx_reshape_rules._options import Options
 
 
 class Analysis:
-    """Facts about a model's values. They stay true across rewrites that keep the contract.
-
-    With `learns` off, nothing is concluded from the fact that the model runs.
-    """
+    """Facts about a model's values. They stay true across rewrites that keep the contract."""
 
     def __init__(
         self,
         model: ir.Model,
         options: Options,
         *,
-        learns: bool = True,
+        learns_from: LearnsFrom = lambda node: True,
         dead: set[ir.Node] | None = None,
     ) -> None:
         self.model, self.options = model, options
         self.dead = _graphs.dead_nodes(model) if dead is None else dead
-        self._walker = Walker(model, options, self.dead, adopts=False, learns=learns)
+        self._walker = Walker(model, options, self.dead, learns_from, adopts=False)
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
         if options.trust_annotations and self._annotations_may_help():
-            trusting = Walker(model, options, self.dead, adopts=True, learns=learns)
+            trusting = Walker(model, options, self.dead, learns_from, adopts=True)
             if not _stale(trusting) and trusting.failures.keys() <= self.failures.keys():
                 self._walker = trusting
 

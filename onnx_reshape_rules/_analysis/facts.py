@@ -74,6 +74,6 @@ def _read(tensor: ir.TensorProtocol) -> Elements | None:
         return None
     try:
         elements = tensor.numpy().ravel().tolist()
-    except OSError:
+    except (OSError, ValueError):
         return None
     return tuple(map(int, elements) if tensor.dtype == ir.DataType.BOOL else elements)

@@ -50,8 +50,9 @@ class Solver:
     A fork sees its parent's facts and keeps its own to itself, as an If branch must.
     """
 
-    def __init__(self, *, learns: bool = True, parent: Solver | None = None) -> None:
-        self.learns = learns
+    def __init__(self, parent: Solver | None = None) -> None:
+        self.learns = True
+        """Whether a requirement is recorded, besides being checked."""
         self.unknowns: list[Unknown] = parent.unknowns if parent else []
         self.learned_late = False
         """Whether a fact arrived after an operation that could have used it."""
@@ -65,8 +66,8 @@ class Solver:
         self._operands: set[int] = set()
         self._lower_cache: dict[Poly, Bound] = {}
 
-    def fork(self, *, learns: bool | None = None) -> Solver:
-        return Solver(learns=self.learns if learns is None else learns, parent=self)
+    def fork(self) -> Solver:
+        return Solver(self)
 
     def unknown(
         self,
@@ -140,7 +141,7 @@ class Solver:
             return True
         if isinstance(dim, int) or isinstance(other, int):
             return False
-        supposed = self.fork(learns=True)
+        supposed = self.fork()
         try:
             supposed.require_at_least(other, 1)
         except Impossible:

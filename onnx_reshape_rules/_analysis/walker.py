@@ -6,18 +6,18 @@ import contextlib
 import dataclasses
 import graphlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
 from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.call import Call, NotKnown, Scope
 from onnx_reshape_rules._analysis.control_flow import CONTROL_FLOW
-from onnx_reshape_rules._analysis.declared import DimNames
+from onnx_reshape_rules._analysis.declared import DimNames, declared_dims
 from onnx_reshape_rules._analysis.facts import UNKNOWN, Fact
 from onnx_reshape_rules._analysis.merge import merged
 from onnx_reshape_rules._analysis.ops import TRANSFERS
-from onnx_reshape_rules._analysis.poly import Poly
+from onnx_reshape_rules._analysis.poly import Poly, static
 from onnx_reshape_rules._analysis.solver import FROM_SIZES, Impossible, Solver
 from onnx_reshape_rules._limits import (
     INT64_MAX,
@@ -28,6 +28,9 @@ from onnx_reshape_rules._limits import (
 )
 from onnx_reshape_rules._options import Options
 
+LearnsFrom = Callable[[ir.Node], bool]
+"""Whether to conclude anything from the fact that a node runs."""
+
 _MAX_PASSES = 3
 # What a malformed node, or an expression past the limits, raises in an op's function.
 _GIVES_UP = (NotKnown, ArithmeticError, LookupError, TypeError, ValueError)
@@ -37,7 +40,13 @@ class Walker:
     """Visits each node in order. `adopts` says whether annotations fill the gaps."""
 
     def __init__(
-        self, model: ir.Model, options: Options, dead: set[ir.Node], *, adopts: bool, learns: bool
+        self,
+        model: ir.Model,
+        options: Options,
+        dead: set[ir.Node],
+        learns_from: LearnsFrom,
+        *,
+        adopts: bool,
     ) -> None:
         self.facts: dict[ir.Value, Fact] = {}
         self.scopes: dict[ir.Graph, Scope] = {}
@@ -45,8 +54,9 @@ class Walker:
         """The nodes that fail on every input, and why."""
         self.names = DimNames(model.graph.inputs)
         self._model, self._options, self._dead, self._adopts = model, options, dead, adopts
+        self._learns_from = learns_from
         self._visits_left = 50_000 + MAX_VISITS_PER_NODE * sum(map(len, _graphs.roots(model)))
-        self._main = Scope(Solver(learns=learns), model.opset_imports.get("", 0), self.facts)
+        self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
         self._run(model.graph, self._main, inputs)
         if model.functions:
@@ -87,6 +97,7 @@ class Walker:
 
     def visit(self, node: ir.Node, scope: Scope) -> None:
         self._visits_left -= 1
+        scope.solver.learns = self._learns_from(node)
         try:
             results = self._transfer(Call(node, scope))
             if isinstance(results, Fact):
@@ -222,4 +233,6 @@ class Walker:
 
 
 def _initializer_fact(value: ir.Value) -> Fact:
-    return UNKNOWN if value.const_value is None else Fact.of_tensor(value.const_value)
+    if value.const_value is None:
+        return Fact(static(declared_dims(value)))
+    return Fact.of_tensor(value.const_value)

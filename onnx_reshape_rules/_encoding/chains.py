@@ -23,7 +23,7 @@ def without_batch_size(
     source, real = chain[0].source, (solver, chain[0].source, chain[-1].result)
     if not source or not isinstance(source[0], int) or source[0] == 0:
         return real
-    supposed = solver.fork(learns=True)
+    supposed = solver.fork()
     dims = source = (supposed.unknown("input", "batch", chain[0].node, low=1), *source[1:])
     try:
         for view in chain:

@@ -100,7 +100,7 @@ def recurrent(call: Call) -> list[Fact]:
 def attention(call: Call) -> list[Fact]:
     query, key, value = call.dims(0), call.dims(1), call.dims(2)
     if len(query) == 4:
-        output = (*query[:3], value[3])
+        output: Dims = (*query[:3], value[3])
     else:
         heads = call.attr("kv_num_heads")
         key, value = (

@@ -1,0 +1,5 @@
+import sys
+
+from onnx_reshape_rules._cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""onnxscript's optimize(), with its faulty rules replaced and its constant folder shielded."""

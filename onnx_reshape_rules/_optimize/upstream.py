@@ -1,0 +1,49 @@
+"""onnxscript's default rules, less the faulty ones. All use of its private names is here."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+from onnxscript.rewriter import _DEFAULT_REWRITE_RULES, RewriteRule
+from onnxscript.rewriter.rules import common
+
+DEFAULT_RULES = _DEFAULT_REWRITE_RULES
+FAULTY_RULES = [
+    getattr(common, name)
+    for name in (
+        "flatten_to_reshape_rule",
+        "materialize_reshape_shape_rule",
+        "one_reshape_matmul_reshape_rule",
+        "reshape_reshape_rule",
+        "slice_split_rule",
+        "two_reshapes_matmul_reshape_rule",
+    )
+    if hasattr(common, name)  # 0.7.1 has no MaterializeReshapeShape
+]
+
+
+def kept_rules(skips: Callable[[ir.Node], bool]) -> list[RewriteRule]:
+    return [_PrivateCopy(rule, skips) for rule in DEFAULT_RULES if rule not in FAULTY_RULES]
+
+
+class _PrivateCopy(RewriteRule):
+    """The originals are shared by the whole process, and hold state and their last model."""
+
+    def __init__(self, rule: RewriteRule, skips: Callable[[ir.Node], bool]) -> None:
+        rewrite, check = rule._replacement_pattern._function, rule._condition_function
+        if hasattr(rewrite, "__self__"):
+            owner = copy.copy(rewrite.__self__)
+            rewrite, check = owner.rewrite, owner.check
+        super().__init__(
+            rule._target_pattern, rewrite, check, name=rule.name, remove_nodes=rule.remove_nodes
+        )
+        self._root = rule._target_pattern.output_nodes[0].op_type
+        self._skips = skips
+
+    def try_rewrite(self, model: ir.Model, graph_or_function: Any, node: ir.Node, **kw: Any) -> Any:
+        if node.op_type != self._root or self._skips(node):
+            return None
+        return super().try_rewrite(model, graph_or_function, node, **kw)
