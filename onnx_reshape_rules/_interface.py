@@ -39,7 +39,7 @@ def _pin(model: ir.Model, options: Options, must_run: bool) -> bool:
         return False
     analysis = Analysis(model, facts_only)
     for node, cause in analysis.failures.items():
-        if must_run and node.graph is model.graph:
+        if must_run:
             for value, shape in before.items():
                 value.shape = shape
             raise _misfit(

@@ -38,6 +38,12 @@ def random_options(rng, model, expected):
         shape = rng.choice(expected)[0]["x0"].shape
         options["input_shapes"] = {"x0": shape}
         expected = [run for run in expected if run[0]["x0"].shape == shape]
+        # Sizes at which even an untaken branch fails are refused with an error.
+        if any(
+            finding.severity == "error" and finding.location
+            for finding in check(model, input_shapes={"x0": shape})
+        ):
+            del options["input_shapes"]
     has_bodies = model.functions or any(n.op_type in ("If", "Loop") for n in model.graph.node)
     if rng.randrange(3) == 2 and not has_bodies:  # what is empty inside a body cannot be seen
         options["assume_nonempty"] = True

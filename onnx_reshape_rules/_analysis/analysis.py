@@ -66,6 +66,11 @@ class Analysis:
     def failures(self) -> dict[ir.Node, str]:
         return self._walker.failures
 
+    @functools.cached_property
+    def has_failing_body(self) -> bool:
+        """Such a model loads only for as long as a runtime's inference cannot see the fault."""
+        return any(node.graph is not self.model.graph for node in self.failures)
+
     def scope(self, graph: ir.Graph | None) -> Scope | None:
         """None for a graph that never runs, or that lies past the limits."""
         return None if graph is None else self._walker.scopes.get(graph)

@@ -34,7 +34,6 @@ class Scope:
     """In a followed function call, its attributes. None stands for one of unknown value."""
     call_path: tuple[ir.Node, ...] = ()
     """The followed calls that lead here. Empty where the facts hold for every call."""
-    always_fails: bool = False
 
 
 class Call:

@@ -11,6 +11,7 @@ from onnx_reshape_rules._analysis.poly import (
     Poly,
     divide_exactly,
     product,
+    static,
     without_common,
 )
 from onnx_reshape_rules._analysis.solver import FROM_DATA, FROM_SIZES, Impossible, Solver
@@ -98,7 +99,9 @@ def _inferred_size(
     kept, divisors = without_common(source, others)
     # With allowzero=1, onnxruntime runs a -1 beside a 0 and leaves all zeros out of the
     # quotient. That is the true quotient only if every dim that may be 0 has cancelled.
-    if (
+    if allowzero and 0 in others and static((*kept, *divisors)) is not None:
+        kept, divisors = ([dim for dim in dims if dim != 0] for dims in (kept, divisors))
+    elif (
         allowzero is not False
         and not all(map(solver.nonzero, others))
         and not all(map(solver.nonzero, (*kept, *divisors)))

@@ -105,7 +105,7 @@ class Walker:
             for value, fact in zip(node.outputs, results):
                 scope.facts[value] = fact if self._note_sizes(scope.solver, fact) else UNKNOWN
         except Impossible as cause:
-            results, scope.always_fails = (), True
+            results = ()
             if not scope.call_path:
                 self.failures[node] = str(cause)
         except _GIVES_UP:
@@ -140,7 +140,7 @@ class Walker:
         for body in bodies:
             if body in self.scopes:
                 for graph in _graphs.nested_graphs(body):
-                    if (scope := self.scopes.pop(graph, None)) and scope.always_fails:
+                    if self.scopes.pop(graph, None) and self.failures:
                         for node in graph:
                             self.failures.pop(node, None)
 
@@ -173,9 +173,7 @@ class Walker:
             raise NotKnown
         if not outer.call_path:
             self._forget([graph])
-        scope = dataclasses.replace(
-            outer, solver=solver, parent=outer, depth=outer.depth + 1, always_fails=False
-        )
+        scope = dataclasses.replace(outer, solver=solver, parent=outer, depth=outer.depth + 1)
         return self._run(graph, scope, inputs)
 
     def _follow_call(self, call: Call, function: ir.Function) -> list[Fact]:

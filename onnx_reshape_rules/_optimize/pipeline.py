@@ -12,7 +12,7 @@ from onnxscript.rewriter import RewritePass, RewriteRule
 
 from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._cleanup import run_to_fixed_point, warn_of_refusals
+from onnx_reshape_rules._cleanup import logger, run_to_fixed_point, warn_of_refusals
 from onnx_reshape_rules._interface import apply_input_options
 from onnx_reshape_rules._limits import MIN_OPSET
 from onnx_reshape_rules._models import ModelT, sort_nodes, transformed
@@ -93,7 +93,11 @@ def _run(
         profile, rules=(DropMatMulReshapes, *profile.rules, SlicesToSplit)
     )
     # Ours go first: they use what the original's running implies, and leave less to misfold.
-    options = run_to_fixed_point(model, profile, options)[1].options
+    _, analysis = run_to_fixed_point(model, profile, options)
+    if analysis.has_failing_body:
+        logger.warning("Not optimised: a body fails whenever it runs. check() names the node.")
+        return
+    options = analysis.options
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)

@@ -67,6 +67,7 @@ def proven_annotations(analysis: Analysis) -> Iterator[None]:
                     value.shape = ir.Shape([None if _is_made_up(d) else d for d in value.shape])
         for value, (type_, shape, doc, metadata) in zip((*graph.inputs, *graph.outputs), declared):
             value.type, value.shape, value.doc_string = type_, shape, doc
+            value.metadata_props.clear()
             value.metadata_props.update(metadata)
 
 
@@ -122,6 +123,8 @@ def hidden_from_folder(model: ir.Model) -> Iterator[None]:
 def _is_misfolded(node: ir.Node, opset: int) -> bool:
     first = node.inputs[0] if node.inputs else None
     is_variable = first is not None and first.const_value is None
+    if any(_is_allowzero_target(*use) for value in node.outputs for use in value.uses()):
+        return node.op_type != "Constant"  # as a constant, a 0 beside a -1 would not load
     match node.op_type:
         case "Abs":  # it takes N - 3 for a size
             return is_variable and first is not None and first.dtype in (ir.DataType.INT64, None)
@@ -135,6 +138,10 @@ def _is_misfolded(node: ir.Node, opset: int) -> bool:
         case "ConcatFromSequence":  # it writes an Unsqueeze of opset 13
             return opset < 13
     return _has_reference(node)
+
+
+def _is_allowzero_target(user: ir.Node, index: int) -> bool:
+    return index == 1 and getattr(user.attributes.get("allowzero"), "value", 0) != 0
 
 
 def _has_reference(node: ir.Node) -> bool:

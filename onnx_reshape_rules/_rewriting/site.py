@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.call import Scope
 from onnx_reshape_rules._analysis.view import View, view_of
 from onnx_reshape_rules._encoding.forms import Form, Forms, forms_of
 from onnx_reshape_rules._encoding.steps import Declined, Step
@@ -27,9 +26,8 @@ class Site:
             raise Declined(f"opset {call.opset} is below {MIN_OPSET}")
         if node in analysis.failures:
             raise Declined(f"the node is invalid: {analysis.failures[node]}")
-        if _in_failing_body(call.scope):
-            # The model loads only while shape inference cannot see the fault.
-            raise Declined("the enclosing body fails whenever it runs")
+        if analysis.has_failing_body:
+            raise Declined("a body fails whenever it runs, and a rewrite could expose that at load")
         self.analysis, self.node, self.call, self.refused = analysis, node, call, refused
         self.solver = call.solver
 
@@ -75,11 +73,3 @@ class Site:
 
     def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Rewrite:
         return self.replace(lambda builder: builder.steps(data, plan))
-
-
-def _in_failing_body(scope: Scope | None) -> bool:
-    while scope is not None and scope.depth:
-        if scope.always_fails:
-            return True
-        scope = scope.parent
-    return False

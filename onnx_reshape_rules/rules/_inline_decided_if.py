@@ -28,9 +28,8 @@ class InlineDecidedIf(ShapeRule):
             raise Declined("the branch is a function's attribute") from None
         if branch is None:
             raise Declined("the condition is not the same on every input")
-        scope = site.analysis.scope(branch)
-        if (scope and scope.always_fails) or len(branch.outputs) != len(site.node.outputs):
-            raise Declined("the branch fails whenever it runs")
+        if len(branch.outputs) != len(site.node.outputs):
+            raise Declined("the branch has the wrong number of outputs")
         named = [index for index, value in enumerate(site.node.outputs) if value.name]
 
         def build(builder: Builder) -> Sequence[ir.Value]:
