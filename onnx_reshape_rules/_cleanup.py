@@ -10,7 +10,7 @@ from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._interface import apply_input_options
+from onnx_reshape_rules._interface import apply_input_options, drop_stale_annotations
 from onnx_reshape_rules._leftovers import Leftovers
 from onnx_reshape_rules._models import ModelT, sort_nodes, transformed
 from onnx_reshape_rules._options import InputShapes, Options
@@ -53,8 +53,8 @@ def cleanup(
 
     Args:
         model: A ModelProto, which is left alone, or an ir.Model, which is changed in place.
-        backend: A profile: "default", "constant", "explicit" or "helayers". What it cannot fix
-            is logged as a warning.
+        backend: A profile: "default", "constant", "explicit", "helayers" or "tvm". What it
+            cannot fix is logged as a warning.
         assume_nonempty: A promise that no tensor is empty, unless through its data.
         trust_annotations: Believe declared shapes where the analysis knows nothing.
         input_shapes: Sizes to pin, by input name.
@@ -104,13 +104,13 @@ def run_to_fixed_point(
     It ends only when a fresh analysis finds nothing to do, so a second run changes nothing.
     """
     sweeper = Sweeper(profile.rules, profile.refused, observer)
-    modified = False
+    modified, believed = False, options
     while True:
         # After a sweep, no dead node is left.
-        session = Session(Analysis(model, options, dead=set() if modified else None))
-        if options.trust_annotations and session.analysis.stale_values:
-            options = dataclasses.replace(options, trust_annotations=False)
-        changed = not modified and session.dropped_annotations
+        session = Session(Analysis(model, believed, dead=set() if modified else None))
+        if session.analysis.stale_values:
+            believed = dataclasses.replace(options, trust_annotations=False)
+        changed = drop_stale_annotations(session.analysis, options)
         while any([sweeper.sweep(session, root) for root in _graphs.roots(model)]):  # noqa: C419
             changed = True
         if not changed:

@@ -118,18 +118,16 @@ def inner_values(model: ir.Model) -> list[ir.Value]:
     ]
 
 
-def drop_stale_annotations(analysis: Analysis) -> bool:
-    """Once one inner annotation is stale all are suspect, so all their shapes go."""
+def drop_stale_annotations(analysis: Analysis, options: Options) -> bool:
+    """Drops all inner shapes once one is stale: a constant target can turn it into a load error."""
     outputs = analysis.model.graph.outputs
     if all(value in outputs for value in analysis.stale_values):
         return False
-    if analysis.options.trust_annotations and any(map(analysis.has_gap, outputs)):
+    if options.trust_annotations and any(map(analysis.has_gap, outputs)):
         return False  # they are the evidence that stops a later run from trusting the outputs
     for value in inner_values(analysis.model):
-        # Runtimes need the rank of a body's inputs.
-        keeps_rank = value.shape is not None and value.is_graph_input()
         dims = analysis.fact(value).dims
-        if keeps_rank and value.shape is not None:
+        if value.shape is not None and value.is_graph_input():  # runtimes need a body's ranks
             known = dims if dims is not None else [None] * len(value.shape)
             value.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in known])
         else:

@@ -8,6 +8,7 @@ from onnx_reshape_rules import rules
 from onnx_reshape_rules._encoding.forms import Form, Forms
 from onnx_reshape_rules._rewriting.rule import ShapeRule
 from onnx_reshape_rules.rules._fit_backend import FitBackend
+from onnx_reshape_rules.rules._spell_out_target import SpellOutTarget
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,23 @@ _GENERAL = (
     rules.InlineDecidedIf,
     rules.FoldShapeArithmetic,
     rules.ReuseShapeArithmetic,
+    rules.BroadcastScalar,
+    rules.GatherToSlice,
     rules.FuseReshapes,
     rules.ExplicitSqueezeAxes,
     rules.Flatten2Reshape,
+    rules.UnsqueezeScalar,
     rules.MaterializeReshapeShape,
     rules.ReshapeToUnitAxes,
     rules.NormalizeAllowzero,
     rules.ResolveInferredDim,
 )
+
+
+def _general_without(*left_out: type[ShapeRule]) -> list[type[ShapeRule]]:
+    return [rule for rule in _GENERAL if rule not in left_out]
+
+
 _CONSTANT = frozenset({Form.COMPUTED_TARGET, Form.LIST_CONSTANT, Form.ALLOWZERO})
 _EXPLICIT = _CONSTANT | {Form.ALLOWZERO_ATTRIBUTE, Form.ZERO_ENTRY, Form.INFERRED_STATIC_SIZE}
 
@@ -37,7 +47,7 @@ PROFILES = {
     "constant": Profile((*_GENERAL, FitBackend), _CONSTANT),
     "explicit": Profile((*_GENERAL, FitBackend), _EXPLICIT),
     "helayers": Profile(
-        (*(rule for rule in _GENERAL if rule is not rules.Flatten2Reshape), FitBackend),
+        (*_general_without(rules.Flatten2Reshape), FitBackend),
         _EXPLICIT
         | {
             Form.RANK_RAISING,
@@ -46,6 +56,9 @@ PROFILES = {
             Form.LEADING_UNSQUEEZE,
             Form.GENERAL_FLATTEN,
         },
+    ),
+    "tvm": Profile(
+        (*_general_without(rules.MaterializeReshapeShape, rules.ReshapeToUnitAxes), SpellOutTarget)
     ),
 }
 

@@ -35,7 +35,7 @@ def all_tensors(model, feeds):
 
 
 class Valuation:
-    """The unknowns in one run. One without a meaning takes the first size that it is seen to have."""
+    """The unknowns in one run. One without a meaning takes the first size that it is seen at."""
 
     def __init__(self, solver):
         self.solver, self.values = solver, {}

@@ -11,7 +11,7 @@ from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.call import Call, Scope
 from onnx_reshape_rules._analysis.declared import has_gaps
 from onnx_reshape_rules._analysis.facts import INTEGER_RANGES, UNKNOWN, Fact
-from onnx_reshape_rules._analysis.poly import static
+from onnx_reshape_rules._analysis.poly import Dims, static
 from onnx_reshape_rules._analysis.walker import LearnsFrom, Walker
 from onnx_reshape_rules._options import Options
 
@@ -115,9 +115,9 @@ class Analysis:
         if old in self._positions:
             self._positions[new], self._successors[old] = self._positions[old], new
 
-    def earlier_equal(self, value: ir.Value) -> ir.Value | None:
-        """An earlier value of the same graph with the very same elements."""
-        graph, key = value.graph, self._content(value)
+    def earlier_equal(self, value: ir.Value, dims: Dims | None = None) -> ir.Value | None:
+        """An earlier value of the same graph with the very same elements, in the given shape."""
+        graph, key = value.graph, self._content(value, dims)
         if graph is None or key is None:
             return None
         if graph not in self._first_holders:
@@ -140,13 +140,13 @@ class Analysis:
                         if value.uses() or value.is_graph_output():
                             holders.setdefault(key, value)
 
-    def _content(self, value: ir.Value) -> Hashable:
+    def _content(self, value: ir.Value, dims: Dims | None = None) -> Hashable:
         fact, scope = self.fact(value), self.scope(value.graph)
         if fact.dtype is None or fact.elements is None or scope is None:
             return None
         elements = scope.solver.resolve_all(fact.elements)
         if static(elements) is None and not any(isinstance(x, float) for x in elements):
-            return fact.dtype, fact.dims, elements
+            return fact.dtype, fact.dims if dims is None else dims, elements
         return None
 
 

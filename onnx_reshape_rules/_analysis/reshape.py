@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from onnx_reshape_rules._analysis.arithmetic import floor_divide
@@ -12,9 +13,16 @@ from onnx_reshape_rules._analysis.poly import (
     divide_exactly,
     product,
     static,
+    variable,
     without_common,
 )
-from onnx_reshape_rules._analysis.solver import FROM_DATA, FROM_SIZES, Impossible, Solver
+from onnx_reshape_rules._analysis.solver import (
+    FROM_DATA,
+    FROM_SIZES,
+    UNEXPLAINED,
+    Impossible,
+    Solver,
+)
 
 
 def reshaped_dims(
@@ -134,3 +142,18 @@ def _require_same_count(solver: Solver, source: Dims, result: Dims) -> None:
     baked = isinstance(before, int) or isinstance(after, int)
     if not (baked and solver.origin([before, after]) in (FROM_SIZES, FROM_DATA)):
         solver.require_equal(before, after)
+
+
+def baked_size(solver: Solver, source: Dims, result: Dims) -> tuple[Poly, int] | None:
+    """A dynamic size and the one value at which the element counts agree, if it comes to that."""
+    before, after = (product(dims) for dims in without_common(source, result))
+    if isinstance(before, Poly) and isinstance(after, Poly):
+        factors = [divide_exactly(after, math.gcd(*after.terms.values())) or 1]
+        for factor in (*factors, *map(variable, before.unknowns & after.unknowns)):
+            left, right = divide_exactly(before, factor), divide_exactly(after, factor)
+            if left is not None and right is not None:
+                before, after = left, right
+    for dim, size in ((before, after), (after, before)):
+        if isinstance(dim, Poly) and isinstance(size, int) and size:
+            return None if solver.origin([dim]) & UNEXPLAINED else (dim, size)
+    return None

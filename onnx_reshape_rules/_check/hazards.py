@@ -14,15 +14,10 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.naming import dim_text, shape_text
 from onnx_reshape_rules._analysis.poly import (
     Dim,
-    Dims,
-    Poly,
     TooLarge,
     divide_exactly,
-    product,
-    terms_of,
-    variable,
-    without_common,
 )
+from onnx_reshape_rules._analysis.reshape import baked_size
 from onnx_reshape_rules._analysis.solver import FROM_DATA, UNEXPLAINED, Solver
 from onnx_reshape_rules._analysis.view import VIEW_OPS, View, view_of
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
@@ -78,8 +73,10 @@ class Hazards:
         (solver, view), (_, deduced) = views
         if view.source is None or view.result is None or view.entries is None:
             return None
+        dim: Dim
+        size: Dim
         if -1 not in view.entries:
-            dim, size = _demand(view.source, view.result)
+            dim, size = baked_size(solver, view.source, view.result) or (0, 0)
         elif view.source and deduced.source and deduced.source[0] == view.entries[0] != -1:
             dim, size = view.source[0], view.entries[0]  # a later node takes only this batch
         else:
@@ -116,18 +113,6 @@ class Hazards:
             return "empty-tensor", "warning", message, advice
         advice = "harmless if no tensor is ever empty; --assume-nonempty says so"
         return "empty-tensor", "note", message, advice
-
-
-def _demand(source: Dims, result: Dims) -> tuple[Dim, Dim]:
-    """The two sides of "the element counts are equal", less their common factors."""
-    before, after = (product(dims) for dims in without_common(source, result))
-    if isinstance(before, Poly) and isinstance(after, Poly):
-        factors: list[Dim] = [variable(index) for index in before.unknowns & after.unknowns]
-        for factor in (divide_exactly(after, math.gcd(*terms_of(after).values())), *factors):
-            reduced = [divide_exactly(side, factor or 1) for side in (before, after)]
-            if reduced[0] is not None and reduced[1] is not None:
-                before, after = reduced[0], reduced[1]
-    return (after, before) if isinstance(before, int) else (before, after)
 
 
 def _risks(solver: Solver, view: View) -> Iterator[tuple[Dim, str]]:

@@ -19,3 +19,6 @@ class Step:
     source: Dims | None
     result: Dims | None
     allowzero: bool | None = False
+
+
+SCALAR_TO_VECTOR = Step("Unsqueeze", (0,), (), (1,))

@@ -16,7 +16,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.poly import TooLarge
 from onnx_reshape_rules._encoding.forms import Forms
 from onnx_reshape_rules._encoding.steps import Declined
-from onnx_reshape_rules._interface import apply_input_options
+from onnx_reshape_rules._interface import apply_input_options, drop_stale_annotations
 from onnx_reshape_rules._options import InputShapes, Options
 from onnx_reshape_rules._rewriting.builder import Rewrite
 from onnx_reshape_rules._rewriting.session import Session
@@ -168,7 +168,8 @@ class _NodeRule(RewriteRule):
             return delta
         assert run.proposal is not None
         rewrite, session = run.proposal[1], run.session(model)
-        _ = session.dropped_annotations
+        if not session.has_rewritten:
+            drop_stale_annotations(session.analysis, run.options)
         delta.match.outputs[:], delta.new_outputs = rewrite.replaces, run.built
         pairs = list(zip(rewrite.replaces, run.built))
         session.hand_over(node, rewrite, pairs)

@@ -9,7 +9,6 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._interface import drop_stale_annotations
 from onnx_reshape_rules._rewriting.builder import Builder, Names, Rewrite
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -17,15 +16,11 @@ from onnx_reshape_rules._rewriting.site import Site
 class Session:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
+        self.has_rewritten = False
 
     @functools.cached_property
     def names(self) -> Names:
         return Names(self.analysis.model)
-
-    @functools.cached_property
-    def dropped_annotations(self) -> bool:
-        """Read before the first change: a constant target can turn a stale shape into an error."""
-        return drop_stale_annotations(self.analysis)
 
     def builder(self, site: Site, tape: Any) -> Builder:
         return Builder(tape, site.call.opset, self.names, site.node.outputs[0].name or "value")
@@ -34,6 +29,7 @@ class Session:
         self, node: ir.Node, rewrite: Rewrite, pairs: Sequence[tuple[ir.Value, ir.Value]]
     ) -> None:
         """Gives new values, and the new node, the facts and descriptions of the old."""
+        self.has_rewritten = True
         for old, new in pairs:
             self.analysis.inherit(old, new)
             new.doc_string = old.doc_string

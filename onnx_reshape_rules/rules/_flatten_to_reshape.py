@@ -33,7 +33,7 @@ class Flatten2Reshape(ShapeRule):
             raise Declined("the target would hold a static 0, which means 'copy'")
         copies = Form.ZERO_ENTRY not in site.refused
         step = encode_target(site.solver, source, result, copies=copies, prefer_copy=axis == 1)
-        if source and step.entries == result:
-            free = (1, -1) if axis == 0 else (0 if axis == 1 and copies else -1, result[1])
-            step = Step("Reshape", static(free), source, result)
+        if source and (sizes := static(result)) and 0 not in sizes:
+            free = (1, -1) if axis == 0 else (0 if axis == 1 and copies else -1, sizes[1])
+            step = Step("Reshape", free, source, result)
         return site.replace_by_steps(view.data, [step])

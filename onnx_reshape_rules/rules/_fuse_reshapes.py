@@ -63,7 +63,8 @@ def _fuse(site: Site, chain: list[View]) -> Rewrite:
         _require_accepted(site, [step])
         target, attributes = last.node.inputs[1], dict(last.node.attributes)
         return site.replace(lambda b: b.node("Reshape", first.data, target, **attributes))
-    if last.node.op_type != "Reshape" and any(_has_other_users(view.data) for view in chain[1:]):
+    gets_heavier = last.node.op_type != "Reshape" and len(op_types) > 1
+    if gets_heavier and any(_has_other_users(view.data) for view in chain[1:]):
         raise Declined("a middle value has other users, so nothing would be saved")
     plan = _one_step(site, chain, prefer_axes=not op_types & {"Reshape", "Flatten"})
     _require_accepted(site, plan)

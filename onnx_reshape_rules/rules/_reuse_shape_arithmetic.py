@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._analysis.ops import COMPUTES_ELEMENTS
-from onnx_reshape_rules._encoding.steps import Declined
+from onnx_reshape_rules._encoding.steps import SCALAR_TO_VECTOR, Declined
 from onnx_reshape_rules._rewriting.builder import Rewrite
 from onnx_reshape_rules._rewriting.rule import ShapeRule
 from onnx_reshape_rules._rewriting.site import Site
@@ -20,6 +20,12 @@ class ReuseShapeArithmetic(ShapeRule):
             if (value.uses() or value.is_graph_output())
             and (earlier := site.analysis.earlier_equal(value)) is not None
         }
-        if not equals:
-            raise Declined("no earlier value is known to have the same elements")
-        return Rewrite(list(equals), lambda _: list(equals.values()))
+        if equals:
+            return Rewrite(list(equals), lambda _: list(equals.values()))
+        value = site.node.outputs[0]
+        is_piece = site.node.op_type == "Gather" and site.analysis.fact(value).dims == (1,)
+        if is_piece and any(user.op_type == "Concat" for user in value.consumers()):
+            scalar = site.analysis.earlier_equal(value, dims=())
+            if scalar is not None:
+                return site.replace_by_steps(scalar, [SCALAR_TO_VECTOR])
+        raise Declined("no earlier value is known to have the same elements")
