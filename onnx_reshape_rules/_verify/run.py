@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
@@ -96,6 +97,10 @@ class Comparison:
         self._first_refusal = ""
 
     def run(self, feeds: Feeds | None, assume_nonempty: bool) -> Verification:
+        with contextlib.closing(self._original), contextlib.closing(self._rewritten):
+            return self._run(feeds, assume_nonempty)
+
+    def _run(self, feeds: Feeds | None, assume_nonempty: bool) -> Verification:
         result, own_feeds = self._result, None if feeds is None else _listed(feeds)
         try:
             self._original.load()

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,12 +30,11 @@ class RunFailed(Exception):
     """onnxruntime could not load or run the model."""
 
 
-def require_onnxruntime() -> Any:
+def require_onnxruntime() -> None:
     try:
-        import onnxruntime
+        import onnxruntime  # noqa: F401
     except ImportError as error:
         raise ImportError("verify needs onnxruntime: pip install onnxruntime") from error
-    return onnxruntime
 
 
 class Runner:
@@ -46,30 +49,41 @@ class Runner:
         self._is_random = any(map(_is_random, _files.nodes_in(proto)))
         self._proto, self._folder = _seeded(proto) if self._is_random else proto, folder
         self.output_names = [output.name for output in proto.graph.output]
-        self._session: Any = None
+        self._worker: subprocess.Popen[bytes] | None = None
 
     def load(self) -> None:
-        onnxruntime = require_onnxruntime()
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        if self._folder:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, self._folder)
-        try:
-            self._session = onnxruntime.InferenceSession(
-                self._proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            raise RunFailed(_brief(error)) from error
+        self._worker = subprocess.Popen(
+            [sys.executable, str(Path(__file__).with_name("worker.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        # A random generator's state outlives a run, so such a model is loaded for each.
+        self._ask((self._proto.SerializeToString(), self._folder, self._is_random))
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        if self._is_random:
-            self.load()  # a generator's state outlives a run, even a failed one
+        if self._worker is None:
+            self.load()
+        return self._ask(dict(feed))
+
+    def close(self) -> None:
+        if self._worker is not None:
+            with contextlib.suppress(OSError), self._worker:
+                self._worker.kill()
+            self._worker = None
+
+    def _ask(self, request: object) -> Any:
+        assert self._worker and self._worker.stdin and self._worker.stdout
         try:
-            return self._session.run(None, dict(feed))
-        except Exception as error:
-            raise RunFailed(_brief(error)) from error
+            pickle.dump(request, self._worker.stdin)
+            self._worker.stdin.flush()
+            outputs, error = pickle.load(self._worker.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.close()
+            raise RunFailed("onnxruntime crashed") from None
+        if error is not None:
+            raise RunFailed(_brief(error))
+        return outputs
 
 
 def _data_folder(model: ir.Model) -> str:
@@ -95,6 +109,6 @@ def _seeded(proto: onnx.ModelProto) -> onnx.ModelProto:
     return proto
 
 
-def _brief(error: Exception) -> str:
-    text = " ".join(str(error).split())
+def _brief(error: str) -> str:
+    text = " ".join(error.split())
     return text if len(text) <= 320 else f"{text[:170]} ... {text[-145:]}"

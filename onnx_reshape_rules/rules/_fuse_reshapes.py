@@ -40,6 +40,8 @@ class FuseReshapes(ShapeRule):
                 if first is last and _is_needed_identity(last.node):
                     break
                 return site.replace_by_steps(first.data, [])
+        if last.node.op_type == "Identity" and site.call.elements() is not None:
+            raise Declined("the Identity may stand for reused arithmetic, which this would repeat")
         reason = "the input comes from no such node, and the shape changes"
         for start in range(len(chain) - 1):
             try:

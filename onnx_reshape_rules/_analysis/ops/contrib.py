@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx_reshape_rules._analysis.call import Call, Transfer
 from onnx_reshape_rules._analysis.facts import Fact
 from onnx_reshape_rules._analysis.ops.elementwise import same_shape
-from onnx_reshape_rules._analysis.ops.linear import matmul
+from onnx_reshape_rules._analysis.ops.linear import matmul, recurrent
 
 
 def matmul_n_bits(call: Call) -> Fact:
@@ -19,6 +19,7 @@ def skip_layer_normalization(call: Call) -> list[Fact]:
 _SAME_SHAPE = "BiasGelu DequantizeLinear FastGelu Gelu QuantizeLinear QuickGelu RotaryEmbedding"
 
 TRANSFERS: dict[str, Transfer] = {
+    "DynamicQuantizeLSTM": recurrent,
     "MatMulNBits": matmul_n_bits,
     "SkipLayerNormalization": skip_layer_normalization,
     "SkipSimplifiedLayerNormalization": skip_layer_normalization,

@@ -120,8 +120,8 @@ def prelu(call: Call) -> Fact:
 COMPUTED = tuple(sorted({*scalars.INTEGER_OPS, *scalars.FLOAT_OPS} - {"fmod"}))
 _BROADCAST = "BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat Sum"
 _SAME_SHAPE = """Acos Acosh Asin Asinh Atan Atanh BatchNormalization Bernoulli BitwiseNot Celu Clip
-    Cos Cosh CumProd CumSum DequantizeLinear Elu Erf Exp Expm1 EyeLike Gelu GroupNormalization
-    HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LeakyRelu Log Log1p
+    Cos Cosh CumProd CumSum DequantizeLinear Elu Erf Exp EyeLike Gelu GroupNormalization
+    HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LeakyRelu Log
     LogSoftmax LpNormalization MeanVarianceNormalization Mish QuantizeLinear RMSNormalization
     RandomNormalLike RandomUniformLike RegexFullMatch ReverseSequence RotaryEmbedding Scatter
     ScatterElements ScatterND Selu Shrink Sigmoid SimplifiedLayerNormalization Sin Sinh Softmax

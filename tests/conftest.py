@@ -1,0 +1,22 @@
+import pytest
+
+from onnx_reshape_rules._cli.main import main
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="enumerate all small cases")
+    parser.addoption("--programs", type=int, default=150, help="how many random programs to try")
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command, and gives its exit code, output and error output."""
+
+    def run(*arguments):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return run

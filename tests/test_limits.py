@@ -1,0 +1,42 @@
+"""Past a limit the analysis says "unknown", or the tool refuses. `benchmarks.limits` times these."""
+
+import onnx
+import pytest
+
+from onnx_reshape_rules import check, cleanup
+from onnx_reshape_rules._limits import MAX_NESTING
+from tests import hard_models
+from tests.support import op_types, targets
+
+
+@pytest.mark.parametrize(
+    "build", [hard_models.huge_constant, hard_models.squarings, hard_models.nested_halvings]
+)
+def test_a_size_past_the_limits_is_unknown(build):
+    assert targets(cleanup(build())) == [None]
+    assert "computed-target" in {finding.code for finding in check(build())}
+
+
+def test_a_product_beyond_int64_is_never_written():
+    assert targets(cleanup(hard_models.beyond_int64())) == [[-1]]
+
+
+def test_a_long_chain_needs_no_recursion():
+    assert targets(cleanup(hard_models.long_chain(3000))) == [[-1, 3]]
+
+
+def test_nested_loops_and_calls_end():
+    assert op_types(cleanup(hard_models.nested_loops())).count("Loop") == 25
+    assert "Flatten" in op_types(cleanup(hard_models.doubling_calls()))
+
+
+def test_nesting_up_to_the_limit_is_rewritten():
+    model = onnx.parser.parse_model(hard_models.nested_ifs(MAX_NESTING))
+    assert targets(cleanup(model)) == [[0, 6]] * (MAX_NESTING + 1)
+
+
+@pytest.mark.parametrize("depth", [MAX_NESTING + 1, 200, 5000])
+def test_deeper_nesting_is_refused(command, tmp_path, depth):
+    (tmp_path / "deep.onnxtxt").write_text(hard_models.nested_ifs(depth))
+    code, _, error = command("check", tmp_path / "deep.onnxtxt")
+    assert (code, "deep.onnxtxt" in error) == (2, True)

@@ -1,0 +1,163 @@
+import ast
+import inspect
+
+import numpy as np
+import onnx
+import onnxscript.optimizer
+import pytest
+from onnxscript.rewriter import RewriteRule
+
+from onnx_reshape_rules import optimize
+from onnx_reshape_rules._optimize import pipeline, upstream
+from tests.support import assert_contract, feeds_at, op_types, parse
+
+
+def optimized(text, opset=18, feeds=None, **options):
+    model = parse(text, opset)
+    rewritten = optimize(model, **options)
+    assert_contract(model, rewritten, feeds)
+    return op_types(rewritten)
+
+
+def test_the_arguments_are_onnxscripts():
+    ours = inspect.signature(optimize).parameters
+    for name, theirs in inspect.signature(onnxscript.optimizer.optimize).parameters.items():
+        assert (ours[name].kind, ours[name].default) == (theirs.kind, theirs.default)
+
+
+def test_the_pipeline_that_we_mirror_is_unchanged():
+    """If this fails, bring `_optimize/pipeline.py` in line with the new onnxscript."""
+    tree = ast.parse(inspect.getsource(onnxscript.optimizer.optimize_ir))
+    calls = sorted((n for n in ast.walk(tree) if isinstance(n, ast.Call)), key=lambda n: n.lineno)
+    names = [call.func.attr for call in calls if isinstance(call.func, ast.Attribute)]
+    assert names == [
+        *("PassManager", "FoldConstantsPass", "RewritePass", "RemoveUnusedNodesPass"),
+        *("RemoveUnusedFunctionsPass", "RemoveUnusedOpsetsPass"),
+        *(type(step).__name__ for step in pipeline.closing_passes()),
+        *("InlinePass", "Sequential"),
+    ]
+    assert "(lift_all_constants=True, size_limit=0)" in ast.unparse(tree)
+
+
+def test_the_default_rules_are_those_that_we_reviewed():
+    """If this fails, look at each new rule for faults before adding it here."""
+    assert all(rule in upstream.DEFAULT_RULES for rule in upstream.FAULTY_RULES)
+    assert len(upstream.FAULTY_RULES) == (5 if onnxscript.__version__ == "0.7.1" else 6)
+    kept = upstream.kept_rules(lambda node: False)
+    assert len(kept) == 40
+    reviewed = """CastCast CastIdentity ExpandIdentity FuseBatchNormIntoConv
+        FuseBatchNormIntoConvTranspose FuseBatchNormIntoGemm FuseConvIntegerPad
+        FuseConvPad FuseMaxMinToClip FuseMinMaxToClip FuseSuccessiveClip
+        FuseSuccessiveClipRelu FuseSuccessiveMax FuseSuccessiveMin FuseSuccessiveRelu
+        FuseSuccessiveReluClip NormalizePadFormatConv NormalizePadFormatConvInteger
+        RemoveOptionalBiasFromConv RemoveOptionalBiasFromConvTranspose
+        RemoveOptionalBiasFromGemm RemoveOptionalBiasFromQLinearConv ScatterAllDynamic
+        ScatterAllStatic SqueezeReshape1d TransposeIdentity TransposeTranspose
+        UnsqueezeUnsqueeze"""
+    assert {rule.name for rule in kept} - {None} == set(reviewed.split())
+
+
+def test_the_general_optimisations_still_happen():
+    ops = optimized("""(float[N,2] x) => (float[?,?] y) <float one = {1}, float two = {2}> {
+        k = Add(one, two) a = Mul(x, one) b = Transpose<perm=[1,0]>(a) c = Transpose<perm=[1,0]>(b)
+        y = Mul(c, k) }""")
+    assert ops == ["Mul"]
+
+
+def test_extra_rules_run():
+    rule = RewriteRule(lambda op, x: op.Abs(op.Neg(x)), lambda op, x: op.Abs(x))
+    text = "(float[N] x) => (float[N] y) { m = Neg(x) y = Abs(m) }"
+    assert optimized(text, extra_rules=[rule]) == ["Abs"]
+    with pytest.raises(TypeError, match="extra_rules"):
+        optimize(parse(text), extra_rules=[object()])
+
+
+def matmul(a, b, inner_a, inner_b, result):
+    def vector(name, values):
+        return f"int64[{len(values)}] {name} = {{{','.join(map(str, values))}}}"
+
+    return f"""(float{a} a, float{b} b) => (float{["?"] * len(result)} y)
+        <{vector("p", inner_a)}, {vector("q", inner_b)}, {vector("r", result)}> {{
+        u = Reshape(a, p) v = Reshape(b, q) m = MatMul(u, v) y = Reshape(m, r) }}""".replace(
+        "'", ""
+    )
+
+
+@pytest.mark.parametrize(
+    ("shapes", "dropped"),
+    [
+        (([2, 3, 4], [4, 5], [6, 4], [4, 5], [2, 3, 5]), True),
+        (([2, 3, 2, 4], [2, 3, 4, 5], [6, 2, 4], [6, 4, 5], [2, 3, 2, 5]), True),
+        (([4], [3, 4, 5], [1, 1, 4], [3, 4, 5], [3, 5]), True),
+        (([2, 3, 4], [4], [6, 4], [4, 1], [2, 3]), True),
+        (([2, 3, 4], [4, 4], [4, 3, 2], [4, 2, 2], [2, 3, 4]), False),
+        (([2, 1, 3, 4], [1, 2, 4, 5], [1, 2, 3, 4], [2, 1, 4, 5], [2, 2, 3, 5]), False),
+        (([2, 3, 4], [4, 5], [6, 4], [4, 5], [3, 2, 5]), False),
+    ],
+)
+def test_reshapes_around_a_matmul_go_only_if_they_change_nothing(shapes, dropped):
+    assert (optimized(matmul(*shapes)) == ["MatMul"]) == dropped
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+@pytest.mark.parametrize(("width", "cut", "is_split"), [(4, 2, True), (5, 2, True), (5, 3, False)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_halves_become_a_split_of_the_right_sizes(opset, width, cut, is_split, order):
+    halves = ["a = Slice(x, zero, cut, last) y = Neg(a)", "z = Slice(x, cut, end, last)"]
+    ops = optimized(
+        f"""(float[N,{width}] x) => (float[?,?] y, float[?,?] z)
+        <int64[1] zero = {{0}}, int64[1] cut = {{{cut}}}, int64[1] end = {{{width}}}, int64[1] last = {{-1}}> {{
+        {" ".join(halves[::order])} }}""",
+        opset,
+    )
+    assert ("Split" in ops) == is_split
+
+
+def test_a_difference_of_sizes_keeps_its_abs():
+    assert "Abs" in optimized("""(float[N] x) => (int64[1] y) <int64[1] minus = {-3}> {
+        n = Shape(x) d = Add(n, minus) y = Abs(d) }""")
+
+
+def test_a_reshaped_shape_is_not_taken_for_a_vector():
+    assert optimized("""(float[3,N] x) => (int64[?,?] y) <int64[2] row = {1,2}, int64[1] zero = {0}> {
+        s = Shape(x) r = Reshape(s, row) y = Gather<axis=0>(r, zero) }""")
+
+
+def test_a_tiny_addend_stays():
+    assert optimized("(float[N] x) => (float[N] y) <float e = {1e-9}> { y = Add(x, e) }") == ["Add"]
+
+
+def test_a_default_is_not_folded_and_not_lost():
+    model = parse("""(float[N] x, float k, float unused) => (float[N] y)
+        <float k = {1}, float unused = {5}> { y = Mul(x, k) }""")
+    rewritten = optimize(model)
+    assert {tensor.name for tensor in rewritten.graph.initializer} == {"k", "unused"}
+    assert_contract(model, rewritten, feeds_at(model, k=np.float32(3)))
+
+
+def test_a_stale_output_shape_does_not_reach_the_folder():
+    assert optimized(
+        "(float[N,6] x) => (float[1,6] m, int64[2] y) { m = Relu(x) y = Shape(m) }"
+    ) == ["Relu", "Shape"]
+
+
+def test_sound_annotations_are_used_by_default():
+    model = parse(
+        """(float[N,6] x) => (float[?,?] y) <float[N,2,3] m> { m = local.Mystery(x) y = Flatten(m) }"""
+    )
+    assert op_types(optimize(model)) == ["Mystery", "Reshape"]
+    assert op_types(optimize(model, trust_annotations=False)) == ["Mystery", "Flatten"]
+
+
+def test_functions_can_stay():
+    model = parse("""(float[3,4] x) => (int64[?] y) { y = local.f<from = 1>(x) }
+        <domain: "local", opset_import: ["": 18]> f <from> (v) => (w) { w = Shape<start: int = @from>(v) }""")
+    rewritten = optimize(model, inline=False)
+    assert len(rewritten.functions) == 1
+    assert_contract(model, rewritten)
+
+
+def test_a_random_op_stays_random():
+    model = parse("() => (float[2] y) <float[2] p = {0.5, 0.5}> { y = Bernoulli(p) }")
+    onnx.checker.check_model(optimize(model))
+    assert op_types(optimize(model)) == ["Bernoulli"]

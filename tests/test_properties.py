@@ -1,0 +1,51 @@
+"""The contract on random programs. `--programs 20000` makes a long run of it."""
+
+import hypothesis
+import pytest
+from hypothesis import strategies
+
+from tests.programs import random_program
+from tests.properties import assert_properties, expected_runs, random_options
+from tests.support import parse
+
+
+def test_random_programs(request):
+    @hypothesis.settings(
+        max_examples=request.config.getoption("--programs"),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategies.randoms(use_true_random=False))
+    def holds(rng):
+        model = random_program(rng)
+        expected = expected_runs(model)
+        hypothesis.assume(expected)
+        options, expected = random_options(rng, model, expected)
+        hypothesis.assume(expected)
+        assert_properties(model, expected, options)
+
+    holds()
+
+
+SHRUNK = {
+    "the folder tags an output that it rewrites": """(float[B,A] x0) => (float[?,?] y) {
+        s = Shape(x0) y = Expand(x0, s) }""",
+    "reuse and fusion undo each other at an output": """(float[C] x0) => (int64[1] y, int64[?] z)
+        <int64 first = {0}, int64[1] axes = {0}> {
+        s = Shape(x0) n = Gather(s, first) v = Unsqueeze(n, axes) m = Mul(v, v)
+        y = Unsqueeze(n, axes) z = Slice(m, axes, axes) }""",
+    "a fusion makes an annotation stale": """(float[A,2] x0, bool c) => (float[?] y)
+        <int64[2] fixed = {2,2}, int64[1] flat = {-1}> {
+        y = If(c) <then_branch = a () => (float[4] p) { m = Reshape(x0, fixed) p = Reshape(m, flat) },
+                   else_branch = b () => (float[?] q) { q = Reshape(x0, flat) }> }""",
+    "the folder writes a 0 beside a -1": """(float[0,A] x0) => (float[?,?] y) <int64[1] rest = {-1}> {
+        n = Shape<end=1>(x0) t = Concat<axis=0>(n, rest) y = Reshape<allowzero=1>(x0, t) }""",
+}
+
+
+@pytest.mark.parametrize("fault", SHRUNK)
+def test_faults_that_random_programs_found(fault):
+    model = parse(SHRUNK[fault])
+    assert_properties(model, expected_runs(model), {})
