@@ -36,7 +36,11 @@ def reshape_rules(
     """
     profile = profile_named(backend)
     options = Options(assume_nonempty, trust_annotations, input_shapes, freeze_initializers)
-    run = RewriterRun(options, profile.refused)
+
+    def warn(model: ir.Model) -> None:
+        warn_of_refusals(Analysis(model, options), profile)
+
+    run = RewriterRun(options, profile.refused, warn if profile.refused else None)
     return [rule._rule_in(run) for rule in profile.rules]
 
 

@@ -61,7 +61,8 @@ class Leftovers:
         if not self._refused:
             return
         for node, where in _graphs.located_nodes(self._analysis.model):
-            if node.op_type in FitBackend.op_types and not node.domain:
+            is_view = node.op_type in FitBackend.op_types and not node.domain
+            if is_view and node not in self._analysis.dead:
                 try:
                     forms = Site(self._analysis, node, self._refused).refused_forms
                 except Declined:

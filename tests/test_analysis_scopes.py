@@ -172,8 +172,10 @@ def test_shapes_are_followed_through_a_call_and_its_attributes():
 
 
 def test_an_unknown_op_is_no_error():
-    model = parse("""(float[N,6] x) => (float[?,?] y, float[?,?] z) <int64[1] six = {6}> {
-        m = local.Mystery(x) n = Shape<end=1>(m) t = Concat<axis=0>(n, six) y = Reshape(m, t) z = Flatten(m) }""")
+    model = parse("""(float[N,6] x) => (float[?,?] y, float[?,?] z) 
+        <int64[1] six = {6}, int64[1] first = {0}> {
+        m = local.Mystery(x) s = Shape(m) n = Gather(s, first) t = Concat<axis=0>(n, six)
+        y = Reshape(m, t) z = Flatten(m) }""")
     for entry_point in ENTRY_POINTS.values():
         rewritten = entry_point(model)
         assert (op_types(rewritten), targets(rewritten)) == (

@@ -157,7 +157,9 @@ def test_external_weights_stay_in_reach(command, tmp_path, external, output, fla
 
 
 def test_external_weights_can_be_verified(command, tmp_path, external):
-    assert command("clean", external[0], "-o", tmp_path / "out" / "m.onnx", "--verify")[0] == 0
+    path = tmp_path / "m.onnx"  # onnxruntime loads no model whose target is external
+    onnx.save(onnx.load(external[0]), path, save_as_external_data=True, size_threshold=100)
+    assert command("clean", path, "-o", tmp_path / "out" / "m.onnx", "--verify")[0] == 0
 
 
 def test_the_data_file_is_no_place_for_the_output(command, external):

@@ -41,7 +41,7 @@ def spelled(model):
         (
             "constant",
             reshape("B,S,4,2", ["d0", 1, "d1", 8], 1),
-            "Reshape [0, 0, 8]; Unsqueeze [1]|Unsqueeze [1]; Reshape [0, 1, 0, 8]",
+            "Reshape [0, 1, -1, 8]",
         ),
         ("explicit", reshape("N,6,2", [0, 3, 4], 0), "Reshape [-1, 3, 4]"),
         ("explicit", reshape("2,6,2", [0, -1, 4], 0), "Reshape [2, 3, 4]"),
@@ -58,7 +58,7 @@ def spelled(model):
             reshape("1,24", [1, 2, 3, -1], opset=11),
             "Unsqueeze [2, 3]; Reshape [1, 2, 3, 4]",
         ),
-        ("helayers", reshape("1,6", [1, 1, 6]), "Unsqueeze [1]; Reshape [1, 1, 6]|Unsqueeze [1]"),
+        ("helayers", reshape("1,6", [1, 1, 6]), "Unsqueeze [1]"),
         ("helayers", chain("1,6", ("Unsqueeze", [0])), "Unsqueeze [1]"),
         ("helayers", chain("1,2,3,4", ("Flatten", -3)), "Flatten 1"),
         ("helayers", chain("N,3,4", ("Flatten", 1)), "Unsqueeze [3]; Flatten 1"),
@@ -71,7 +71,7 @@ def spelled(model):
 def test_the_form_that_a_backend_takes(entry_point, backend, model, expected, caplog):
     options = {"backend": backend, "assume_nonempty": backend == "constant"}
     rewritten = entry_point(model, **options)
-    assert spelled(rewritten) in expected.split("|")
+    assert spelled(rewritten) == expected
     assert not set(allowzeros(rewritten)) - {None}
     assert not caplog.records
     assert_contract(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import onnx_ir as ir
@@ -26,10 +26,15 @@ from onnx_reshape_rules._rewriting.site import Site
 class RewriterRun(threading.local):
     """What rules made together share during one run of onnxscript's rewriter."""
 
-    def __init__(self, options: Options, refused: Forms = frozenset()) -> None:
-        self.options, self.refused = options, refused
-        self.just_entered = False
-        self.at_last_node = False
+    def __init__(
+        self,
+        options: Options,
+        refused: Forms = frozenset(),
+        on_end: Callable[[ir.Model], None] | None = None,
+    ) -> None:
+        self.options, self.refused, self._on_end = options, refused, on_end
+        self._just_entered = self._at_last_node = False
+        self._open_visits = self._visits_at_top = 0
         self.proposal: tuple[Site, Rewrite] | None = None
         self.built: Sequence[ir.Value] = ()
         self._session: Session | None = None
@@ -41,18 +46,27 @@ class RewriterRun(threading.local):
 
     def meet(self, model: ir.Model, graph: Any, node: ir.Node, *, may_change: bool) -> None:
         """Finds a run's start and end, which `setup` and `cleanup` cannot tell from nesting."""
-        if self.just_entered and graph is model.graph:
+        if self._just_entered and (graph is model.graph or isinstance(graph, ir.Function)):
+            self._at_last_node, self._visits_at_top = False, self._open_visits
+        if self._just_entered and graph is model.graph:
             self._session = None
             if may_change:
                 apply_input_options(model, self.options)
-        self.just_entered = False
+        self._just_entered = False
         if graph is (next(reversed(model.functions.values())) if model.functions else model.graph):
-            self.at_last_node = node is graph[-1]
+            self._at_last_node = node is graph[-1]
+
+    def enter_graph(self) -> None:
+        self._just_entered = True
+        self._open_visits += 1
 
     def leave_graph(self) -> None:
-        self.just_entered, self.proposal, self.built = False, None, ()
-        if self.at_last_node:
-            self._session = None
+        self._just_entered, self.proposal, self.built = False, None, ()
+        self._open_visits -= 1
+        if self._session and self._at_last_node and self._open_visits < self._visits_at_top:
+            model, self._session = self._session.analysis.model, None
+            if self._on_end:
+                self._on_end(model)
 
 
 class ShapeRule(RewriteRuleClassBase):
@@ -92,24 +106,18 @@ class ShapeRule(RewriteRuleClassBase):
         instance._run = run
         return _NodeRule(instance)
 
-    @classmethod
-    def _declined(cls, site: Site, reason: str) -> None:
-        """Called when onnxscript's rewriter is told no."""
-
     def pattern(self, op: Any) -> Any:
         # The empty prefix matches any op: a pattern's root cannot list alternatives.
         return op.submodule("")(_allow_other_inputs=True, _outputs=["y"])
 
     def check(self, context: MatchContext, y: ir.Value) -> MatchResult:
-        node, run, site = context.root, self._run, None
+        node, run = context.root, self._run
         try:
             if node.op_type not in self.op_types or _graphs.is_unused(node):
                 raise Declined("the node is of another kind, or unused")
             site = Site(run.session(context.model).analysis, node, run.refused)
             run.proposal = site, self.propose(site)
         except (Declined, TooLarge) as cause:
-            if site is not None:
-                self._declined(site, str(cause))
             return MatchResult().fail(str(cause), node)
         return MatchResult()
 
@@ -126,7 +134,7 @@ class ShapeRule(RewriteRuleClassBase):
         return built[0]
 
     def setup(self) -> None:
-        self._run.just_entered = True
+        self._run.enter_graph()
 
     def cleanup(self) -> None:
         self._run.leave_graph()

@@ -1,17 +1,12 @@
 from __future__ import annotations
 
-import logging
-
-from onnx_reshape_rules._encoding.forms import Form, forms_text
+from onnx_reshape_rules._encoding.forms import Form
 from onnx_reshape_rules._encoding.plans import best_plan, refused_forms
 from onnx_reshape_rules._encoding.steps import Declined
 from onnx_reshape_rules._encoding.target import encode_target
-from onnx_reshape_rules._graphs import label
 from onnx_reshape_rules._rewriting.builder import Rewrite
 from onnx_reshape_rules._rewriting.rule import ShapeRule
 from onnx_reshape_rules._rewriting.site import Site
-
-logger = logging.getLogger("onnx_reshape_rules")
 
 
 class FitBackend(ShapeRule):
@@ -39,14 +34,3 @@ class FitBackend(ShapeRule):
                 site.solver, view.source, view.result, copies=copies, nonzero_axes=view.nonzero_axes
             )
         raise Declined("no equivalent avoids that")
-
-    @classmethod
-    def _declined(cls, site: Site, reason: str) -> None:
-        if site.refused_forms:
-            logger.warning(
-                "%s %r keeps %s, which the backend refuses: %s. check() names the way out.",
-                site.node.op_type,
-                label(site.node),
-                forms_text(site.refused_forms),
-                reason,
-            )

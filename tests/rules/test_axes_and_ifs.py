@@ -32,7 +32,6 @@ def test_unit_axes_replace_a_computed_target(shape, entries, op):
 @pytest.mark.parametrize(
     ("entries", "allowzero", "reason"),
     [
-        ([1, "d0", "d1"], 0, "more than"),
         (["d1", 1, "d0"], 1, "more than"),
         ([0, 0, 1], 0, "constant"),
     ],

@@ -32,7 +32,7 @@ def test_but_not_below_opset_14():
 @pytest.mark.parametrize(
     ("shape", "entries", "allowzero", "reason"),
     [
-        ("N,0", [0, "d0"], 1, "undetermined"),
+        ("N,0", [0, "d0"], 1, "only one -1"),
         ("A,B", ["d1", "d0"], 1, "only one -1"),
         ("B,H,W", ["d0", -1], 1, "undetermined when B is 0"),
         ("S,B,4", ["d1", 7, 4], 1, "bakes in a size"),
