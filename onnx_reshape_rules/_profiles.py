@@ -9,6 +9,7 @@ from onnx_reshape_rules._encoding.forms import Form, Forms
 from onnx_reshape_rules._rewriting.rule import ShapeRule
 from onnx_reshape_rules.rules._fit_backend import FitBackend
 from onnx_reshape_rules.rules._spell_out_target import SpellOutTarget
+from onnx_reshape_rules.rules._tensor_constant import TensorConstant
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,15 @@ def _general_without(*left_out: type[ShapeRule]) -> list[type[ShapeRule]]:
     return [rule for rule in _GENERAL if rule not in left_out]
 
 
-_CONSTANT = frozenset({Form.COMPUTED_TARGET, Form.LIST_CONSTANT, Form.ALLOWZERO})
+_CONSTANT = frozenset({Form.COMPUTED_TARGET, Form.ALLOWZERO})
 _EXPLICIT = _CONSTANT | {Form.ALLOWZERO_ATTRIBUTE, Form.ZERO_ENTRY, Form.INFERRED_STATIC_SIZE}
 
 PROFILES = {
     "default": Profile(_GENERAL),
-    "constant": Profile((*_GENERAL, FitBackend), _CONSTANT),
-    "explicit": Profile((*_GENERAL, FitBackend), _EXPLICIT),
+    "constant": Profile((*_GENERAL, TensorConstant, FitBackend), _CONSTANT),
+    "explicit": Profile((*_GENERAL, TensorConstant, FitBackend), _EXPLICIT),
     "helayers": Profile(
-        (*_general_without(rules.Flatten2Reshape), FitBackend),
+        (*_general_without(rules.Flatten2Reshape), TensorConstant, FitBackend),
         _EXPLICIT
         | {
             Form.RANK_RAISING,
@@ -58,7 +59,11 @@ PROFILES = {
         },
     ),
     "tvm": Profile(
-        (*_general_without(rules.MaterializeReshapeShape, rules.ReshapeToUnitAxes), SpellOutTarget)
+        (
+            *_general_without(rules.MaterializeReshapeShape, rules.ReshapeToUnitAxes),
+            TensorConstant,
+            SpellOutTarget,
+        )
     ),
 }
 

@@ -14,8 +14,8 @@ def _typed(model):
 
 
 def huge_constant():
-    body = f"c = ConstantOfShape<value=int64[1]{{1}}>(#[{2**40}]) n = ReduceSum(c) {_USE_SIZE.format('n')}"
-    return _typed(build("float[N] x", body))
+    body = f"c = ConstantOfShape<value=int64[1]{{1}}>(#[{2**40}]) n = ReduceSum(c)"
+    return _typed(build("float[N] x", f"{body} {_USE_SIZE.format('n')}"))
 
 
 def squarings(count=60):
@@ -38,7 +38,8 @@ def nested_halvings(count=2000):
 def long_chain(count):
     steps = " ".join(f"m{i + 1} = Reshape(m{i}, {'ab'[i % 2]})" for i in range(count))
     return parse(
-        f"(float[N,6] m0) => (float[?,?] m{count}) <int64[2] a = {{-1,2}}, int64[2] b = {{-1,3}}> {{ {steps} }}"
+        f"""(float[N,6] m0) => (float[?,?] m{count})
+        <int64[2] a = {{-1,2}}, int64[2] b = {{-1,3}}> {{ {steps} }}"""
     )
 
 
@@ -47,14 +48,17 @@ def nested_ifs(depth):
     for i in reversed(range(depth)):
         body = f"""r{i} = If(c) <then_branch = t{i} () => (float[] r{i + 1}) {{ {body} }},
             else_branch = e{i} () => (float[] q{i}) {{ q{i} = Flatten(x) }}>"""
-    return f'<ir_version: 10, opset_import: ["": 18]> g (float[N,2,3] x, bool c) => (float[?,?] r0) {{ {body} }}'
+    return f"""<ir_version: 10, opset_import: ["": 18]>
+        g (float[N,2,3] x, bool c) => (float[?,?] r0) {{ {body} }}"""
 
 
 def nested_loops(depth=25):
     body = f"r{depth} = Concat<axis=0>(v{depth}, v{depth})"
     for i in reversed(range(depth)):
+        inner = body.replace(f"v{i + 1})", f"f{i})", 1)
         body = f"""r{i} = Loop(n, , v{i}) <body = b{i} (int64 i{i}, bool c{i}, float[] v{i + 1})
-            => (bool d{i}, float[] g{i}) {{ d{i} = Identity(c{i}) f{i} = Transpose(x) {body.replace(f"v{i + 1})", f"f{i})", 1)} g{i} = Concat<axis=0>(r{i + 1}, v{i + 1}) }}>"""
+            => (bool d{i}, float[] g{i}) {{ d{i} = Identity(c{i}) f{i} = Transpose(x) {inner}
+            g{i} = Concat<axis=0>(r{i + 1}, v{i + 1}) }}>"""
     return parse(f"(float[2,2] x, float[2,2] v0, int64 n) => (float[?,?] r0) {{ {body} }}")
 
 
@@ -65,6 +69,5 @@ def doubling_calls(depth=40):
         for i in range(depth)
     ]
     functions.append(f"{header} f{depth} (v) => (w) {{ w = Neg(v) }}")
-    return parse(
-        f"(float[N,2,3] x) => (float[?,?] y) {{ m = local.f0(x) y = Flatten(m) }} {' '.join(functions)}"
-    )
+    main = "(float[N,2,3] x) => (float[?,?] y) { m = local.f0(x) y = Flatten(m) }"
+    return parse(" ".join([main, *functions]))

@@ -7,7 +7,7 @@ A row is (inputs, body) or (inputs, body, opset). In a body, `#[1,2]` is an int6
 import itertools
 import re
 
-from onnx_reshape_rules._analysis.ops import TRANSFERS, elementwise, linear
+from onnx_reshape_rules._analysis.ops import TRANSFERS, linear
 from tests.support import parse
 
 END = 2**63 - 1
@@ -93,7 +93,8 @@ def _broadcasts():
 
 
 def _arithmetic():
-    for op in "Add Sub Mul Div Mod Mod<fmod=1> Min Max Equal Less LessOrEqual Greater GreaterOrEqual".split():  # noqa: SIM905
+    ops = "Add Sub Mul Div Mod Mod<fmod=1> Min Max Equal Less LessOrEqual Greater GreaterOrEqual"
+    for op in ops.split():
         for right in ("b", "#[2]", "#[-3]"):
             yield X2, f"{SIZES} d = Sub(a, #[2]) y = {op}(d, {right}) z = {op}(a, {right})"
         yield X2, f"y = {op}(#[7,-7,7,-7], #[2,2,-2,-2])"
@@ -285,7 +286,8 @@ def _contrib():
     yield tokens, "y = com.microsoft.BiasGelu(x, s)"
     yield (
         X2,
-        "o = Cast<to=2>(#0) q = com.microsoft.QuantizeLinear(x, #f0.5, o) y = com.microsoft.DequantizeLinear(q, #f0.5, o)",
+        "o = Cast<to=2>(#0) q = com.microsoft.QuantizeLinear(x, #f0.5, o) "
+        "y = com.microsoft.DequantizeLinear(q, #f0.5, o)",
     )
     for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
         yield tokens, f"y, , , total = com.microsoft.{op}(x, x, s)"
@@ -301,7 +303,8 @@ def _contrib():
     )
     yield (
         "float[S,B,3] x, uint8[1,3,8] w, uint8[1,2,8] r",
-        "o = Cast<to=2>(#[0]) y = com.microsoft.DynamicQuantizeLSTM<hidden_size=2>(x, w, r, , , , , , #f[1], o, #f[1], o)",
+        "o = Cast<to=2>(#[0]) y = com.microsoft.DynamicQuantizeLSTM<hidden_size=2>"
+        "(x, w, r, , , , , , #f[1], o, #f[1], o)",
     )
 
 

@@ -18,7 +18,8 @@ def cleaned(text, feeds=None, **options):
 
 def like_other(x, r):
     return parse(
-        f"(float[{x}] x, float[{r}] r) => (float[?,?,2] y) <int64[1] two = {{2}}> {{ s = Shape(r) t = Concat<axis=0>(s, two) y = Reshape<allowzero=1>(x, t) }}"
+        f"""(float[{x}] x, float[{r}] r) => (float[?,?,2] y) <int64[1] two = {{2}}> {{
+        s = Shape(r) t = Concat<axis=0>(s, two) y = Reshape<allowzero=1>(x, t) }}"""
     )
 
 
@@ -71,13 +72,15 @@ def test_annotations_that_contradict_each_other_are_not_trusted():
 
 def test_a_stale_annotation_is_dropped_before_it_becomes_an_error():
     model = parse("""(float[2,6] x) => (float[?,?] y) <int64[1] a = {3}, float[6,2] m> {
-        n = Shape<end=1>(x) d = Mul(n, n) t = Concat<axis=0>(a, d) m = Reshape(x, t) y = Neg(m) }""")
+        n = Shape<end=1>(x) d = Mul(n, n) t = Concat<axis=0>(a, d) m = Reshape(x, t)
+        y = Neg(m) }""")
     assert targets(cleaned(model)) == [[3, 4]]
 
 
 def test_annotations_inferred_from_a_default_are_not_trusted():
     model = parse(
-        "(float[12] x, int64[2] s) => (float[?,?] y) <int64[2] s = {3,4}> { m = Reshape(x, s) y = Neg(m) }"
+        """(float[12] x, int64[2] s) => (float[?,?] y) <int64[2] s = {3,4}> {
+        m = Reshape(x, s) y = Neg(m) }"""
     )
     model = onnx.shape_inference.infer_shapes(model)
     feeds = feeds_at(model, s=[6, 2])
@@ -109,7 +112,8 @@ def test_a_later_node_can_prove_an_earlier_one():
 
 
 def test_a_count_of_detections_may_always_be_zero():
-    model = parse("""(float[N,M,4] x, bool[N] c) => (float[?,?] y, float[?,?] z) <int64[2] s = {0,-1}> {
+    model = parse("""(float[N,M,4] x, bool[N] c) => (float[?,?] y, float[?,?] z)
+        <int64[2] s = {0,-1}> {
         k = Compress<axis=0>(x, c) y = Flatten(k) z = Reshape(k, s) }""")
     assert "Flatten" in op_types(cleaned(model, feeds_at(model, (1, 2, 3)), assume_nonempty=True))
 
@@ -148,7 +152,8 @@ def test_and_gives_up_those_that_grow():
 
 def test_rules_work_in_a_scan_and_after_it():
     rewritten = cleaned(f"""(float[4,B,S,6] x) => (float[?,?] y) <int64[2] heads = {{2,3}}> {{
-        z = Scan(x) <num_scan_inputs = 1, body = b (float[?,?,?] v) => (float[?,?,?,?] w) {{ {HEADS.format("v", "w")} }}>
+        z = Scan(x) <num_scan_inputs = 1, body = b (float[?,?,?] v) => (float[?,?,?,?] w) {{
+        {HEADS.format("v", "w")} }}>
         y = Flatten<axis=4>(z) }}""")
     assert targets(rewritten) == [[0, 0, 2, 3], [-1, 3]]
 
@@ -159,7 +164,8 @@ SPLIT_HEADS = f"""<domain: "local", opset_import: ["": 18]> split (v) => (w) {{
 
 @pytest.mark.parametrize(("width", "target"), [(6, [0, 0, 2, 3]), (9, [0, 0, -1, 3])])
 def test_a_function_is_rewritten_for_all_its_calls(width, target):
-    model = parse(f"""(float[B,S,6] x, float[B,T,{width}] z) => (float[?,?,?,?] y, float[?,?,?,?] u) {{
+    model = parse(f"""(float[B,S,6] x, float[B,T,{width}] z)
+        => (float[?,?,?,?] y, float[?,?,?,?] u) {{
         y = local.split(x) u = local.split(z) }} {SPLIT_HEADS}""")
     assert targets(cleaned(model)) == [target]
 
@@ -167,12 +173,13 @@ def test_a_function_is_rewritten_for_all_its_calls(width, target):
 def test_shapes_are_followed_through_a_call_and_its_attributes():
     rewritten = cleaned("""(float[N,3,4] x) => (float[?,?] y) {
         m = local.turn<order = [0,2,1]>(x) y = Flatten<axis=2>(m) }
-        <domain: "local", opset_import: ["": 18]> turn <order> (v) => (w) { w = Transpose<perm: ints = @order>(v) }""")
+        <domain: "local", opset_import: ["": 18]> turn <order> (v) => (w) {
+        w = Transpose<perm: ints = @order>(v) }""")
     assert targets(rewritten) == [[-1, 3]]
 
 
 def test_an_unknown_op_is_no_error():
-    model = parse("""(float[N,6] x) => (float[?,?] y, float[?,?] z) 
+    model = parse("""(float[N,6] x) => (float[?,?] y, float[?,?] z)
         <int64[1] six = {6}, int64[1] first = {0}> {
         m = local.Mystery(x) s = Shape(m) n = Gather(s, first) t = Concat<axis=0>(n, six)
         y = Reshape(m, t) z = Flatten(m) }""")
@@ -185,8 +192,10 @@ def test_an_unknown_op_is_no_error():
 
 
 def test_nothing_is_rewritten_while_a_body_always_fails():
-    model = parse("""(float[3] x, bool c) => (float[?] y) <int64[2] pairs = {2,-1}, int64[1] zero = {0}> {
+    model = parse("""(float[3] x, bool c) => (float[?] y)
+        <int64[2] pairs = {2,-1}, int64[1] zero = {0}> {
         s = Shape(x) t = Add(s, zero) v = Reshape(x, t)
-        y = If(c) <then_branch = a () => (float[?] p) { r = Reshape(v, pairs) p = ReduceSum<keepdims=0>(r, zero) },
+        y = If(c) <then_branch = a () => (float[?] p) {
+        r = Reshape(v, pairs) p = ReduceSum<keepdims=0>(r, zero) },
                    else_branch = b () => (float[?] q) { q = Neg(v) }> }""")
     assert op_types(cleaned(model, feeds_at(model, c=False))) == op_types(model)

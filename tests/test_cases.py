@@ -1,4 +1,4 @@
-"""Tiny models reduced from faults that users report, and real exports, by all three entry points."""
+"""Tiny models reduced from faults that users report, and real exports, by each entry point."""
 
 import onnx_ir as ir
 import pytest
@@ -67,12 +67,13 @@ def test_expected_rewrite(path):
 
 @pytest.mark.parametrize("name", ENTRY_POINTS)
 @pytest.mark.parametrize("path", CASES + EXPORTS, ids=lambda path: path.stem)
-def test_contract(path, name):
+def test_contract(path, name, caplog):
     model = load(path)
     rewritten = ENTRY_POINTS[name](model)
     assert_contract(
         model, rewritten, stored_feeds(path), tolerance=1e-5 if name == "optimize" else 0
     )
+    assert not caplog.records
     if name == "cleanup":
         assert cleanup(rewritten) == rewritten
 

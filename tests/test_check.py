@@ -37,7 +37,8 @@ def test_an_ir_model_is_not_changed():
         (reshape("A,B,C", ["d2", "d0", "d1"], 1), "input_shapes"),
         (
             parse(
-                "(float[12] x, int64[2] s) => (float[?,?] y) <int64[2] s = {3,4}> { y = Reshape(x, s) }"
+                """(float[12] x, int64[2] s) => (float[?,?] y) <int64[2] s = {3,4}> {
+                y = Reshape(x, s) }"""
             ),
             "freeze_initializers",
         ),

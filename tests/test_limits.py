@@ -1,4 +1,4 @@
-"""Past a limit the analysis says "unknown", or the tool refuses. `benchmarks.limits` times these."""
+"""Past a limit the analysis says "unknown", or the tool refuses."""
 
 import onnx
 import pytest

@@ -106,7 +106,8 @@ def test_halves_become_a_split_of_the_right_sizes(opset, width, cut, is_split, o
     halves = ["a = Slice(x, zero, cut, last) y = Neg(a)", "z = Slice(x, cut, end, last)"]
     ops = optimized(
         f"""(float[N,{width}] x) => (float[?,?] y, float[?,?] z)
-        <int64[1] zero = {{0}}, int64[1] cut = {{{cut}}}, int64[1] end = {{{width}}}, int64[1] last = {{-1}}> {{
+        <int64[1] zero = {{0}}, int64[1] cut = {{{cut}}}, int64[1] end = {{{width}}},
+        int64[1] last = {{-1}}> {{
         {" ".join(halves[::order])} }}""",
         opset,
     )
@@ -119,7 +120,8 @@ def test_a_difference_of_sizes_keeps_its_abs():
 
 
 def test_a_reshaped_shape_is_not_taken_for_a_vector():
-    assert optimized("""(float[3,N] x) => (int64[?,?] y) <int64[2] row = {1,2}, int64[1] zero = {0}> {
+    assert optimized("""(float[3,N] x) => (int64[?,?] y)
+        <int64[2] row = {1,2}, int64[1] zero = {0}> {
         s = Shape(x) r = Reshape(s, row) y = Gather<axis=0>(r, zero) }""")
 
 
@@ -143,7 +145,8 @@ def test_a_stale_output_shape_does_not_reach_the_folder():
 
 def test_sound_annotations_are_used_by_default():
     model = parse(
-        """(float[N,6] x) => (float[?,?] y) <float[N,2,3] m> { m = local.Mystery(x) y = Flatten(m) }"""
+        """(float[N,6] x) => (float[?,?] y) <float[N,2,3] m> {
+        m = local.Mystery(x) y = Flatten(m) }"""
     )
     assert op_types(optimize(model)) == ["Mystery", "Reshape"]
     assert op_types(optimize(model, trust_annotations=False)) == ["Mystery", "Flatten"]
@@ -151,7 +154,8 @@ def test_sound_annotations_are_used_by_default():
 
 def test_functions_can_stay():
     model = parse("""(float[3,4] x) => (int64[?] y) { y = local.f<from = 1>(x) }
-        <domain: "local", opset_import: ["": 18]> f <from> (v) => (w) { w = Shape<start: int = @from>(v) }""")
+        <domain: "local", opset_import: ["": 18]> f <from> (v) => (w) {
+        w = Shape<start: int = @from>(v) }""")
     rewritten = optimize(model, inline=False)
     assert len(rewritten.functions) == 1
     assert_contract(model, rewritten)

@@ -16,6 +16,7 @@ from tests.support import (
     load,
     nodes,
     parse,
+    rewrite,
     stored_feeds,
     targets,
 )
@@ -84,11 +85,15 @@ def test_axes_are_not_aligned_where_the_minus_one_could_be_undetermined():
     assert targets(cleanup(reshape("B,4,S,8", [-1, "d2", 8], 1), backend="constant")) == [None]
 
 
-def test_a_list_constant_is_respelled():
+@pytest.mark.parametrize("entry_point", [cleanup, rewrite])
+@pytest.mark.parametrize("backend", list(PROFILES)[1:])
+def test_a_list_constant_is_respelled(entry_point, backend):
     model = parse(
         "(float[2,6] x) => (float[3,4] y) { t = Constant<value_ints=[3,4]>() y = Reshape(x, t) }"
     )
-    assert cleanup(model, backend="explicit").graph.node[0].attribute[0].name == "value"
+    rewritten = entry_point(model, backend=backend)
+    assert rewritten.graph.node[0].attribute[0].name == "value"
+    assert_contract(model, rewritten)
 
 
 def test_tvm_gets_every_size_spelled_out():

@@ -38,9 +38,11 @@ SHRUNK = {
         y = Unsqueeze(n, axes) z = Slice(m, axes, axes) }""",
     "a fusion makes an annotation stale": """(float[A,2] x0, bool c) => (float[?] y)
         <int64[2] fixed = {2,2}, int64[1] flat = {-1}> {
-        y = If(c) <then_branch = a () => (float[4] p) { m = Reshape(x0, fixed) p = Reshape(m, flat) },
+        y = If(c) <then_branch = a () => (float[4] p) {
+        m = Reshape(x0, fixed) p = Reshape(m, flat) },
                    else_branch = b () => (float[?] q) { q = Reshape(x0, flat) }> }""",
-    "the folder writes a 0 beside a -1": """(float[0,A] x0) => (float[?,?] y) <int64[1] rest = {-1}> {
+    "the folder writes a 0 beside a -1": """(float[0,A] x0) => (float[?,?] y)
+        <int64[1] rest = {-1}> {
         n = Shape<end=1>(x0) t = Concat<axis=0>(n, rest) y = Reshape<allowzero=1>(x0, t) }""",
 }
 

@@ -48,7 +48,8 @@ def test_own_feeds(tmp_path):
 
 def test_random_ops_give_no_false_alarm():
     model = parse("""(float[N,2,2] x) => (float[?,?] y, int64[?,?] z) {
-        i = Identity(x) f = Flatten(i) r = RandomNormalLike(f) y = Add(f, r) p = Sigmoid(f) b = Bernoulli(p) z = NonZero(b) }""")
+        i = Identity(x) f = Flatten(i) r = RandomNormalLike(f) y = Add(f, r) p = Sigmoid(f)
+        b = Bernoulli(p) z = NonZero(b) }""")
     assert verify(model, cleanup(model))
 
 

@@ -10,7 +10,6 @@ from onnx_reshape_rules._encoding.steps import Step
 
 class Form(enum.Enum):
     COMPUTED_TARGET = "a computed target"
-    LIST_CONSTANT = "a Constant written as value_ints"
     ALLOWZERO = "allowzero=1"
     ALLOWZERO_ATTRIBUTE = "an allowzero attribute"
     ZERO_ENTRY = "a 0 in the target"

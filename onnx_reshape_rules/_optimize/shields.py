@@ -63,7 +63,9 @@ def proven_annotations(analysis: Analysis) -> Iterator[None]:
     finally:
         for inner in _graphs.all_graphs(analysis.model):
             for value in _graphs.values_of(inner):
-                if value.shape is not None and any(map(_is_made_up, value.shape)):
+                if value.type is None:
+                    value.shape = None  # onnx_ir cannot save it, and warns of each
+                elif value.shape is not None and any(map(_is_made_up, value.shape)):
                     value.shape = ir.Shape([None if _is_made_up(d) else d for d in value.shape])
         for value, (type_, shape, doc, metadata) in zip((*graph.inputs, *graph.outputs), declared):
             value.type, value.shape, value.doc_string = type_, shape, doc

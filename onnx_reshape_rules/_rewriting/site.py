@@ -62,10 +62,6 @@ class Site:
         forms = set(forms_of(self.step))
         if "allowzero" in self.node.attributes:
             forms.add(Form.ALLOWZERO_ATTRIBUTE)
-        for value in self.node.inputs[1:]:
-            producer = value.producer() if value else None
-            if producer is not None and "value_ints" in producer.attributes:
-                forms.add(Form.LIST_CONSTANT)
         return self.refused & forms
 
     def replace(self, build: Callable[[Builder], ir.Value]) -> Rewrite:

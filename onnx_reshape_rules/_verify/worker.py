@@ -17,6 +17,7 @@ def _session(model: bytes, folder: str) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.add_session_config_entry("session.disable_prepacking", "1")  # it changes the rounding
     # Spinning threads would slow the other model's process.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if folder:

@@ -23,11 +23,8 @@ class FitBackend(ShapeRule):
         if plan is not None and refused_forms(plan, site.refused) < present:
             return site.replace_by_steps(view.data, plan)
         # What is only a matter of spelling can be mended even if the rest cannot.
-        if present & {Form.LIST_CONSTANT, Form.ALLOWZERO_ATTRIBUTE} and view.allowzero is False:
-            if view.constant_entries is not None:
-                return site.replace_by_steps(view.data, [site.step])
-            if Form.ALLOWZERO_ATTRIBUTE in present:
-                return site.replace(lambda builder: builder.node("Reshape", *site.node.inputs))
+        if Form.ALLOWZERO_ATTRIBUTE in present and view.allowzero is False:
+            return site.replace(lambda builder: builder.node("Reshape", *site.node.inputs))
         if view.node.op_type == "Reshape":
             copies = Form.ZERO_ENTRY not in site.refused
             encode_target(

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import VIEW_OPS, View
+from onnx_reshape_rules._analysis.view import VIEW_OPS, View, is_constant
 from onnx_reshape_rules._encoding.axes import unit_axes_step
 from onnx_reshape_rules._encoding.chains import without_batch_size
 from onnx_reshape_rules._encoding.forms import Form, forms_text
@@ -15,6 +15,7 @@ from onnx_reshape_rules._rewriting.rule import ShapeRule
 from onnx_reshape_rules._rewriting.site import Site
 
 _MAX_LOOKBACK = 8
+_PACKED_INPUTS = {"Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
 
 
 class FuseReshapes(ShapeRule):
@@ -39,6 +40,8 @@ class FuseReshapes(ShapeRule):
             if only_identities or (first.source is not None and first.source == last.result):
                 if first is last and _is_needed_identity(last.node):
                     break
+                if _exposes_weights(site, first.data):
+                    raise Declined("onnxruntime would repack the weights, and round differently")
                 return site.replace_by_steps(first.data, [])
         if last.node.op_type == "Identity" and site.call.elements() is not None:
             raise Declined("the Identity may stand for reused arithmetic, which this would repeat")
@@ -53,6 +56,13 @@ class FuseReshapes(ShapeRule):
 
 def _is_needed_identity(node: ir.Node) -> bool:
     return node.op_type == "Identity" and node.outputs[0].is_graph_output()
+
+
+def _exposes_weights(site: Site, data: ir.Value) -> bool:
+    uses = site.node.outputs[0].uses()
+    return is_constant(data, site.analysis.model) and any(
+        index in _PACKED_INPUTS.get(user.op_type, ()) for user, index in uses
+    )
 
 
 def _fuse(site: Site, chain: list[View]) -> Rewrite:

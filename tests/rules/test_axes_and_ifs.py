@@ -62,7 +62,8 @@ def test_a_decided_guard_is_replaced_by_its_branch():
     assert op_types(rewritten) == ["Squeeze", "Shape", "Reshape"]
 
 
-GUARD = """(float[N,{}] x, bool c) => (float[?,?] y, float[?,?] z, float[?,?] u) <int64[1] one = {{1}}> {{
+GUARD = """(float[N,{}] x, bool c) => (float[?,?] y, float[?,?] z, float[?,?] u)
+    <int64[1] one = {{1}}> {{
     d = Shape<start=1>(x) is_one = Equal(d, one)
     y, z = If(is_one) <
         then_branch = a () => (float[?,?] p, float[?,?] q) <float[1] w = {{2}}> {{

@@ -66,5 +66,6 @@ def test_two_flattens_of_one_tensor():
 
 def test_declines_an_axis_that_is_a_reference():
     model = parse("""(float[N,3,4] x) => (float[?,?] y) { y = local.f<at = 2>(x) }
-        <domain: "local", opset_import: ["": 18]> f <at> (v) => (w) { w = Flatten<axis: int = @at>(v) }""")
+        <domain: "local", opset_import: ["": 18]> f <at> (v) => (w) {
+        w = Flatten<axis: int = @at>(v) }""")
     assert "attribute" in refusal(Flatten2Reshape, model)

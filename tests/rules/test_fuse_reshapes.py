@@ -78,3 +78,9 @@ def test_cleanup_leaves_no_node_for_a_round_trip():
     rewritten = cleanup(model)
     assert op_types(rewritten) == ["Neg"]
     assert_contract(model, rewritten)
+
+
+def test_weights_keep_the_identity_that_decides_their_rounding():
+    text = "(float[N,2] x) => (float[?,?] y) <float[2,2] w = {1,2,3,4}> { v = Identity(w) y = OP }"
+    assert "round differently" in refusal(FuseReshapes, parse(text.replace("OP", "MatMul(x, v)")))
+    assert op_types(applied(FuseReshapes, parse(text.replace("OP", "Add(x, v)")))) == ["Add"]

@@ -51,5 +51,6 @@ def test_any_target_is_safe_on_a_full_tensor_only():
 
 def test_a_reference_that_matters_stays():
     model = parse("""(float[2,6] x, int64[2] s) => (float[?,?] y) { y = local.f<zero = 0>(x, s) }
-        <domain: "local", opset_import: ["": 18]> f <zero> (v, t) => (w) { w = Reshape<allowzero: int = @zero>(v, t) }""")
+        <domain: "local", opset_import: ["": 18]> f <zero> (v, t) => (w) {
+        w = Reshape<allowzero: int = @zero>(v, t) }""")
     assert "can be 0" in refusal(NormalizeAllowzero, model)

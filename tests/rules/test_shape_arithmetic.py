@@ -59,7 +59,8 @@ def test_a_zero_beside_a_minus_one_stays_computed():
     [
         ("a = Shape<end=1>(x) r = Relu(x) b = Shape<end=1>(r) y = Add(a, b)", ["Shape", "Add"]),
         (
-            "s = Shape(x) n = Gather(s, #0) v = Gather(s, #[0]) w = Concat<axis=0>(v, v) y = Add(w, n)",
+            """s = Shape(x) n = Gather(s, #0) v = Gather(s, #[0]) w = Concat<axis=0>(v, v)
+            y = Add(w, n)""",
             ["Shape", "Gather", "Unsqueeze", "Concat", "Add"],
         ),
     ],

@@ -25,11 +25,15 @@ _LIST_TYPES = {
 
 def constant(call: Call) -> Fact:
     (name,) = call.node.attributes
-    if name == "value":
-        return Fact.of_tensor(call.attr(name))
-    if name not in _LIST_TYPES:
+    tensor = call.attr(name) if name == "value" else listed_tensor(name, call.attr(name))
+    if tensor is None:
         raise NotKnown
-    return Fact.of_tensor(ir.Tensor(np.array(call.attr(name), _LIST_TYPES[name])))
+    return Fact.of_tensor(tensor)
+
+
+def listed_tensor(name: str, value: object) -> ir.Tensor | None:
+    """The tensor that a Constant's attribute such as `value_ints` stands for."""
+    return ir.Tensor(np.array(value, _LIST_TYPES[name])) if name in _LIST_TYPES else None
 
 
 def constant_of_shape(call: Call) -> Fact:
