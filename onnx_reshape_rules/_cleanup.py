@@ -10,6 +10,7 @@ from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.facts import TensorFacts
 from onnx_reshape_rules._interface import apply_input_options, drop_stale_annotations
 from onnx_reshape_rules._leftovers import Leftovers
 from onnx_reshape_rules._models import ModelT, sort_nodes, transformed
@@ -108,15 +109,16 @@ def run_to_fixed_point(
     It ends only when a fresh analysis finds nothing to do, so a second run changes nothing.
     """
     sweeper = Sweeper(profile.rules, profile.refused, observer)
-    modified, believed = False, options
+    modified, believed, tensors = False, options, TensorFacts()
     while True:
-        # After a sweep, no dead node is left.
-        session = Session(Analysis(model, believed, dead=set() if modified else None))
+        session = Session(Analysis(model, believed, tensors=tensors))
         if session.analysis.stale_values:
             believed = dataclasses.replace(options, trust_annotations=False)
         changed = drop_stale_annotations(session.analysis, options)
         while any([sweeper.sweep(session, root) for root in _graphs.roots(model)]):  # noqa: C419
             changed = True
+            if not modified:
+                break  # one sweep nearly always does it all, and the fresh analysis will tell
         if not changed:
             return modified, session.analysis
         modified = True

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,7 +41,7 @@ def _parse(path: Path, content: bytes) -> onnx.ModelProto:
         raise ValueError("this is a Git LFS pointer; fetch the model with 'git lfs pull'")
     try:
         if is_text(path):
-            proto = onnx.parser.parse_model(content.decode("utf-8-sig"))
+            proto = _parse_text(content.decode("utf-8-sig"))
         else:
             proto = onnx.load_model_from_string(content)
     except onnx.parser.ParseError as error:
@@ -54,6 +56,14 @@ def _parse(path: Path, content: bytes) -> onnx.ModelProto:
     if not proto.HasField("graph") or not (proto.opset_import or proto.ir_version in (1, 2)):
         raise ValueError("not an ONNX model, or cut short: it lacks a graph or an opset")
     return proto
+
+
+def _parse_text(text: str) -> onnx.ModelProto:
+    # Before onnx 1.24, the parser overflows its stack on deep nesting.
+    depths = itertools.accumulate(1 if brace == "{" else -1 for brace in re.findall("[{}]", text))
+    if max(depths, default=0) > 2 * MAX_NESTING:
+        raise ValueError(f"subgraphs are nested more than {MAX_NESTING} deep")
+    return onnx.parser.parse_model(text)
 
 
 def nodes_in(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

@@ -9,6 +9,8 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import onnxscript.rewriter
+import pytest
+from packaging.version import Version
 
 from onnx_reshape_rules import cleanup, optimize, reshape_rules
 
@@ -17,6 +19,12 @@ CASES = sorted((DATA / "cases").glob("*.onnxtxt"))
 EXPORTS = sorted((DATA / "exports").glob("*.onnx"))
 
 onnxruntime.set_default_logger_severity(4)
+
+# Python 3.10 gets no onnxruntime past 1.23, which is no oracle for the edges of every op.
+needs_recent_onnxruntime = pytest.mark.skipif(
+    Version(onnxruntime.__version__) < Version("1.32"),
+    reason="older onnxruntime lacks new opsets, and crashes on many empty tensors",
+)
 
 
 def rewrite(model, **options):

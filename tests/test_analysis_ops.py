@@ -6,9 +6,10 @@ from onnx_reshape_rules._analysis.naming import shape_text
 from onnx_reshape_rules._analysis.ops import TRANSFERS
 from tests.claims import assert_claims_hold
 from tests.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
-from tests.support import EXPORTS, feeds_at, load, stored_feeds
+from tests.support import EXPORTS, feeds_at, load, needs_recent_onnxruntime, stored_feeds
 
 
+@needs_recent_onnxruntime
 @pytest.mark.parametrize("family", FAMILIES)
 def test_claims_hold(family):
     for row in FAMILIES[family]:

@@ -26,7 +26,7 @@ from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._rewriting.sweep import Sweeper
 from tests import meaning
 from tests.rules.models import chain
-from tests.support import parse, session
+from tests.support import needs_recent_onnxruntime, parse, session
 
 SIZES = range(4)
 RULES = [(getattr(rules, name), frozenset()) for name in rules.__all__]
@@ -56,7 +56,7 @@ def instances(shape):
     return itertools.product(*(SIZES if isinstance(dim, str) else [dim] for dim in shape))
 
 
-@pytest.mark.parametrize("allowzero", [0, 1])
+@pytest.mark.parametrize("allowzero", [0, pytest.param(1, marks=needs_recent_onnxruntime)])
 def test_the_meaning_of_reshape_is_onnxruntimes(allowzero, whole):
     runner = session(
         parse(

@@ -6,7 +6,7 @@ from hypothesis import strategies
 
 from tests.programs import random_program
 from tests.properties import assert_properties, expected_runs, random_options
-from tests.support import parse
+from tests.support import needs_recent_onnxruntime, parse
 
 
 def test_random_programs(request):
@@ -47,6 +47,7 @@ SHRUNK = {
 }
 
 
+@needs_recent_onnxruntime
 @pytest.mark.parametrize("fault", SHRUNK)
 def test_faults_that_random_programs_found(fault):
     model = parse(SHRUNK[fault])

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.call import Call, Scope
 from onnx_reshape_rules._analysis.declared import has_gaps
-from onnx_reshape_rules._analysis.facts import INTEGER_RANGES, UNKNOWN, Fact
+from onnx_reshape_rules._analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, TensorFacts
 from onnx_reshape_rules._analysis.poly import Dims, static
 from onnx_reshape_rules._analysis.walker import LearnsFrom, Walker
 from onnx_reshape_rules._options import Options
@@ -25,16 +25,17 @@ class Analysis:
         options: Options,
         *,
         learns_from: LearnsFrom = lambda node: True,
-        dead: set[ir.Node] | None = None,
+        tensors: TensorFacts | None = None,
     ) -> None:
         self.model, self.options = model, options
-        self.dead = _graphs.dead_nodes(model) if dead is None else dead
-        self._walker = Walker(model, options, self.dead, learns_from, adopts=False)
+        self.dead = _graphs.dead_nodes(model)
+        tensors = TensorFacts() if tensors is None else tensors
+        self._walker = Walker(model, options, self.dead, learns_from, tensors, adopts=False)
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
         if options.trust_annotations and self._annotations_may_help():
-            trusting = Walker(model, options, self.dead, learns_from, adopts=True)
+            trusting = Walker(model, options, self.dead, learns_from, tensors, adopts=True)
             if not _stale(trusting) and trusting.failures.keys() <= self.failures.keys():
                 self._walker = trusting
 
@@ -117,8 +118,8 @@ class Analysis:
 
     def earlier_equal(self, value: ir.Value, dims: Dims | None = None) -> ir.Value | None:
         """An earlier value of the same graph with the very same elements, in the given shape."""
-        graph, key = value.graph, self._content(value, dims)
-        if graph is None or key is None:
+        key = self._content(value, dims)
+        if key is None or (graph := value.graph) is None:
             return None
         if graph not in self._first_holders:
             self._index(graph)
@@ -141,8 +142,8 @@ class Analysis:
                             holders.setdefault(key, value)
 
     def _content(self, value: ir.Value, dims: Dims | None = None) -> Hashable:
-        fact, scope = self.fact(value), self.scope(value.graph)
-        if fact.dtype is None or fact.elements is None or scope is None:
+        fact = self.fact(value)
+        if fact.dtype is None or fact.elements is None or not (scope := self.scope(value.graph)):
             return None
         elements = scope.solver.resolve_all(fact.elements)
         if static(elements) is None and not any(isinstance(x, float) for x in elements):
@@ -153,8 +154,9 @@ class Analysis:
 def _annotated(walker: Walker) -> Iterator[tuple[Scope, ir.Value]]:
     for graph, scope in walker.scopes.items():
         for value in _graphs.values_of(graph):
-            is_premise = value.is_initializer() or (scope.depth == 0 and value.is_graph_input())
-            if value.shape is not None and value in walker.facts and not is_premise:
+            if value.shape is None or value not in walker.facts or value.is_initializer():
+                continue
+            if scope.depth or not value.is_graph_input():
                 yield scope, value
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.facts import UNKNOWN, Elements, Fact
+from onnx_reshape_rules._analysis.facts import UNKNOWN, Elements, Fact, TensorFacts
 from onnx_reshape_rules._analysis.poly import Dim, Dims, static
 from onnx_reshape_rules._analysis.solver import UNEXPLAINED, Bound, Impossible, Solver
 from onnx_reshape_rules._limits import MAX_TRACKED_ELEMENTS
@@ -28,6 +28,7 @@ class Scope:
     solver: Solver
     opset: int
     facts: dict[ir.Value, Fact]
+    tensors: TensorFacts
     parent: Scope | None = None
     depth: int = 0
     attributes: Mapping[str, ir.Attr | None] | None = None

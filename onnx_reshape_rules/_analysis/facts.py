@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import onnx_ir as ir
@@ -43,11 +44,10 @@ class Fact:
 
     @classmethod
     def of_tensor(cls, tensor: ir.TensorProtocol) -> Fact:
-        dtype = tensor.dtype
-        fact = cls(tuple(tensor.shape.numpy()), dtype=dtype)
-        if (dtype in INTEGER_RANGES or dtype in FLOAT_TYPES) and (
-            tensor.size <= MAX_TRACKED_ELEMENTS
-        ):
+        dims, dtype = tuple(tensor.shape.numpy()), tensor.dtype
+        fact = cls(dims, dtype=dtype)
+        is_small = math.prod(dims) <= MAX_TRACKED_ELEMENTS
+        if is_small and (dtype in INTEGER_RANGES or dtype in FLOAT_TYPES):
             fact._tensor = tensor
         return fact
 
@@ -66,6 +66,14 @@ class Fact:
 
 
 UNKNOWN = Fact()
+
+
+class TensorFacts(dict[ir.TensorProtocol, Fact]):
+    """Reads each constant once, for all the analyses of one run."""
+
+    def __missing__(self, tensor: ir.TensorProtocol) -> Fact:
+        fact = self[tensor] = Fact.of_tensor(tensor)
+        return fact
 
 
 def _read(tensor: ir.TensorProtocol) -> Elements | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
@@ -23,7 +24,7 @@ class Poly:
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self.unknowns = frozenset(unknown for monomial in terms for unknown in monomial)
+        self.unknowns: frozenset[int] = frozenset().union(*terms)
         self._hash = hash(frozenset(terms.items()))
 
     def __hash__(self) -> int:
@@ -36,6 +37,8 @@ class Poly:
         return f"Poly({self.terms})"
 
     def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
@@ -97,6 +100,7 @@ def _graded(monomial: Monomial) -> tuple[int, Monomial]:
     return len(monomial), monomial[::-1]
 
 
+@functools.lru_cache(maxsize=1024)
 def variable(unknown: int) -> Poly:
     return Poly({(unknown,): 1})
 

@@ -111,7 +111,7 @@ class Solver:
         """The dim with every learned equality applied."""
         equal = self._equal
         # An unknown only ever maps to older ones, so this ends.
-        while isinstance(dim, Poly) and any(index in equal for index in dim.unknowns):
+        while isinstance(dim, Poly) and not equal.keys().isdisjoint(dim.unknowns):
             try:
                 dim = substitute(dim, equal)
             except TooLarge:
@@ -119,7 +119,9 @@ class Solver:
         return dim
 
     def resolve_all(self, dims: Dims) -> Dims:
-        return tuple(map(self.resolve, dims)) if self._equal else dims
+        if not self._equal:
+            return dims
+        return tuple([self.resolve(dim) if type(dim) is Poly else dim for dim in dims])
 
     def lower(self, dim: Dim) -> Bound:
         if isinstance(dim, int):
@@ -133,7 +135,8 @@ class Solver:
         return -self.lower(-dim)
 
     def nonzero(self, dim: Dim) -> bool:
-        return self.lower(dim) >= 1 or self.upper(dim) <= -1
+        low = self.lower(dim)
+        return low >= 1 or (low < 0 and self.upper(dim) <= -1)
 
     def zero_implies(self, dim: Dim, other: Dim) -> bool:
         """Whether the size `other` is 0 whenever `dim` is."""

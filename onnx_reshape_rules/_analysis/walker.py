@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import graphlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.call import Call, NotKnown, Scope
 from onnx_reshape_rules._analysis.control_flow import CONTROL_FLOW
 from onnx_reshape_rules._analysis.declared import DimNames, declared_dims
-from onnx_reshape_rules._analysis.facts import UNKNOWN, Fact
+from onnx_reshape_rules._analysis.facts import UNKNOWN, Fact, TensorFacts
 from onnx_reshape_rules._analysis.merge import merged
 from onnx_reshape_rules._analysis.ops import TRANSFERS
 from onnx_reshape_rules._analysis.poly import Poly, static
@@ -32,6 +33,7 @@ LearnsFrom = Callable[[ir.Node], bool]
 """Whether to conclude anything from the fact that a node runs."""
 
 _MAX_PASSES = 3
+_FREE_VISITS = 10_000
 # What a malformed node, or an expression past the limits, raises in an op's function.
 _GIVES_UP = (NotKnown, ArithmeticError, LookupError, TypeError, ValueError)
 
@@ -45,6 +47,7 @@ class Walker:
         options: Options,
         dead: set[ir.Node],
         learns_from: LearnsFrom,
+        tensors: TensorFacts,
         *,
         adopts: bool,
     ) -> None:
@@ -54,9 +57,9 @@ class Walker:
         """The nodes that fail on every input, and why."""
         self.names = DimNames(model.graph.inputs)
         self._model, self._options, self._dead, self._adopts = model, options, dead, adopts
-        self._learns_from = learns_from
-        self._visits_left = 50_000 + MAX_VISITS_PER_NODE * sum(map(len, _graphs.roots(model)))
-        self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts)
+        self._learns_from, self._tensors = learns_from, tensors
+        self._visits = 0
+        self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts, tensors)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
         self._run(model.graph, self._main, inputs)
         if model.functions:
@@ -64,12 +67,16 @@ class Walker:
 
     @property
     def exhausted(self) -> bool:
-        return self._visits_left <= 0
+        return self._visits > _FREE_VISITS and self._visits > self._visit_limit
+
+    @functools.cached_property
+    def _visit_limit(self) -> int:
+        return MAX_VISITS_PER_NODE * sum(map(len, _graphs.all_graphs(self._model)))
 
     def _input_fact(self, value: ir.Value) -> Fact:
         overridable = _graphs.is_overridable(value, self._model)
         if value.is_initializer() and (not overridable or self._options.freeze_initializers):
-            return _initializer_fact(value)
+            return self._initializer_fact(value)
         fact = self.names.input_fact(self._main.solver, value)
         self._note_sizes(self._main.solver, fact)
         return fact
@@ -80,7 +87,7 @@ class Walker:
         if not scope.call_path:
             self.scopes[graph] = scope
         for value in graph.initializers.values():
-            facts[value] = _initializer_fact(value)
+            facts[value] = self._initializer_fact(value)
         for index, value in enumerate(graph.inputs):
             facts[value] = inputs[index] if index < len(inputs) else UNKNOWN
             if self._adopts and scope.depth and not scope.call_path:
@@ -96,13 +103,13 @@ class Walker:
         return [facts.get(value, UNKNOWN) for value in graph.outputs]
 
     def visit(self, node: ir.Node, scope: Scope) -> None:
-        self._visits_left -= 1
-        scope.solver.learns = self._learns_from(node)
+        self._visits += 1
+        scope.solver.learns, outputs = self._learns_from(node), node.outputs
         try:
             results = self._transfer(Call(node, scope))
             if isinstance(results, Fact):
                 results = (results,)
-            for value, fact in zip(node.outputs, results):
+            for value, fact in zip(outputs, results):
                 scope.facts[value] = fact if self._note_sizes(scope.solver, fact) else UNKNOWN
         except Impossible as cause:
             results = ()
@@ -110,10 +117,10 @@ class Walker:
                 self.failures[node] = str(cause)
         except _GIVES_UP:
             results = ()
-        for value in node.outputs[len(results) :]:
+        for value in outputs[len(results) :]:
             scope.facts[value] = UNKNOWN
         if self._adopts and not scope.call_path:
-            for value in node.outputs:
+            for value in outputs:
                 scope.facts[value] = self.names.adopt(scope, value, scope.facts[value])
 
     def _transfer(self, call: Call) -> Fact | Sequence[Fact]:
@@ -156,7 +163,7 @@ class Walker:
             if isinstance(dim, Poly):
                 if nonempty and solver.origin([dim]) == FROM_SIZES and solver.upper(dim) >= 1:
                     solver.assume_at_least(dim, 1)
-                else:
+                elif solver.lower(dim) < 0:
                     solver.require_at_least(dim, 0)
             elif dim < 0:
                 raise Impossible("a size is negative")
@@ -190,9 +197,8 @@ class Walker:
             except NotKnown:
                 attributes[name] = None
         path = (*outer.call_path, call.node)
-        scope = Scope(
-            outer.solver, self._opset_of(function), {}, outer, outer.depth + 1, attributes, path
-        )
+        opset, depth = self._opset_of(function), outer.depth + 1
+        scope = Scope(outer.solver, opset, {}, self._tensors, outer, depth, attributes, path)
         return self._run(function.graph, scope, [fact or UNKNOWN for fact in call.facts])
 
     def _opset_of(self, function: ir.Function) -> int:
@@ -225,12 +231,10 @@ class Walker:
             for index in range(len(function.inputs)):
                 sources = [(c.solver, c.fact(index) if c.has(index) else UNKNOWN) for c in callers]
                 inputs.append(merged(solver, function, sources, FROM_SIZES))
-        self._run(
-            function.graph, Scope(solver, self._opset_of(function), self.facts, depth=1), inputs
-        )
+        scope = Scope(solver, self._opset_of(function), self.facts, self._tensors, depth=1)
+        self._run(function.graph, scope, inputs)
 
-
-def _initializer_fact(value: ir.Value) -> Fact:
-    if value.const_value is None:
-        return Fact(static(declared_dims(value)))
-    return Fact.of_tensor(value.const_value)
+    def _initializer_fact(self, value: ir.Value) -> Fact:
+        if value.const_value is None:
+            return Fact(static(declared_dims(value)))
+        return self._tensors[value.const_value]

@@ -17,8 +17,8 @@ class ReuseShapeArithmetic(ShapeRule):
         equals = {
             value: earlier
             for value in site.node.outputs
-            if (value.uses() or value.is_graph_output())
-            and (earlier := site.analysis.earlier_equal(value)) is not None
+            if (earlier := site.analysis.earlier_equal(value)) is not None
+            and (value.uses() or value.is_graph_output())
         }
         if equals:
             return Rewrite(list(equals), lambda _: list(equals.values()))

@@ -1,7 +1,7 @@
 import pytest
 
 from onnx_reshape_rules.rules import Flatten2Reshape
-from tests.support import applied, case, parse, refusal, targets
+from tests.support import applied, case, needs_recent_onnxruntime, parse, refusal, targets
 
 
 def flatten(shape, axis, opset=18):
@@ -48,7 +48,9 @@ def test_a_promise_allows_the_minus_one():
     assert targets(applied(Flatten2Reshape, flatten("N,M,4", 1), assume_nonempty=True)) == [[0, -1]]
 
 
-@pytest.mark.parametrize("opset", [9, 11, 13, 14, 21, 25, 28])
+@pytest.mark.parametrize(
+    "opset", [9, 11, 13, 14, 21, 23, pytest.param(28, marks=needs_recent_onnxruntime)]
+)
 def test_every_opset(opset):
     assert targets(applied(Flatten2Reshape, flatten("N,3,4", 1, opset))) == [[0, 12]]
 

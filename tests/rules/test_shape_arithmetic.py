@@ -8,7 +8,7 @@ from onnx_reshape_rules.rules import (
     ReuseShapeArithmetic,
 )
 from tests.op_models import build
-from tests.support import applied, op_types, refusal
+from tests.support import applied, needs_recent_onnxruntime, op_types, refusal
 
 
 def arithmetic(body, inputs="float[N,M,6] x", rank=1):
@@ -45,6 +45,7 @@ def test_the_rest_is_not(body):
     assert "constant elements" in refusal(FoldShapeArithmetic, arithmetic(body))
 
 
+@needs_recent_onnxruntime
 def test_a_zero_beside_a_minus_one_stays_computed():
     body = (
         "n = Shape<end=1>(x) y = Concat<axis=0>(n, #[-1]) r = Reshape<allowzero=1>(x, y) z = Neg(r)"

@@ -28,7 +28,7 @@ def constant(call: Call) -> Fact:
     tensor = call.attr(name) if name == "value" else listed_tensor(name, call.attr(name))
     if tensor is None:
         raise NotKnown
-    return Fact.of_tensor(tensor)
+    return call.scope.tensors[tensor]
 
 
 def listed_tensor(name: str, value: object) -> ir.Tensor | None:
