@@ -1,0 +1,42 @@
+"""What the benchmarks share: the corpus, peak memory, and tables."""
+
+import argparse
+import re
+import shutil
+from pathlib import Path
+
+CORPUS = Path(__file__).parent / "corpus"
+
+
+def corpus_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", nargs="?", type=Path, help="default: export the corpus")
+    return parser
+
+
+def models_in(folder):
+    if folder is None and not CORPUS.exists():
+        from benchmarks.export import export_corpus
+
+        draft = CORPUS.with_suffix(".part")
+        shutil.rmtree(draft, ignore_errors=True)
+        export_corpus(draft)
+        draft.rename(CORPUS)
+    paths = sorted((folder or CORPUS).glob("*.onnx"))
+    if not paths:
+        raise SystemExit(f"{folder} holds no .onnx file")
+    return paths
+
+
+def peak_megabytes():
+    """Of this process, on Linux. `ru_maxrss` would count the parent's peak too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles):
+    print_row(*titles)
+    print("|" + "---|" * len(titles))
