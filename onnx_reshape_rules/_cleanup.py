@@ -14,6 +14,7 @@ from onnx_reshape_rules._analysis.facts import TensorFacts
 from onnx_reshape_rules._interface import apply_input_options, drop_stale_annotations
 from onnx_reshape_rules._leftovers import Leftovers
 from onnx_reshape_rules._models import ModelT, sort_nodes, transformed
+from onnx_reshape_rules._opsets import align_opsets
 from onnx_reshape_rules._options import InputShapes, Options
 from onnx_reshape_rules._profiles import Profile, profile_named
 from onnx_reshape_rules._rewriting.rule import RewriterRun
@@ -96,6 +97,7 @@ class ReshapeCleanupPass(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         modified = sort_nodes(model)
         modified |= apply_input_options(model, self._options)
+        modified |= align_opsets(model)
         rewritten, analysis = run_to_fixed_point(model, self._profile, self._options)
         warn_of_refusals(analysis, self._profile)
         return ir.passes.PassResult(model, modified or rewritten)
@@ -120,6 +122,8 @@ def run_to_fixed_point(
             if not modified:
                 break  # one sweep nearly always does it all, and the fresh analysis will tell
         if not changed:
+            if modified:
+                session.separate_names()
             return modified, session.analysis
         modified = True
 

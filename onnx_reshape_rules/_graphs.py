@@ -10,6 +10,10 @@ _GRAPH = ir.AttributeType.GRAPH
 _GRAPHS = ir.AttributeType.GRAPHS
 # Standard ops without subgraphs are most of any model, and reading attributes is slow.
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike"}
+    | {"RandomUniform", "RandomUniformLike"}
+)
 
 
 def subgraphs(node: ir.Node) -> list[tuple[str, ir.Graph]]:
@@ -118,6 +122,16 @@ def remove_node(graph: ir.Graph, node: ir.Node) -> None:
             inner_node.resize_inputs(0)
     node.resize_inputs(0)
     graph.remove(node)
+
+
+def quantization_parameters(graph: ir.Graph) -> list[ir.Value]:
+    """The scales and zero points that annotations name, and that no node need use."""
+    names = {
+        name
+        for value in values_of(graph)
+        for name in (value.meta.get("quant_parameter_tensor_names") or {}).values()
+    }
+    return [value for name, value in graph.initializers.items() if name in names]
 
 
 def is_overridable(value: ir.Value, model: ir.Model) -> bool:

@@ -127,7 +127,9 @@ def drop_stale_annotations(analysis: Analysis, options: Options) -> bool:
         return False  # they are the evidence that stops a later run from trusting the outputs
     for value in inner_values(analysis.model):
         dims = analysis.fact(value).dims
-        if value.shape is not None and value.is_graph_input():  # runtimes need a body's ranks
+        # Runtimes need the ranks of a body's inputs, and shape an empty scan as its output says.
+        is_needed = value.is_graph_input() or (value.is_graph_output() and dims is not None)
+        if value.shape is not None and is_needed:
             known = dims if dims is not None else [None] * len(value.shape)
             value.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in known])
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -48,6 +49,10 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     if proto.training_info:
         raise ValueError("the model has training_info, which a rewrite could not keep in step")
     _check_subgraphs(proto.graph)
+    if _map_values(proto):  # onnx_ir has no map type, so these go untyped until `to_proto`
+        proto = copy.deepcopy(proto)
+        for value in _map_values(proto):
+            value.ClearField("type")
     try:
         return ir.from_proto(proto)
     except ir.serde.SerdeError as error:
@@ -60,7 +65,23 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
 def to_proto(model: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:
     proto = ir.to_proto(model)
     proto.graph.sparse_initializer.extend(original.graph.sparse_initializer)  # onnx_ir has none
+    if types := {value.name: value.type for value in _map_values(original)}:
+        for value in (*proto.graph.input, *proto.graph.output):
+            if value.name in types:
+                value.type.CopyFrom(types[value.name])
     return proto
+
+
+def _map_values(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Values that are maps or sequences of maps, as a classifier's ZipMap gives."""
+    if all(opset.domain != "ai.onnx.ml" for opset in proto.opset_import):
+        return []
+    return [
+        value
+        for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info)
+        if value.type.HasField("map_type")
+        or value.type.sequence_type.elem_type.HasField("map_type")
+    ]
 
 
 def _check_subgraphs(graph: onnx.GraphProto, depth: int = 0) -> None:

@@ -35,7 +35,7 @@ def build(inputs, body, opset=23):
 
 def sizes_for(body):
     """onnxruntime aborts the process when some ops meet an empty tensor."""
-    aborts = any(op in body for op in ("LSTM", "GRU", "Unique<axis", "...j"))
+    aborts = any(op in body for op in ("LSTM", "GRU", "Unique<axis", "DFT", "STFT", "...j"))
     return (1, 2, 3, 5) if aborts else (0, 1, 2, 3, 5)
 
 
@@ -279,6 +279,23 @@ def _selection():
     yield X2, "y, i = TopK<k=1>(x)", 9
 
 
+def _signal():
+    for part, onesided, axis in itertools.product((1, 2), (0, 1), (1, -2)):
+        if part + onesided < 3:
+            attributes = f"<onesided={onesided}, axis={axis}>"
+            yield f"float[N,M,K,{part}] x", f"y = DFT{attributes}(x) z = DFT{attributes}(x, #4)", 17
+    yield "float[N,M,K,1] x", "y = DFT(x) z = DFT<inverse=1>(x, , #1)", 20
+    for onesided in (0, 1):
+        yield "float[N,M,1] x", f"y = STFT<onesided={onesided}>(x, #2, , #3)"
+        yield "float[N,9,1] x, float[K] w", f"y = STFT<onesided={onesided}>(x, #2, w)"
+
+
+def _sequences():
+    for attributes in ("axis=0", "axis=-1", "axis=2, new_axis=1", "axis=-3, new_axis=1"):
+        body = f"s = SequenceConstruct(x, z) y = ConcatFromSequence<{attributes}>(s)"
+        yield f"{X2}, float[K,L] z", body
+
+
 def _contrib():
     tokens = "float[N,M,16] x, float[16] s"
     for op in ("Gelu", "FastGelu", "QuickGelu"):
@@ -312,6 +329,6 @@ FAMILIES = {
     family.__name__.lstrip("_"): list(family())
     for family in (
         *(_keeps_shape, _broadcasts, _arithmetic, _creation, _indexing, _layout),
-        *(_views, _linear, _spatial, _selection, _contrib),
+        *(_views, _linear, _spatial, _selection, _signal, _sequences, _contrib),
     )
 }

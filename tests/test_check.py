@@ -74,6 +74,8 @@ def test_allowzero_that_must_stay_gives_the_rules_reason():
         (reshape("2,6", [5, -1]), "element counts differ"),
         (reshape("N,6", [0, 7]), "element counts differ"),
         (reshape("N,6", [5, 7]), "element counts differ"),
+        (parse("(float[4] x) => (float[] y) <int32[1] t = {4}> { y = Reshape(x, t) }"), "int64"),
+        (parse("(float[4] x) => (float[] y) <int64[1,1] t = {4}> { y = Reshape(x, t) }"), "vector"),
         (chain("2,6", ("Squeeze", [0])), "differ"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

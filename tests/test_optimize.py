@@ -43,7 +43,7 @@ def test_the_default_rules_are_those_that_we_reviewed():
     """If this fails, look at each new rule for faults before adding it here."""
     assert all(rule in upstream.DEFAULT_RULES for rule in upstream.FAULTY_RULES)
     assert len(upstream.FAULTY_RULES) == (5 if onnxscript.__version__ == "0.7.1" else 6)
-    kept = upstream.kept_rules(lambda node: False)
+    kept = upstream.kept_rules(lambda node, opset: False)
     assert len(kept) == 40
     reviewed = """CastCast CastIdentity ExpandIdentity FuseBatchNormIntoConv
         FuseBatchNormIntoConvTranspose FuseBatchNormIntoGemm FuseConvIntegerPad
@@ -165,3 +165,56 @@ def test_a_random_op_stays_random():
     model = parse("() => (float[2] y) <float[2] p = {0.5, 0.5}> { y = Bernoulli(p) }")
     onnx.checker.check_model(optimize(model))
     assert op_types(optimize(model)) == ["Bernoulli"]
+
+
+BOUNDS = "<float one = {1}, float two = {2}, float five = {5}, float[1,1] wide = {2}>"
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "left"),
+    [
+        ("m = Clip(x, one, five) y = Clip(m, two, five)", 18, 1),
+        ("m = Clip(x, one, two) y = Clip(m, five)", 18, 2),
+        ("k = Neg(one) m = Clip(x, , k) y = Relu(m)", 18, 2),
+        ("m = Clip<max=1.0>(x) y = Relu(m)", 9, 2),
+        ("m = Max(x, two) y = Min(m, five)", 18, 1),
+        ("m = Max(x, two) y = Min(m, five)", 9, 2),
+        ("m = Max(x, wide) n = Min(m, five) y = ReduceMax<keepdims=0>(n)", 18, 3),
+        ("m = Max(x, one) a = Min(m, two) n = Max(x, two) b = Min(n, five) y = Add(a, b)", 18, 4),
+    ],
+)
+def test_clamps_are_fused_only_where_that_is_right(body, opset, left):
+    rank = "" if "Reduce" in body else "[N]"
+    assert len(optimized(f"(float[N] x) => (float{rank} y) {BOUNDS} {{ {body} }}", opset)) == left
+
+
+def test_a_scatter_that_adds_stays():
+    assert optimized("""(float[3,2] x, float[3,2] u) => (float[3,2] y) <int64[3,1] i = {0,1,2}> {
+        y = ScatterND<reduction="add">(x, i, u) }""") == ["ScatterND"]
+
+
+def test_an_old_softmax_is_not_folded_as_a_new_one():
+    text = """(float[1] x) => (float[1,2,2] y) <float[1,2,2] k = {1,2,3,4}> {
+        s = Softmax(k) y = Mul(s, x) }"""
+    assert "Softmax" in optimized(text, 11)
+
+
+@pytest.mark.parametrize(("opset", "attribute"), [(13, ""), (18, ", keepdims=0")])
+def test_sequences_that_the_folder_would_miswrite(opset, attribute):
+    text = f"""(float[N,4] x) => (float[?,?] y) <int64 size = {{2}}, int64 first = {{0}}> {{
+        s = SplitToSequence<axis=1{attribute}>(x, size) y = SequenceAt(s, first) }}"""
+    assert "SplitToSequence" in optimized(text, opset)
+
+
+def test_a_loop_keeps_its_omitted_condition():
+    assert "Loop" in optimized("""(float[N] x) => (float[?,?] y) <int64 n = {2}> {
+        y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[N] o) {
+            d = Identity(c) o = Relu(x) }> }""")
+
+
+@pytest.mark.parametrize("draw", ["Bernoulli", "local.f"])
+def test_two_draws_are_not_merged(draw):
+    model = parse(f"""(float[2] x) => (float[2] y) {{ a = {draw}(x) b = {draw}(x) y = Sub(a, b) }}
+        <domain: "local", opset_import: ["": 18]> f (v) => (w) {{ w = RandomUniformLike(v) }}""")
+    rewritten = optimize(model, inline=False)
+    assert [len(node.attribute) for node in rewritten.graph.node] == [0, 0, 0]

@@ -110,3 +110,9 @@ def test_without_onnxruntime_it_says_how_to_install_it(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     code, _, error = command("verify", "a.onnx", "b.onnx")
     assert (code, "pip install onnxruntime" in error) == (2, True)
+
+
+def test_a_switch_takes_both_values():
+    text = "(float[2] x, bool c) => (float[2] y) {{ n = Neg(x) y = Where(c, {}) }}"
+    for choices in ("n, x", "x, n"):
+        assert verify(parse(text.format("x, x")), parse(text.format(choices))).status == "different"

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.call import Call, Scope
-from onnx_reshape_rules._analysis.declared import has_gaps
+from onnx_reshape_rules._analysis.declared import declared_dims, has_gaps, unreliable_names
 from onnx_reshape_rules._analysis.facts import INTEGER_RANGES, UNKNOWN, Fact, TensorFacts
-from onnx_reshape_rules._analysis.poly import Dims, static
+from onnx_reshape_rules._analysis.poly import Dim, Dims, static
 from onnx_reshape_rules._analysis.walker import LearnsFrom, Walker
 from onnx_reshape_rules._options import Options
 
@@ -34,10 +34,12 @@ class Analysis:
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
+        self.uses_annotations = False
         if options.trust_annotations and self._annotations_may_help():
             trusting = Walker(model, options, self.dead, learns_from, tensors, adopts=True)
-            if not _stale(trusting) and trusting.failures.keys() <= self.failures.keys():
-                self._walker = trusting
+            is_refuted = _stale(trusting) or _outgrows_a_loop_input(trusting)
+            if not is_refuted and trusting.failures.keys() <= self.failures.keys():
+                self._walker, self.uses_annotations = trusting, True
 
     def _annotations_may_help(self) -> bool:
         inputs = () if self.options.freeze_initializers else self.model.graph.inputs
@@ -71,6 +73,22 @@ class Analysis:
     def has_failing_body(self) -> bool:
         """Such a model loads only for as long as a runtime's inference cannot see the fault."""
         return any(node.graph is not self.model.graph for node in self.failures)
+
+    @functools.cached_property
+    def confusable_dims(self) -> set[Dim]:
+        """Input dims that share a name though not a size, and that reach other tensors."""
+        inputs, solver = self.model.graph.inputs, self._walker.scopes[self.model.graph].solver
+        groups: dict[str, set[Dim]] = {name: set() for name in unreliable_names(inputs) - {""}}
+        if not groups:
+            return set()
+        shapes = [fact.dims or () for value, fact in self._walker.facts.items() if value.producer()]
+        inside = {dim for dims in shapes for dim in solver.resolve_all(dims)}
+        for value in inputs:
+            dims = solver.resolve_all(self.fact(value).dims or ())
+            for name, dim in zip(declared_dims(value) or (), dims):
+                if name in groups and dim in inside:
+                    groups[str(name)].add(dim)
+        return {dim for group in groups.values() if len(group) > 1 for dim in group}
 
     def scope(self, graph: ir.Graph | None) -> Scope | None:
         """None for a graph that never runs, or that lies past the limits."""
@@ -166,3 +184,16 @@ def _stale(walker: Walker) -> list[ir.Value]:
         for scope, value in _annotated(walker)
         if walker.names.contradicts(scope.solver, value, walker.facts[value])
     ]
+
+
+def _outgrows_a_loop_input(walker: Walker) -> bool:
+    """Exporters declare a carried value with the shape that it has on the first trip."""
+    return any(
+        walker.names.contradicts(scope.solver, carried, walker.facts.get(next_one, UNKNOWN))
+        for graph in walker.scopes
+        for node in graph
+        if node.op_type == "Loop"
+        for _, body in _graphs.subgraphs(node)
+        if (scope := walker.scopes.get(body))
+        for carried, next_one in zip(body.inputs[2:], body.outputs[1:])
+    )

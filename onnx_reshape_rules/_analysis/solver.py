@@ -28,6 +28,7 @@ FROM_DATA = 1  # a count of selected elements, as after NonZero
 UNEXPLAINED = 2  # an op that the analysis does not know, or a value given at run time
 
 _RELAXATION_DEPTH = 3
+_MAX_RELAXED_TERMS = 10
 
 
 class Impossible(Exception):
@@ -240,7 +241,7 @@ class Solver:
                     best = max(best, self._minimums[core] * scale + dim.constant)
             if len(dim.terms) > 1 and any(len(term) > 1 for term in dim.terms):
                 best = max(best, self._shifted_lower(dim))
-            if depth:
+            if depth and len(dim.terms) <= _MAX_RELAXED_TERMS:
                 best = max(best, self._relaxed_lower(dim, depth - 1))
         except TooLarge:
             pass

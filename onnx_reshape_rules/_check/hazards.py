@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.facts import Fact
 from onnx_reshape_rules._analysis.naming import dim_text, shape_text
 from onnx_reshape_rules._analysis.poly import (
     Dim,
@@ -59,6 +60,8 @@ class Hazards:
             scope, entries = self._cautious.scope(node.graph), view.constant_entries or ()
             if "allowzero" in node.attributes and scope and scope.opset < 14:
                 cause = f"allowzero exists from opset 14, and this is opset {scope.opset}"
+            elif (target := node.inputs[1]) and _is_no_int64_vector(self.plain.fact(target)):
+                cause = "a target must be a vector of int64"
             elif view.allowzero and 0 in entries and -1 in entries:
                 cause = "under allowzero=1 a target may not hold both 0 and -1"
             if cause := cause or self.plain.failures.get(node):
@@ -90,10 +93,12 @@ class Hazards:
             return "invalid-reshape", "error", message, _MEND_TARGET
         name = dim_text(solver, divide_exactly(dim, factor) or dim)
         message = f"the target {target} works only when {name} is {size // factor}"
-        # In a branch, the condition may be what ensures that size.
+        return "baked-size", self._severity(node), message, _UNBAKE
+
+    def _severity(self, node: ir.Node) -> Severity:
+        """In a branch, the condition may be what keeps the bad sizes away."""
         scope = self.plain.scope(node.graph)
-        severity: Severity = "note" if scope and scope.parent else "warning"
-        return "baked-size", severity, message, _UNBAKE
+        return "note" if scope and scope.parent else "warning"
 
     def _empty(self, node: ir.Node) -> _Hazard | None:
         views = list(self._views(node))
@@ -110,9 +115,15 @@ class Hazards:
         )
         if solver.origin([dim]) & FROM_DATA:
             advice = "data can make this tensor empty: write the sizes out (clean does if it can)"
-            return "empty-tensor", "warning", message, advice
+            return "empty-tensor", self._severity(node), message, advice
         advice = "harmless if no tensor is ever empty; --assume-nonempty says so"
         return "empty-tensor", "note", message, advice
+
+
+def _is_no_int64_vector(fact: Fact) -> bool:
+    return fact.dtype not in (None, ir.DataType.INT64) or (
+        fact.dims is not None and len(fact.dims) != 1
+    )
 
 
 def _risks(solver: Solver, view: View) -> Iterator[tuple[Dim, str]]:

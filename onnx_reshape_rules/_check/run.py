@@ -15,6 +15,7 @@ from onnx_reshape_rules._encoding.forms import Form, forms_text
 from onnx_reshape_rules._interface import apply_input_options
 from onnx_reshape_rules._leftovers import Leftover, Leftovers
 from onnx_reshape_rules._models import private_copy, sort_nodes
+from onnx_reshape_rules._opsets import align_opsets
 from onnx_reshape_rules._options import InputShapes, Options
 from onnx_reshape_rules._profiles import profile_named
 from onnx_reshape_rules._rewriting.rule import ShapeRule
@@ -41,6 +42,7 @@ def check(
     copy = private_copy(model)
     sort_nodes(copy)
     apply_input_options(copy, options, must_run=False)
+    align_opsets(copy)
     locations = dict(_graphs.located_nodes(copy))
     hazards = Hazards(copy, options)
     findings = [

@@ -16,8 +16,10 @@ from onnx_reshape_rules._cleanup import logger, run_to_fixed_point, warn_of_refu
 from onnx_reshape_rules._interface import apply_input_options
 from onnx_reshape_rules._limits import MIN_OPSET
 from onnx_reshape_rules._models import ModelT, sort_nodes, transformed
+from onnx_reshape_rules._opsets import align_opsets
 from onnx_reshape_rules._optimize import shields
 from onnx_reshape_rules._optimize.matmul_reshapes import DropMatMulReshapes
+from onnx_reshape_rules._optimize.misread import is_misread_by_rules
 from onnx_reshape_rules._optimize.slices_to_split import SlicesToSplit
 from onnx_reshape_rules._optimize.upstream import kept_rules
 from onnx_reshape_rules._options import InputShapes, Options
@@ -47,7 +49,7 @@ def optimize(
     """
     profile = profile_named(backend)
     options = Options(assume_nonempty, trust_annotations, input_shapes, freeze_initializers)
-    rules = [*kept_rules(shields.is_misread_by_rules), *_checked_rules(extra_rules)]
+    rules = [*kept_rules(is_misread_by_rules), *_checked_rules(extra_rules)]
     for name, number in (
         ("num_iterations", num_iterations),
         ("input_size_limit", input_size_limit),
@@ -87,7 +89,9 @@ def _run(
 ) -> None:
     sort_nodes(model)
     apply_input_options(model, options)
-    if inline:
+    align_opsets(model)
+    opset = model.opset_imports.get("")
+    if inline and all(f.opset_imports.get("", opset) == opset for f in model.functions.values()):
         passes.InlinePass()(model)
     profile = dataclasses.replace(
         profile, rules=(DropMatMulReshapes, *profile.rules, SlicesToSplit)
@@ -97,14 +101,19 @@ def _run(
     if analysis.has_failing_body:
         logger.warning("Not optimised: a body fails whenever it runs. check() names the node.")
         return
-    options = analysis.options
+    options = dataclasses.replace(options, trust_annotations=analysis.uses_annotations)
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)
-    with shields.proven_annotations(analysis), shields.hidden_weights(model):
-        iterations(model)
+    with shields.hidden_aliases(model.graph), shields.hidden_weights(model):
+        with shields.proven_annotations(analysis):
+            iterations(model)
         run_to_fixed_point(model, profile, options)
-        ir.passes.Sequential(*closing_passes())(model)
+        with shields.kept_declarations(model.graph), shields.distinct_draws(model):
+            ir.passes.Sequential(*closing_passes())(model)
+    for node in _graphs.all_nodes(model):
+        if node.op_type == "Loop" and not node.domain and len(node.inputs) < 2:
+            node.resize_inputs(2)  # the passes trim an omitted condition, which must stay
     if model.ir_version < 4:
         _keep_initializers_legal(model)
     if profile.refused:

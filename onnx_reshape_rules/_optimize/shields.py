@@ -12,6 +12,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
 from onnx_reshape_rules._analysis.poly import Dim
 from onnx_reshape_rules._limits import MAX_TRACKED_ELEMENTS
+from onnx_reshape_rules._optimize.misread import is_misfolded
 
 _MADE_UP = "onnx_reshape_rules_dim_"
 
@@ -19,7 +20,7 @@ _MADE_UP = "onnx_reshape_rules_dim_"
 @contextlib.contextmanager
 def hidden_weights(model: ir.Model) -> Iterator[None]:
     """Hides defaults, which are no constants, and external weights, which must not be loaded."""
-    hidden = {}
+    hidden, parameters = {}, _graphs.quantization_parameters(model.graph)
     for graph in _graphs.nested_graphs(model.graph):
         for name, value in list(graph.initializers.items()):
             tensor = value.const_value
@@ -38,6 +39,8 @@ def hidden_weights(model: ir.Model) -> Iterator[None]:
             value.const_value = tensor
             if value.is_graph_input():
                 model.graph.initializers.add(value)
+        for value in parameters:  # the passes take them for unused
+            model.graph.initializers.add(value)
 
 
 def _stays_on_disk(tensor: ir.TensorProtocol | None) -> bool:
@@ -47,30 +50,33 @@ def _stays_on_disk(tensor: ir.TensorProtocol | None) -> bool:
 
 
 @contextlib.contextmanager
-def proven_annotations(analysis: Analysis) -> Iterator[None]:
-    """Swaps every declared shape for the analysis's, in which equal names mean equal sizes.
-
-    Afterwards the model's inputs and outputs are declared as before.
-    """
-    graph = analysis.model.graph
+def kept_declarations(graph: ir.Graph) -> Iterator[None]:
+    """Afterwards the inputs and outputs are declared as before."""
     declared = [
         (value.type, value.shape, value.doc_string, dict(value.metadata_props))
         for value in (*graph.inputs, *graph.outputs)
     ]
-    _annotate(analysis)
     try:
         yield
     finally:
-        for inner in _graphs.all_graphs(analysis.model):
-            for value in _graphs.values_of(inner):
-                if value.type is None:
-                    value.shape = None  # onnx_ir cannot save it, and warns of each
-                elif value.shape is not None and any(map(_is_made_up, value.shape)):
-                    value.shape = ir.Shape([None if _is_made_up(d) else d for d in value.shape])
         for value, (type_, shape, doc, metadata) in zip((*graph.inputs, *graph.outputs), declared):
             value.type, value.shape, value.doc_string = type_, shape, doc
             value.metadata_props.clear()
             value.metadata_props.update(metadata)
+
+
+@contextlib.contextmanager
+def proven_annotations(analysis: Analysis) -> Iterator[None]:
+    """Swaps every declared shape for the analysis's, in which equal names mean equal sizes."""
+    with kept_declarations(analysis.model.graph):
+        _annotate(analysis)
+        yield
+        for graph in _graphs.all_graphs(analysis.model):
+            for value in _graphs.values_of(graph):
+                if value.type is None:
+                    value.shape = None  # onnx_ir cannot save it, and warns of each
+                elif value.shape is not None and any(map(_is_made_up, value.shape)):
+                    value.shape = ir.Shape([None if _is_made_up(d) else d for d in value.shape])
 
 
 def _is_made_up(dim: int | ir.SymbolicDim) -> bool:
@@ -112,7 +118,7 @@ def _annotate(analysis: Analysis) -> None:
 def hidden_from_folder(model: ir.Model) -> Iterator[None]:
     """The folder passes over a node whose domain the model does not import."""
     opset = model.opset_imports.get("", 0)
-    nodes = [n for n in _graphs.all_nodes(model) if not n.domain and _is_misfolded(n, opset)]
+    nodes = [n for n in _graphs.all_nodes(model) if not n.domain and is_misfolded(n, opset)]
     for node in nodes:
         node.domain = "hidden"
     try:
@@ -122,38 +128,32 @@ def hidden_from_folder(model: ir.Model) -> Iterator[None]:
             node.domain = ""
 
 
-def _is_misfolded(node: ir.Node, opset: int) -> bool:
-    first = node.inputs[0] if node.inputs else None
-    is_variable = first is not None and first.const_value is None
-    if any(_is_allowzero_target(*use) for value in node.outputs for use in value.uses()):
-        return node.op_type != "Constant"  # as a constant, a 0 beside a -1 would not load
-    match node.op_type:
-        case "Abs":  # it takes N - 3 for a size
-            return is_variable and first is not None and first.dtype in (ir.DataType.INT64, None)
-        case "Gather" if first is not None:  # it takes a reshaped Shape for a vector
-            is_vector = first.shape is not None and len(first.shape) == 1
-            return is_variable and not is_vector and first.dtype in (ir.DataType.INT64, None)
-        case "Bernoulli":  # it draws once, for good
-            return True
-        case "SplitToSequence":  # it writes a Split of opset 18
-            return opset < 18
-        case "ConcatFromSequence":  # it writes an Unsqueeze of opset 13
-            return opset < 13
-    return _has_reference(node)
+@contextlib.contextmanager
+def hidden_aliases(graph: ir.Graph) -> Iterator[None]:
+    """Hides an output that is also an input or an earlier output: the passes would rename it."""
+    outputs = list(graph.outputs)
+    aliases = [i for i, v in enumerate(outputs) if v.is_graph_input() or outputs.index(v) < i]
+    for index in reversed(aliases):
+        graph.outputs.pop(index)
+    try:
+        yield
+    finally:
+        for index in aliases:
+            value = outputs[index]
+            is_input = value.is_graph_input()
+            graph.outputs.insert(index, value if is_input else graph.outputs[outputs.index(value)])
 
 
-def _is_allowzero_target(user: ir.Node, index: int) -> bool:
-    return index == 1 and getattr(user.attributes.get("allowzero"), "value", 0) != 0
-
-
-def _has_reference(node: ir.Node) -> bool:
-    return any(attr.is_ref() for attr in node.attributes.values())
-
-
-def is_misread_by_rules(node: ir.Node) -> bool:
-    """The rules against `x + 0` and `x * 1` match with a tolerance, and so drop `x + 1e-9`."""
-    if node.op_type in ("Add", "Sub", "Mul", "Div"):
-        tensors = [value.const_value for value in node.inputs if value is not None]
-        scalars = [t.numpy().item() for t in tensors if t is not None and t.size == 1]
-        return any(scalar not in (0, 1) for scalar in scalars)
-    return any(map(_has_reference, (node, *node.predecessors())))
+@contextlib.contextmanager
+def distinct_draws(model: ir.Model) -> Iterator[None]:
+    """Marks the random nodes that the passes would merge: Bernoulli, and calls of functions."""
+    bodies = [node for function in model.functions.values() for node in function.all_nodes()]
+    calls = model.functions if any(node.op_type in _graphs.RANDOM_OPS for node in bodies) else ()
+    nodes = [n for n in model.graph if n.op_type == "Bernoulli" or n.op_identifier() in calls]
+    for index, node in enumerate(nodes):
+        node.attributes.add(ir.AttrInt64(_MADE_UP, index))
+    try:
+        yield
+    finally:
+        for node in nodes:
+            del node.attributes[_MADE_UP]

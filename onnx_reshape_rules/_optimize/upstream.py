@@ -25,14 +25,14 @@ FAULTY_RULES = [
 ]
 
 
-def kept_rules(skips: Callable[[ir.Node], bool]) -> list[RewriteRule]:
+def kept_rules(skips: Callable[[ir.Node, int], bool]) -> list[RewriteRule]:
     return [_PrivateCopy(rule, skips) for rule in DEFAULT_RULES if rule not in FAULTY_RULES]
 
 
 class _PrivateCopy(RewriteRule):
     """The originals are shared by the whole process, and hold state and their last model."""
 
-    def __init__(self, rule: RewriteRule, skips: Callable[[ir.Node], bool]) -> None:
+    def __init__(self, rule: RewriteRule, skips: Callable[[ir.Node, int], bool]) -> None:
         rewrite, check = rule._replacement_pattern._function, rule._condition_function
         if hasattr(rewrite, "__self__"):
             owner = copy.copy(rewrite.__self__)
@@ -44,6 +44,6 @@ class _PrivateCopy(RewriteRule):
         self._skips = skips
 
     def try_rewrite(self, model: ir.Model, graph_or_function: Any, node: ir.Node, **kw: Any) -> Any:
-        if node.op_type != self._root or self._skips(node):
+        if node.op_type != self._root or self._skips(node, model.opset_imports.get("", 0)):
             return None
         return super().try_rewrite(model, graph_or_function, node, **kw)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,34 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules import _graphs
 from onnx_reshape_rules._encoding.steps import Step
-
-
-class Names:
-    """Value and node names that are unique in a whole model, subgraphs included."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self._uses: Counter[str | None] = Counter()
-        self._suffixes: Counter[str] = Counter()
-        for graph in _graphs.all_graphs(model):
-            self._uses.update(value.name for value in _graphs.values_of(graph))
-            self._uses.update(f"node {node.name}" for node in graph)
-
-    def new(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._suffixes[wanted] += 1
-            name = f"{wanted}_{self._suffixes[wanted]}"
-        self._uses[name] = 1
-        return name
-
-    def moved(self, name: str) -> str:
-        """The name for something that moves to an outer graph."""
-        return name if self._uses[name] == 1 else self.new(name)
-
-    def moved_node(self, name: str) -> str:
-        return self.moved(f"node {name}").removeprefix("node ")
+from onnx_reshape_rules._rewriting.names import Names
 
 
 class Builder:

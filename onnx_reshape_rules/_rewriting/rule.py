@@ -17,6 +17,7 @@ from onnx_reshape_rules._analysis.poly import TooLarge
 from onnx_reshape_rules._encoding.forms import Forms
 from onnx_reshape_rules._encoding.steps import Declined
 from onnx_reshape_rules._interface import apply_input_options, drop_stale_annotations
+from onnx_reshape_rules._opsets import align_opsets
 from onnx_reshape_rules._options import InputShapes, Options
 from onnx_reshape_rules._rewriting.builder import Rewrite
 from onnx_reshape_rules._rewriting.session import Session
@@ -52,6 +53,7 @@ class RewriterRun(threading.local):
             self._session = None
             if may_change:
                 apply_input_options(model, self.options)
+                align_opsets(model)
         self._just_entered = False
         if graph is (next(reversed(model.functions.values())) if model.functions else model.graph):
             self._at_last_node = node is graph[-1]
@@ -178,6 +180,7 @@ class _NodeRule(RewriteRule):
         rewrite, session = run.proposal[1], run.session(model)
         if not session.has_rewritten:
             drop_stale_annotations(session.analysis, run.options)
+            session.separate_names()
         delta.match.outputs[:], delta.new_outputs = rewrite.replaces, run.built
         pairs = list(zip(rewrite.replaces, run.built))
         session.hand_over(node, rewrite, pairs)

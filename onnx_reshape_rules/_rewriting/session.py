@@ -9,7 +9,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._rewriting.builder import Builder, Names, Rewrite
+from onnx_reshape_rules._rewriting.builder import Builder, Rewrite
+from onnx_reshape_rules._rewriting.names import Names, rename_shadowing_values
 from onnx_reshape_rules._rewriting.site import Site
 
 
@@ -21,6 +22,9 @@ class Session:
     @functools.cached_property
     def names(self) -> Names:
         return Names(self.analysis.model)
+
+    def separate_names(self) -> None:
+        rename_shadowing_values(self.analysis.model, lambda name: self.names.new(name))
 
     def builder(self, site: Site, tape: Any) -> Builder:
         return Builder(tape, site.call.opset, self.names, site.node.outputs[0].name or "value")

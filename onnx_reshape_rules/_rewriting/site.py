@@ -68,4 +68,16 @@ class Site:
         return Rewrite(self.node.outputs[:1], lambda builder: [build(builder)])
 
     def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Rewrite:
+        if self.node.op_type == "Reshape" or data is not self.node.inputs[0]:
+            self.require_distinct_names(plan)
         return self.replace(lambda builder: builder.steps(data, plan))
+
+    def require_distinct_names(self, plan: Sequence[Step]) -> None:
+        """onnxruntime shares one buffer among tensors whose inferred dims have the same names."""
+        if not self.analysis.confusable_dims or any(
+            step.op_type == "Reshape" and 0 not in (step.entries or ()) for step in plan
+        ):
+            return
+        dims = self.solver.resolve_all(self.analysis.fact(self.node.outputs[0]).dims or ())
+        if self.analysis.confusable_dims.intersection(dims):
+            raise Declined("it would pass on a dim name that stands for different sizes")

@@ -52,11 +52,7 @@ class Sweeper:
             else:
                 for _, inner in _graphs.subgraphs(node):
                     changed |= self.sweep(session, inner)
-        for name, value in list(graph.initializers.items()):
-            if not (value.uses() or value.is_graph_input() or value.is_graph_output()):
-                del graph.initializers[name]
-                changed = True
-        return changed
+        return _remove_unused_initializers(graph) or changed
 
     def _rewrite(self, session: Session, graph: ir.Graph, node: ir.Node) -> list[ir.Node] | None:
         try:
@@ -72,6 +68,19 @@ class Sweeper:
                 self._observer(rule, site)
             return _apply(session, graph, site, rewrite)
         return [] if node.op_type == "Identity" and _absorb_output(graph, node) else None
+
+
+def _remove_unused_initializers(graph: ir.Graph) -> bool:
+    unused = {
+        value
+        for value in graph.initializers.values()
+        if not (value.uses() or value.is_graph_input() or value.is_graph_output())
+    }
+    if any(value.dtype != ir.DataType.INT64 for value in unused):
+        unused.difference_update(_graphs.quantization_parameters(graph))
+    for value in unused:
+        del graph.initializers[str(value.name)]
+    return bool(unused)
 
 
 def _apply(session: Session, graph: ir.Graph, site: Site, rewrite: Rewrite) -> list[ir.Node]:

@@ -23,6 +23,9 @@ _USUAL_SIZES = (4, 8, 32, 64, 2, 1, 3, 16, 128, 224, 256, *range(5, 33), 384, 51
 _MAX_ELEMENTS = 2**24
 _MAX_VARIED_DIMS = 12
 INTEGER_FILLS = ("random", "ones", "target")
+"""Tried in turn until the model runs."""
+FURTHER_FILLS = ("random", "random", "ones", "zeros")
+"""All tried at one size, so that a switch or a mask takes both of its values."""
 
 
 class Inputs:
@@ -115,9 +118,9 @@ def _array(value: ir.Value, shape: tuple[int, ...], fill: str, rng: np.random.Ge
         return np.asarray(rng.integers(0, 10, shape)).astype(str).astype(object)
     if dtype != ir.DataType.BOOL and not dtype.is_integer():
         return np.asarray(rng.uniform(-1, 1, shape)).astype(dtype.numpy())
-    if fill == "random" or dtype == ir.DataType.BOOL:
+    if fill == "random":
         return np.asarray(rng.integers(0, _integer_limit(value), shape)).astype(dtype.numpy())
-    array = np.ones(shape, dtype.numpy())
+    array = np.full(shape, fill != "zeros", dtype.numpy())
     if fill == "target" and dtype == ir.DataType.INT64 and array.ndim == 1:
         array[-1:] = -1
     return array

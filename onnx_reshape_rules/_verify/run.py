@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from onnx_reshape_rules._verify.compare import difference
-from onnx_reshape_rules._verify.inputs import INTEGER_FILLS, Inputs
+from onnx_reshape_rules._verify.inputs import FURTHER_FILLS, INTEGER_FILLS, Inputs
 from onnx_reshape_rules._verify.runtime import ModelSource, RunFailed, Runner, require_onnxruntime
 
 Shapes = dict[str, tuple[int, ...]]
@@ -147,6 +147,10 @@ class Comparison:
         base = next((sizes for sizes in inputs.first_guesses() if runs(inputs.shapes(sizes))), None)
         if base is None:
             return
+        usual = inputs.shapes(base) or {}
+        for fill in FURTHER_FILLS:
+            if result.status != "different":
+                self._compare(usual, inputs.feed(usual, fill, len(result.compared)))
         missed, result.refused = result.refused, []
         for sizes in inputs.variations(base):
             if result.status != "different" and not (assume_nonempty and 0 in sizes.values()):

@@ -20,11 +20,6 @@ from onnx_reshape_rules._models import from_proto, require_model
 
 ModelSource = onnx.ModelProto | ir.Model | str | os.PathLike[str]
 
-_RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
-    | {"RandomUniform", "RandomUniformLike"}
-)
-
 
 class RunFailed(Exception):
     """onnxruntime could not load or run the model."""
@@ -95,8 +90,8 @@ def _data_folder(model: ir.Model) -> str:
 
 
 def _is_random(node: onnx.NodeProto) -> bool:
-    trains = node.op_type == "Dropout" and len(node.input) > 2
-    return not node.domain and (trains or node.op_type in _RANDOM_OPS)
+    is_inference = node.op_type == "Dropout" and len(node.input) <= 2
+    return not node.domain and node.op_type in _graphs.RANDOM_OPS and not is_inference
 
 
 def _seeded(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -73,6 +73,7 @@ def _fuse(site: Site, chain: list[View]) -> Rewrite:
     if last.node.op_type == "Reshape" and _ignores_input_shape(site, first, last):
         step = Step("Reshape", site.step.entries, first.source, last.result, last.allowzero)
         _require_accepted(site, [step])
+        site.require_distinct_names([step])
         target, attributes = last.node.inputs[1], dict(last.node.attributes)
         return site.replace(lambda b: b.node("Reshape", first.data, target, **attributes))
     gets_heavier = last.node.op_type != "Reshape" and len(op_types) > 1

@@ -28,8 +28,8 @@ class InlineDecidedIf(ShapeRule):
             raise Declined("the branch is a function's attribute") from None
         if branch is None:
             raise Declined("the condition is not the same on every input")
-        if len(branch.outputs) != len(site.node.outputs):
-            raise Declined("the branch has the wrong number of outputs")
+        if not len(set(branch.outputs)) == len(branch.outputs) == len(site.node.outputs):
+            raise Declined("the branch does not have a value of its own for each output")
         named = [index for index, value in enumerate(site.node.outputs) if value.name]
 
         def build(builder: Builder) -> Sequence[ir.Value]:

@@ -10,6 +10,7 @@ from onnx_reshape_rules._analysis.ops import (
     linear,
     selection,
     sequences,
+    signal,
     spatial,
     views,
 )
@@ -23,6 +24,7 @@ TRANSFERS: dict[str, dict[str, Transfer]] = {
         **linear.TRANSFERS,
         **selection.TRANSFERS,
         **sequences.TRANSFERS,
+        **signal.TRANSFERS,
         **spatial.TRANSFERS,
         **views.TRANSFERS,
     },

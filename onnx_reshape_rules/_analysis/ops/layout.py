@@ -19,16 +19,9 @@ def concat(call: Call) -> Fact:
     known = [dims for i in range(len(call.facts)) if (dims := call.maybe_dims(i)) is not None]
     if not known:
         raise NotKnown
-    rank = len(known[0])
-    axis = normalized(call.attr("axis"), rank)
-    if any(len(dims) != rank for dims in known):
-        raise Impossible("the ranks differ")
     if len(known) < len(call.facts):
-        return Fact(call.fresh_dims(rank))
-    dims = tuple(
-        total(dims[index] for dims in known) if index == axis else _shared_size(call, known, index)
-        for index in range(rank)
-    )
+        return Fact(call.fresh_dims(len(known[0])))
+    dims = joined(call, known)
     dtype = next((fact.dtype for fact in call.facts if fact and fact.elements is not None), None)
     if dtype is None or trackable(dims) is None or not all(map(_is_static, call.facts)):
         return Fact(dims)
@@ -36,13 +29,24 @@ def concat(call: Call) -> Fact:
         return Fact(dims)
     pieces = [call.vector(index) for index in range(len(known))]
     elements = tuple(itertools.chain.from_iterable(pieces))
-    if rank > 1:
+    if len(dims) > 1:
         starts = itertools.accumulate(map(len, pieces), initial=0)
         order = np.concatenate(
-            [positions(call.fact(i)) + next(starts) for i in range(len(known))], axis
+            [positions(call.fact(i)) + next(starts) for i in range(len(known))], call.attr("axis")
         )
         elements = tuple(elements[index] for index in order.flat)
     return Fact(dims, elements, dtype)
+
+
+def joined(call: Call, shapes: Sequence[Dims]) -> Dims:
+    rank = len(shapes[0])
+    axis = normalized(call.attr("axis"), rank)
+    if any(len(dims) != rank for dims in shapes):
+        raise Impossible("the ranks differ")
+    return tuple(
+        total(dims[i] for dims in shapes) if i == axis else _shared_size(call, shapes, i)
+        for i in range(rank)
+    )
 
 
 def _is_static(fact: Fact | None) -> bool:

@@ -96,11 +96,12 @@ def float_op(solver: Solver, op: str, dtype: ir.DataType, *args: Any) -> Any:
         if not np.isfinite(result):
             raise NotKnown
         return int(result) if op in COMPARISONS else float(result)
+    keys = [arg.hex() if isinstance(arg, float) else arg for arg in args]  # -0.0 is not 0.0
     if op in COMPARISONS:
-        return solver.unknown(op, dtype, *args, high=1)
+        return solver.unknown(op, dtype, *keys, high=1)
     keeps_sign = op in _KEEPS_SIGN or (op == "Div" and isinstance(args[1], float) and args[1] > 0)
     natural = keeps_sign and all(_not_negative(solver, arg) for arg in args)
-    return solver.unknown(op, dtype, *args, low=0 if natural else -math.inf)
+    return solver.unknown(op, dtype, *keys, low=0 if natural else -math.inf)
 
 
 def _not_negative(solver: Solver, element: Any) -> bool:

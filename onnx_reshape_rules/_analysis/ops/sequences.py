@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from onnx_reshape_rules._analysis.call import Call, NotKnown, Transfer, normalized
 from onnx_reshape_rules._analysis.facts import Fact
-from onnx_reshape_rules._analysis.ops.layout import split_into
+from onnx_reshape_rules._analysis.ops.layout import joined, split_into
+from onnx_reshape_rules._analysis.ops.views import unsqueezed
 from onnx_reshape_rules._limits import MAX_TRACKED_ELEMENTS
 
 
@@ -36,7 +37,19 @@ def sequence_at(call: Call) -> Fact:
     return items[normalized(call.ints(1)[0], len(items))]
 
 
+def concat_from_sequence(call: Call) -> Fact:
+    shapes = [
+        call.solver.resolve_all(i.dims) for i in call.fact().items or () if i.dims is not None
+    ]
+    if not shapes or len(shapes) < len(call.fact().items or ()):
+        raise NotKnown
+    if call.attr("new_axis", 0):
+        shapes = [unsqueezed(dims, [call.attr("axis")]) for dims in shapes]
+    return Fact(joined(call, shapes))
+
+
 TRANSFERS: dict[str, Transfer] = {
+    "ConcatFromSequence": concat_from_sequence,
     "SequenceAt": sequence_at,
     "SequenceConstruct": sequence_construct,
     "SplitToSequence": split_to_sequence,
