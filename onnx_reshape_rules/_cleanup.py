@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import logging
+from collections.abc import Iterator
 
 import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
@@ -73,7 +76,21 @@ def cleanup(
         input_shapes=input_shapes,
         freeze_initializers=freeze_initializers,
     )
-    return transformed(model, cleanup_pass)
+    with _collector_paused():
+        return transformed(model, cleanup_pass)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would scan the growing IR again and again, and free little."""
+    if not gc.isenabled():  # the caller's choice, or another thread's pause
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class ReshapeCleanupPass(ir.passes.InPlacePass):

@@ -2,8 +2,6 @@
 
 import math
 
-import onnx_ir as ir
-
 
 def reshaped(shape, target, allowzero):
     if target.count(-1) > 1 or min(target, default=0) < -1:
@@ -46,7 +44,7 @@ def output_shape(model, shape):
         (output,), inputs = node.outputs, node.inputs
         attributes = {name: attr.value for name, attr in node.attributes.items()}
         if node.op_type == "Constant":
-            contents[output] = ir.convenience.get_const_tensor(output).numpy().ravel().tolist()
+            contents[output] = attributes["value"].numpy().ravel().tolist()
         elif node.op_type == "Shape":
             contents[output] = list(shapes[inputs[0]])
         elif inputs[0] in contents:

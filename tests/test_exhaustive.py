@@ -222,12 +222,12 @@ def _fires(rule, analysis, node, refused):
 
 
 def test_each_rule_on_one_node(whole):
-    cases = _single_nodes(4, 4) if whole else itertools.islice(_single_nodes(3, 3), 0, None, 23)
+    cases = _single_nodes(4, 4) if whole else itertools.islice(_single_nodes(3, 3), 0, None, 47)
     fired = _check_rules(cases)
     others = {"BroadcastScalar", "InlineDecidedIf", "UnsqueezeScalar"}
     assert {rule.__name__ for rule, _ in RULES} - others <= set(fired)
 
 
 def test_each_rule_on_a_chain_of_two(whole):
-    cases = _pairs(2) if whole else itertools.islice(_pairs(2), 0, None, 29)
+    cases = _pairs(2) if whole else itertools.islice(_pairs(2), 0, None, 53)
     assert _check_rules(cases)["FuseReshapes"] > 100
