@@ -53,5 +53,6 @@ def _zero_entry(site: Site, entries: Dims | None, copyable: Dims) -> str | None:
             axis < len(copyable) and solver.zero_implies(entry, copyable[axis])
         ):
             effect = "leave the -1 undetermined" if -1 in entries else "mean 'copy'"
-            return f"{dim_text(solver, entry)} can be 0, which without allowzero would {effect}"
+            zero = "an entry is" if entry == 0 else f"{dim_text(solver, entry)} can be"
+            return f"{zero} 0, which without allowzero would {effect}"
     return None
