@@ -10,6 +10,7 @@ import builtins
 import importlib
 import multiprocessing
 import os
+import resource
 import shutil
 import sys
 import tempfile
@@ -23,7 +24,7 @@ from benchmarks.common import print_header, print_row
 PACKAGE = Path(__file__).parents[1] / "onnx_reshape_rules"
 RAISES = ("raise Declined", "raise NotKnown")
 RETURNS = {"_encoding": ("return None",), "_optimize": ("return None", "return True")}
-MAX_SECONDS = 90  # a test that no longer ends has noticed
+MAX_SECONDS, MAX_BYTES = 60, 4 * 2**30  # a test that outgrows these has noticed
 
 
 class Instrumenter(ast.NodeTransformer):
@@ -63,6 +64,7 @@ def run_tests(guard, arguments, timeout=None):
 
     def run():
         builtins.guard = guard
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         sys.exit(pytest.main(["-x", "--tb=no", *arguments]) == pytest.ExitCode.TESTS_FAILED)

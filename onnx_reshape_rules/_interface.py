@@ -38,13 +38,10 @@ def _pin(model: ir.Model, options: Options, must_run: bool) -> bool:
     if all(declared is value.shape for value, declared in before.items()):
         return False
     analysis = Analysis(model, facts_only)
-    for node, cause in analysis.failures.items():
-        if must_run:
-            for value, shape in before.items():
-                value.shape = shape
-            raise _misfit(
-                model, f"at these sizes {node.op_type} {_graphs.label(node)} fails: {cause}"
-            )
+    if must_run and (obstacle := _obstacle(analysis)):
+        for value, shape in before.items():
+            value.shape = shape
+        raise _misfit(model, f"at these sizes {obstacle}")
     for graph in _graphs.nested_graphs(model.graph):
         for value in _graphs.values_of(graph):
             if value.shape is None or value in before:
@@ -54,6 +51,23 @@ def _pin(model: ir.Model, options: Options, must_run: bool) -> bool:
             if dims is not None and len(dims) == len(value.shape):
                 _declare(value, [dim if isinstance(dim, int) else None for dim in dims])
     return True
+
+
+def _obstacle(analysis: Analysis) -> str | None:
+    """Why the pinned model is invalid. ONNX's checker holds it to its defaults too."""
+    model, failures = analysis.model, analysis.failures
+    for value in model.graph.inputs:
+        if (default := value.const_value) is not None:
+            sizes = default.shape.numpy()
+            if any(
+                isinstance(d, int) and d != n for d, n in zip(declared_dims(value) or (), sizes)
+            ):
+                return f"the default of {value.name!r} does not fit: its shape is {list(sizes)}"
+    if not failures and any(_graphs.is_overridable(value, model) for value in model.graph.inputs):
+        failures = Analysis(model, Options(freeze_initializers=True)).failures
+    for node, cause in failures.items():
+        return f"{node.op_type} {_graphs.label(node)} fails: {cause}"
+    return None
 
 
 def _follow(value: ir.Value, sizes: Mapping[str, int]) -> list[int | None]:

@@ -30,12 +30,12 @@ def random_options(rng, model, expected):
     options = {"backend": rng.choice(["default", *PROFILES])}
     if rng.randrange(4) == 3:
         options["trust_annotations"] = True
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    with_defaults = [run for run in expected if defaults.isdisjoint(run[0])]
     if rng.randrange(6) == 5:
-        options["freeze_initializers"] = True
-        defaults = {tensor.name for tensor in model.graph.initializer}
-        expected = [run for run in expected if defaults.isdisjoint(run[0])]
-    if rng.randrange(5) == 4 and expected:
-        shape = rng.choice(expected)[0]["x0"].shape
+        options["freeze_initializers"], expected = True, with_defaults
+    if rng.randrange(5) == 4 and with_defaults:
+        shape = rng.choice(with_defaults)[0]["x0"].shape
         options["input_shapes"] = {"x0": shape}
         expected = [run for run in expected if run[0]["x0"].shape == shape]
         # Sizes at which even an untaken branch fails are refused with an error.

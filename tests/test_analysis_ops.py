@@ -1,9 +1,13 @@
 """Each op's claims about ranks, dims and elements, against onnxruntime at sizes 0, 1 and odd."""
 
+import onnx_ir as ir
 import pytest
 
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.naming import shape_text
 from onnx_reshape_rules._analysis.ops import TRANSFERS
+from onnx_reshape_rules._analysis.poly import static
+from onnx_reshape_rules._options import Options
 from tests.claims import assert_claims_hold
 from tests.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
 from tests.support import EXPORTS, feeds_at, load, needs_recent_onnxruntime, stored_feeds
@@ -33,6 +37,52 @@ def test_claims_hold_on_exports(path):
     for small in feeds_at(model, (0, 1, 4, 7)):
         feeds.append({name: abs(array) for name, array in small.items()})
     assert_claims_hold(model, feeds)
+
+
+CROP = 'coordinate_transformation_mode="tf_crop_and_resize"'
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("float[1,1,3] x, int64[1] a", "y = Squeeze(x, a)"),
+        (f"{X2}, int64[1] a", "y = ReduceSum(x, a)"),
+        (X1, 's = Constant<value_string="a">() y = Shape(s)'),
+        ("float[N,2] x, float[M,2] z", 'y = Einsum<equation="...i,...i->...">(x, z)'),
+        (X1, "n = Shape(x) y = Pow(#[2], n)"),
+        (X1, "y = Pow(#[2], #[-1])"),
+        (X1, "y = Pow(#[1000003], #[3])"),
+        (X1, "y = Cast<to=1>(#[1152921573326323713])"),
+        ("float[4,N] x", "s = SplitToSequence<keepdims=0>(x, #[2,2]) y = SequenceAt(s, #0)"),
+        (
+            "float[2,3] x, float[2,3] z, int64[1] a",
+            """u = Unsqueeze(z, a) v = Squeeze(u, a) s = SequenceConstruct(x, v)
+            y = ConcatFromSequence<axis=0>(s)""",
+        ),
+        ("float[N,5,2] x", "y = DFT<onesided=1, inverse=1>(x)"),
+    ],
+)
+def test_nothing_false_is_claimed_where_the_answer_is_out_of_reach(inputs, body):
+    model = build(inputs, body)
+    assert_claims_hold(model, feeds_at(model, (1, 2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "opset"),
+    [
+        (X1, "y = Pow(#f[3], #f[0.3])", 18),
+        (X1, "y = Div(#f[1], #f[0])", 18),
+        ("float[2,3] x, float[2] z", "y = Add<broadcast=1, axis=0>(x, z)", 6),
+        ("float[4] x", f"y = Resize<{CROP}>(x, #f[0,0.5], #f[2])", 18),
+    ],
+)
+def test_no_number_is_claimed_where_runtimes_can_differ(inputs, body, opset):
+    analysis = Analysis(ir.from_proto(build(inputs, body, opset)), Options())
+    fact = analysis.fact(analysis.model.graph.outputs[0])
+    assert not analysis.failures
+    assert static(fact.dims) in (None, (1,))
+    assert not any(isinstance(element, float) for element in fact.elements or ())
 
 
 @pytest.mark.parametrize(

@@ -199,3 +199,13 @@ def test_nothing_is_rewritten_while_a_body_always_fails():
         r = Reshape(v, pairs) p = ReduceSum<keepdims=0>(r, zero) },
                    else_branch = b () => (float[?] q) { q = Neg(v) }> }""")
     assert op_types(cleaned(model, feeds_at(model, c=False))) == op_types(model)
+
+
+def test_an_attribute_that_is_passed_on_stays_unknown_in_the_caller():
+    text = """(float[2,3,4] x) => (int64[2] y, int64[2] z) {
+        y = local.f<at = 1>(x) z = local.f<at = 2>(x) }
+        <domain: "local", opset_import: ["": 18, "local": 1]> f <at> (v) => (w) {
+        m = local.g<at: int = @at>(v) w = Shape(m) }
+        <domain: "local", opset_import: ["": 18]> g <at> (v) => (w) {
+        w = Flatten<axis: int = @at>(v) }"""
+    assert "Shape" in op_types(cleaned(text))

@@ -166,6 +166,23 @@ def test_pins_must_agree_and_let_the_model_run():
     assert model.graph.inputs[0].shape[0] == "N"
 
 
+@pytest.mark.parametrize(
+    ("default", "body", "cause"),
+    [
+        ("int64[2] d = {0,-1}", "y = Reshape(x, d)", "Reshape y fails"),
+        ("float[2,1] d = {1,2}", "y = Add(x, d)", "default of 'd' does not fit"),
+    ],
+)
+def test_pins_must_fit_the_defaults(default, body, cause):
+    declared = default.split(" =")[0].replace("[2,1]", "[N,1]")
+    model = parse(f"(float[N,6] x, {declared}) => (float[?,?] y) <{default}> {{ {body} }}")
+    assert_contract(
+        model, cleanup(model, input_shapes={"x": (2, 6)}), feeds_at(model, [2]), 0, False
+    )
+    with pytest.raises(ValueError, match=cause):
+        cleanup(model, input_shapes={"x": (0, 6)})
+
+
 @each_entry_point
 def test_freezing_makes_a_default_constant(entry_point):
     model = case("target-is-overridable-initializer")

@@ -6,15 +6,39 @@ import pytest
 from onnx_reshape_rules import check, cleanup
 from onnx_reshape_rules._limits import MAX_NESTING
 from tests import hard_models
-from tests.support import op_types, targets
+from tests.op_models import build
+from tests.support import op_types, parse, targets
 
 
 @pytest.mark.parametrize(
-    "build", [hard_models.huge_constant, hard_models.squarings, hard_models.nested_halvings]
+    "make", [hard_models.huge_constant, hard_models.squarings, hard_models.nested_halvings]
 )
-def test_a_size_past_the_limits_is_unknown(build):
-    assert targets(cleanup(build())) == [None]
-    assert "computed-target" in {finding.code for finding in check(build())}
+def test_a_size_past_the_limits_is_unknown(make):
+    assert targets(cleanup(make())) == [None]
+    assert "computed-target" in {finding.code for finding in check(make())}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Reshape(x, t)",
+        "s = SplitToSequence(x) p = SequenceAt(s, #0) n = Shape(p) y = Reshape(t, n)",
+        "s = SplitToSequence<keepdims=0>(x) p = SequenceAt(s, #0) n = Shape(p) y = Reshape(t, n)",
+    ],
+)
+def test_a_huge_target_or_sequence_is_not_followed(body):
+    assert targets(cleanup(build(f"float[{2**40},1] x, int64[{2**40}] t", body))) == [None]
+
+
+def test_calls_past_the_limit_and_recursion_are_not_followed():
+    for count, last in ((500, "Relu(v)"), (1, "local.f0(v)")):
+        bodies = [*(f"local.f{index + 1}(v)" for index in range(count)), last]
+        header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+        functions = " ".join(
+            f"{header} f{i} (v) => (w) {{ w = {b} }}" for i, b in enumerate(bodies)
+        )
+        main = "(float[N,2,3] x) => (float[?,?] y) { m = local.f0(x) y = Flatten(m) }"
+        assert "Flatten" in op_types(cleanup(parse(f"{main} {functions}")))
 
 
 def test_a_product_beyond_int64_is_never_written():

@@ -9,6 +9,7 @@ from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import optimize
 from onnx_reshape_rules._optimize import pipeline, upstream
+from tests.op_models import build
 from tests.support import assert_contract, feeds_at, op_types, parse
 
 
@@ -93,10 +94,21 @@ def matmul(a, b, inner_a, inner_b, result):
         (([2, 3, 4], [4, 4], [4, 3, 2], [4, 2, 2], [2, 3, 4]), False),
         (([2, 1, 3, 4], [1, 2, 4, 5], [1, 2, 3, 4], [2, 1, 4, 5], [2, 2, 3, 5]), False),
         (([2, 3, 4], [4, 5], [6, 4], [4, 5], [3, 2, 5]), False),
+        (([], [1, 5], [1, 1], [1, 5], [5]), False),
+        (([5, 1], [], [5, 1], [1, 1], [5]), False),
+        (([2, 3, 4], [8, 5], [6, 4], [2, 4, 5], [2, 6, 5]), False),
+        (([2, 3, 4], [3, 4, 5], [6, 4], [3, 4, 5], [3, 6, 5]), False),
     ],
 )
 def test_reshapes_around_a_matmul_go_only_if_they_change_nothing(shapes, dropped):
-    assert (optimized(matmul(*shapes)) == ["MatMul"]) == dropped
+    assert (optimized(matmul(*shapes).replace("float[] ", "float ")) == ["MatMul"]) == dropped
+
+
+@pytest.mark.parametrize(("output", "extra"), [("m", ""), ("n", "n = Neg(m)")])
+def test_a_product_with_other_users_is_not_computed_twice(output, extra):
+    text = matmul([2, 3, 4], [4, 5], [6, 4], [4, 5], [2, 3, 5])
+    text = text.replace(" y)", f" y, float[?,?] {output})").replace("y = ", f"{extra} y = ")
+    assert optimized(text).count("MatMul") == 1
 
 
 @pytest.mark.parametrize("opset", [11, 13, 18])
@@ -112,6 +124,29 @@ def test_halves_become_a_split_of_the_right_sizes(opset, width, cut, is_split, o
         opset,
     )
     assert ("Split" in ops) == is_split
+
+
+@pytest.mark.parametrize(
+    ("shape", "second"),
+    [
+        ("4,4", "z = Slice(x, #[2], #[4], #[0])"),
+        ("4,4", "z = Slice(x, #[2,0], #[4,1], #[1,0])"),
+        ("4,4", "z = Slice(x, #[1], #[0], #[1], #[-1])"),
+        ("4,2", "z = Slice(x, #[1], #[0], #[1], #[-1])"),
+        ("4,1", "z = Slice(x, #[0], #[1], #[1])"),
+        (
+            "4,4",
+            """z = If(c) <then_branch = a () => (float[?,?] p) { p = Slice(x, #[2], #[4], #[1]) },
+                          else_branch = b () => (float[?,?] q) { q = Neg(x) }>""",
+        ),
+        ("4,4", "z = local.Slice(x, #[2], #[4], #[1])"),
+    ],
+)
+def test_other_pairs_of_slices_stay(shape, second):
+    body = f"y = Slice(x, #[0], #[{int(shape[-1]) // 2}], #[1]) {second}"
+    model = build(f"float[{shape}] x, bool c", body, 18)
+    model.graph.output.add(name="z")
+    assert "Split" not in op_types(optimize(model))
 
 
 def test_a_difference_of_sizes_keeps_its_abs():

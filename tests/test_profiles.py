@@ -63,6 +63,11 @@ def spelled(model):
         ("helayers", chain("1,6", ("Unsqueeze", [0])), "Unsqueeze [1]"),
         ("helayers", chain("1,2,3,4", ("Flatten", -3)), "Flatten 1"),
         ("helayers", chain("N,3,4", ("Flatten", 1)), "Unsqueeze [3]; Flatten 1"),
+        (
+            "helayers",
+            chain("1,2,3,4", ("Flatten", 1), ("Unsqueeze", [2])),
+            "Flatten 1; Unsqueeze [2]",
+        ),
         ("helayers", reshape("N,2,3,4", [-1, 24]), "Flatten 1"),
         ("helayers", reshape("N,6,1,1", ["d0", 6]), "Squeeze [2, 3]"),
         ("helayers", reshape("N,1,6", [-1, 6, 1]), "Squeeze [1]; Unsqueeze [2]"),
@@ -112,6 +117,12 @@ def test_what_cannot_be_fixed_is_left_correct_and_reported(entry_point, caplog):
     assert "Reshape" in message
     assert "dynamic batch" in message
     assert "--input-shape" in message
+
+
+@pytest.mark.parametrize("shape", ["", "N,2,3,4,5"])
+def test_a_flatten_that_has_no_form_of_rank_4_stays(shape):
+    model = chain(shape, ("Flatten", int(bool(shape))))
+    assert spelled(cleanup(model, backend="helayers")) == spelled(model)
 
 
 @pytest.mark.parametrize("backend", list(PROFILES)[1:])

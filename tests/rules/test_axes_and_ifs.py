@@ -57,6 +57,21 @@ def test_squeeze_stays_open_while_a_dim_can_be_one():
     assert "can be 1" in refusal(ExplicitSqueezeAxes, case("squeeze-without-axes-dynamic"))
 
 
+@pytest.mark.parametrize(
+    ("rule", "node", "reason"),
+    [
+        (ExplicitSqueezeAxes, "Squeeze(m)", "can be 1"),
+        (ReshapeToUnitAxes, "Reshape(m, s)", "rank is unknown"),
+        (ReshapeToUnitAxes, "Reshape(x, t)", "rank is unknown"),
+        (ReshapeToUnitAxes, "Reshape(x)", "lacks an input"),
+    ],
+)
+def test_axes_need_both_ranks(rule, node, reason):
+    model = parse(f"""(float[N,1] x, int64[?] t) => (float[] y, float[] m, int64[2] s) {{
+        m = local.Mystery(x) s = Shape(x) y = {node} }}""")
+    assert reason in refusal(rule, model)
+
+
 def test_a_decided_guard_is_replaced_by_its_branch():
     rewritten = applied(InlineDecidedIf, case("if-guarded-squeeze-known-dim"))
     assert op_types(rewritten) == ["Squeeze", "Shape", "Reshape"]

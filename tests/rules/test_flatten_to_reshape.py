@@ -1,3 +1,4 @@
+import onnx
 import pytest
 
 from onnx_reshape_rules.rules import Flatten2Reshape
@@ -71,3 +72,13 @@ def test_declines_an_axis_that_is_a_reference():
         <domain: "local", opset_import: ["": 18]> f <at> (v) => (w) {
         w = Flatten<axis: int = @at>(v) }""")
     assert "attribute" in refusal(Flatten2Reshape, model)
+    model.functions[0].value_info.append(onnx.helper.make_tensor_value_info("w", 1, [None, 4]))
+    assert "attribute" in refusal(Flatten2Reshape, model, trust_annotations=True)
+
+
+def test_declines_sizes_past_the_limits():
+    assert "limits" in refusal(Flatten2Reshape, flatten(f"2,{2**40},{2**40}", 1))
+
+
+def test_declines_a_node_that_is_invalid():
+    assert "invalid: axis 5" in refusal(Flatten2Reshape, flatten("N,3,4", 5))

@@ -49,6 +49,13 @@ def test_any_target_is_safe_on_a_full_tensor_only():
     assert "can be 0" in refusal(NormalizeAllowzero, parse(text.format("N")))
 
 
+def test_a_reference_decides_what_a_constant_zero_means():
+    model = parse("""(float[3,0,2] x) => (float[?,?,?] y) { y = local.f<zero = 1>(x) }
+        <domain: "local", opset_import: ["": 18]> f <zero> (v) => (w) {
+        t = Constant<value = int64[3] {0,0,5}>() w = Reshape<allowzero: int = @zero>(v, t) }""")
+    assert "an entry is 0" in refusal(NormalizeAllowzero, model)
+
+
 def test_a_reference_that_matters_stays():
     model = parse("""(float[2,6] x, int64[2] s) => (float[?,?] y) { y = local.f<zero = 0>(x, s) }
         <domain: "local", opset_import: ["": 18]> f <zero> (v, t) => (w) {

@@ -90,6 +90,20 @@ def test_a_gather_for_a_target_becomes_a_slice():
     assert "piece of a target" in refusal(GatherToSlice, arithmetic(body.format("0", "Neg(g)")))
 
 
+@pytest.mark.parametrize(
+    ("shape", "picks", "opset", "reason"),
+    [
+        ("N,M", "g = Gather(s, #[0])", 9, "piece of a target"),
+        ("2,3", "g = Gather(s, #[0])", 18, "no sizes"),
+        ("N,M", "g = Gather(s, i)", 18, "not constant"),
+        ("N,M", "m = Unsqueeze(s, #[0]) g = Gather(m, #[0])", 18, "no vector"),
+    ],
+)
+def test_any_other_gather_stays(shape, picks, opset, reason):
+    body = f"s = Shape(x) {picks} y = Concat<axis=0>(g, g)"
+    assert reason in refusal(GatherToSlice, build(f"float[{shape}] x, int64[1] i", body, opset))
+
+
 def test_a_size_is_broadcast_as_a_scalar():
     body = "s = Shape(x) n = Gather(s, #0) v = Unsqueeze(n, #[0]) y = Sub(v, {})"
     rewritten = applied(BroadcastScalar, arithmetic(body.format("x"), "int64[N,M] x", rank=2))
