@@ -34,6 +34,8 @@ def judge(tool, model, expected):
     for stream in (sys.stdout, sys.stderr):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     rewritten = tool(model)
+    kept = {value.name for value in rewritten.graph.input}  # onnxslim drops unused ones by design
+    expected = [({n: feed[n] for n in feed.keys() & kept}, outputs) for feed, outputs in expected]
     try:
         onnx.checker.check_model(rewritten)
         assert_outputs(rewritten, expected)

@@ -96,8 +96,8 @@ def matmul(a, b, inner_a, inner_b, result):
         (([2, 3, 4], [4, 5], [6, 4], [4, 5], [3, 2, 5]), False),
         (([], [1, 5], [1, 1], [1, 5], [5]), False),
         (([5, 1], [], [5, 1], [1, 1], [5]), False),
-        (([2, 3, 4], [8, 5], [6, 4], [2, 4, 5], [2, 6, 5]), False),
-        (([2, 3, 4], [3, 4, 5], [6, 4], [3, 4, 5], [3, 6, 5]), False),
+        (([2, 4], [3, 0], [2, 4], [4, -1], [2, -1]), False),
+        (([2, 0, 4], [3, 4, 5], [-1, 4], [3, 4, 5], [3, -1, 5]), False),
     ],
 )
 def test_reshapes_around_a_matmul_go_only_if_they_change_nothing(shapes, dropped):
@@ -139,6 +139,7 @@ def test_halves_become_a_split_of_the_right_sizes(opset, width, cut, is_split, o
             """z = If(c) <then_branch = a () => (float[?,?] p) { p = Slice(x, #[2], #[4], #[1]) },
                           else_branch = b () => (float[?,?] q) { q = Neg(x) }>""",
         ),
+        ("4,4", "z = Slice(x, #[2], #[4], #[5])"),
         ("4,4", "z = local.Slice(x, #[2], #[4], #[1])"),
     ],
 )
@@ -221,6 +222,12 @@ BOUNDS = "<float one = {1}, float two = {2}, float five = {5}, float[1,1] wide =
 def test_clamps_are_fused_only_where_that_is_right(body, opset, left):
     rank = "" if "Reduce" in body else "[N]"
     assert len(optimized(f"(float[N] x) => (float{rank} y) {BOUNDS} {{ {body} }}", opset)) == left
+
+
+def test_clamps_of_an_unknown_type_stay():
+    model = parse(f"""(float[N] x) => (float[N] y) {BOUNDS} {{
+        u = local.Mystery(x) m = Clip(u, one, five) y = Clip(m, two, five) }}""")
+    assert op_types(optimize(model)) == ["Mystery", "Clip", "Clip"]
 
 
 def test_a_scatter_that_adds_stays():

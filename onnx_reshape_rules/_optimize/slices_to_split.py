@@ -8,7 +8,6 @@ from onnx_reshape_rules._analysis.call import NotKnown
 from onnx_reshape_rules._analysis.ops.indexing import slice_bounds, slice_indices
 from onnx_reshape_rules._analysis.poly import static
 from onnx_reshape_rules._encoding.steps import Declined
-from onnx_reshape_rules._graphs import is_unused
 from onnx_reshape_rules._rewriting.builder import Builder, Rewrite
 from onnx_reshape_rules._rewriting.rule import ShapeRule
 from onnx_reshape_rules._rewriting.site import Site
@@ -47,7 +46,7 @@ def _half(site: Site, node: ir.Node) -> int | None:
     if node.op_identifier() != ("", "Slice", "") or node.graph is not site.node.graph:
         return None
     call = site.analysis.call(node)
-    if call is None or node.inputs[0] is not site.node.inputs[0] or is_unused(node):
+    if call is None or node.inputs[0] is not site.node.inputs[0]:
         return None
     if node in site.analysis.failures:
         return None
