@@ -133,3 +133,7 @@ def test_every_profile_keeps_the_contract_and_settles(backend):
         assert_contract(model, rewritten, stored_feeds(path))
         assert cleanup(rewritten, backend=backend) == rewritten, path
         assert "fixable" not in {finding.code for finding in check(rewritten, backend=backend)}
+
+
+def test_a_general_rule_writes_no_form_that_the_backend_refuses():
+    assert spelled(cleanup(reshape("", [1]), backend="helayers")) == "Reshape [1]"

@@ -84,3 +84,9 @@ def test_weights_keep_the_identity_that_decides_their_rounding():
     text = "(float[N,2] x) => (float[?,?] y) <float[2,2] w = {1,2,3,4}> { v = Identity(w) y = OP }"
     assert "round differently" in refusal(FuseReshapes, parse(text.replace("OP", "MatMul(x, v)")))
     assert op_types(applied(FuseReshapes, parse(text.replace("OP", "Add(x, v)")))) == ["Add"]
+
+
+def test_an_identity_of_shape_arithmetic_does_not_repeat_it():
+    model = parse("""(float[N] x) => (int64[1,1] v, int64[1,1] y) <int64[1] axes = {0}> {
+        s = Shape(x) v = Unsqueeze(s, axes) y = Identity(v) }""")
+    assert "would repeat" in refusal(FuseReshapes, model)

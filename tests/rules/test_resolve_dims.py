@@ -50,7 +50,11 @@ def test_copies_are_written_out(shape, entries, target):
 
 @pytest.mark.parametrize(
     ("shape", "entries", "allowzero", "reason"),
-    [("N,M,4", [0, 0, 2, 2], None, "dynamic"), ("3,0", [0, 3], 1, "no constant with a copy")],
+    [
+        ("N,M,4", [0, 0, 2, 2], None, "dynamic"),
+        ("3,0", [0, 3], 1, "no constant with a copy"),
+        ("2,6", [-1, 3], None, "no constant with a copy"),
+    ],
 )
 def test_copies_stay(shape, entries, allowzero, reason):
     assert reason in refusal(ResolveCopiedDims, reshape(shape, entries, allowzero))
