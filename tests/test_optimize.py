@@ -260,3 +260,10 @@ def test_two_draws_are_not_merged(draw):
         <domain: "local", opset_import: ["": 18]> f (v) => (w) {{ w = RandomUniformLike(v) }}""")
     rewritten = optimize(model, inline=False)
     assert [len(node.attribute) for node in rewritten.graph.node] == [0, 0, 0]
+
+
+def test_what_merged_nodes_reveal_is_cleaned_too():
+    assert optimized("""(float[N] x) => (int64[1,?] y) {
+        a = NonZero(x) b = NonZero(x) s = Shape(b) y = Reshape<allowzero=1>(a, s) }""") == [
+        "NonZero"
+    ]

@@ -25,6 +25,8 @@ from onnx_reshape_rules._optimize.upstream import kept_rules
 from onnx_reshape_rules._options import InputShapes, Options
 from onnx_reshape_rules._profiles import Profile, profile_named
 
+_EXTRA_ROUNDS = 3  # no fixed point: on two equal outputs, merging and fusing undo each other
+
 
 def optimize(
     model: ModelT,
@@ -109,8 +111,12 @@ def _run(
         with shields.proven_annotations(analysis):
             iterations(model)
         run_to_fixed_point(model, profile, options)
-        with shields.kept_declarations(model.graph), shields.distinct_draws(model):
-            ir.passes.Sequential(*closing_passes())(model)
+        merged = _close(model)
+        # Merging tells the analysis that sizes are equal, which can give our rules more to do.
+        for _ in range(_EXTRA_ROUNDS):
+            if not merged or not run_to_fixed_point(model, profile, options)[0]:
+                break
+            merged = _close(model)
     for node in _graphs.all_nodes(model):
         if node.op_type == "Loop" and not node.domain and len(node.inputs) < 2:
             node.resize_inputs(2)  # the passes trim an omitted condition, which must stay
@@ -118,6 +124,16 @@ def _run(
         _keep_initializers_legal(model)
     if profile.refused:
         warn_of_refusals(Analysis(model, options), profile)
+
+
+def _close(model: ir.Model) -> bool:
+    """Runs onnxscript's last passes, and says whether they merged any nodes."""
+    merged = False
+    with shields.kept_declarations(model.graph), shields.distinct_draws(model):
+        for step in closing_passes():
+            modified = step(model).modified
+            merged |= modified and isinstance(step, passes.CommonSubexpressionEliminationPass)
+    return merged
 
 
 def closing_passes() -> list[ir.passes.PassBase]:
