@@ -12,7 +12,7 @@ import onnx_ir as ir
 from benchmarks.common import corpus_parser, models_in, print_header, print_row
 from benchmarks.tools import NONEMPTY, PEERS, TOOLS
 from onnx_reshape_rules import verify
-from onnx_reshape_rules._counts import Counts, count
+from onnx_reshape_rules._cli.counts import Counts, count
 from tests.support import assert_outputs, runs, stored_feeds
 
 ROUNDS = 3

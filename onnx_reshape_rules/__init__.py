@@ -2,8 +2,8 @@
 
 from onnx_reshape_rules._check.findings import Finding
 from onnx_reshape_rules._check.run import check
-from onnx_reshape_rules._cleanup import ReshapeCleanupPass, cleanup, reshape_rules
-from onnx_reshape_rules._optimize.pipeline import optimize
+from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
+from onnx_reshape_rules._passes.optimize.pipeline import optimize
 from onnx_reshape_rules._verify.run import Verification, verify
 
 __all__ = [

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from onnx_reshape_rules import check, cleanup
-from onnx_reshape_rules._profiles import PROFILES
-from tests.claims import all_tensors, assert_claims_hold
+from onnx_reshape_rules._backends.profiles import PROFILES
+from tests.shapes.claims import all_tensors, assert_claims_hold
 from tests.support import ENTRY_POINTS, assert_outputs, feeds_at, runs
 
 

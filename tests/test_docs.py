@@ -9,8 +9,8 @@ import pytest
 
 import onnx_reshape_rules
 from onnx_reshape_rules import rules
+from onnx_reshape_rules._backends.profiles import PROFILES
 from onnx_reshape_rules._cli.arguments import parser
-from onnx_reshape_rules._profiles import PROFILES
 from tests.support import DATA, assert_contract, stored_feeds, targets
 
 ROOT = Path(__file__).parents[1]

@@ -12,18 +12,18 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import rules
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.poly import product
-from onnx_reshape_rules._analysis.solver import Solver
-from onnx_reshape_rules._encoding.forms import Form
-from onnx_reshape_rules._encoding.plans import _equivalents
-from onnx_reshape_rules._encoding.steps import Declined, Step
-from onnx_reshape_rules._encoding.target import encode_target
-from onnx_reshape_rules._options import Options
-from onnx_reshape_rules._profiles import PROFILES
+from onnx_reshape_rules._axes.forms import Form
+from onnx_reshape_rules._axes.plans import _equivalents
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.target import encode_target
+from onnx_reshape_rules._backends.profiles import PROFILES
 from onnx_reshape_rules._rewriting.session import Session
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._rewriting.sweep import Sweeper
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.poly import product
+from onnx_reshape_rules._shapes.solver import Solver
 from tests import meaning
 from tests.rules.models import chain
 from tests.support import needs_recent_onnxruntime, parse, session

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules import _graphs
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
-from onnx_reshape_rules._analysis.naming import shape_text
 from onnx_reshape_rules._check.findings import Finding
-from onnx_reshape_rules._interface import declared_text
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.pins import declared_text
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
+from onnx_reshape_rules._shapes.naming import shape_text
 
 
 def stale_annotations(analysis: Analysis, locations: dict[ir.Node, str]) -> Iterator[Finding]:
@@ -23,7 +23,7 @@ def stale_annotations(analysis: Analysis, locations: dict[ir.Node, str]) -> Iter
         yield Finding(
             "stale-annotation",
             "warning",
-            _graphs.label(node) if node else value.name or "",
+            graphs.label(node) if node else value.name or "",
             node.op_type if node else "input",
             locations.get(node, "") if node else "body input",
             actual,

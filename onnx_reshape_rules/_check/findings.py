@@ -5,9 +5,9 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from onnx_reshape_rules import _graphs
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.naming import shape_text
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.naming import shape_text
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -44,5 +44,5 @@ def about_node(
     scope = analysis.scope(node.graph)
     values = [value for value in (*node.inputs[:1], *node.outputs[:1]) if value is not None]
     shapes = [shape_text(scope.solver, analysis.fact(v).dims) for v in values] if scope else []
-    name, text = _graphs.label(node), " -> ".join(shapes)
+    name, text = graphs.label(node), " -> ".join(shapes)
     return Finding(code, severity, name, node.op_type, location, text, message, advice, option)

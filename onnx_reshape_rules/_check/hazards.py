@@ -9,20 +9,20 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules import _graphs
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.facts import Fact
-from onnx_reshape_rules._analysis.naming import dim_text, shape_text
-from onnx_reshape_rules._analysis.poly import (
+from onnx_reshape_rules._check.findings import Finding, Severity, about_node
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.facts import Fact
+from onnx_reshape_rules._shapes.naming import dim_text, shape_text
+from onnx_reshape_rules._shapes.poly import (
     Dim,
     TooLarge,
     divide_exactly,
 )
-from onnx_reshape_rules._analysis.reshape import baked_size
-from onnx_reshape_rules._analysis.solver import FROM_DATA, UNEXPLAINED, Solver
-from onnx_reshape_rules._analysis.view import VIEW_OPS, View, view_of
-from onnx_reshape_rules._check.findings import Finding, Severity, about_node
-from onnx_reshape_rules._options import Options
+from onnx_reshape_rules._shapes.reshape import baked_size
+from onnx_reshape_rules._shapes.solver import FROM_DATA, UNEXPLAINED, Solver
+from onnx_reshape_rules._shapes.view import VIEW_OPS, View, view_of
 
 _Hazard = tuple[str, Severity, str, str]
 """A code, a severity, a message and advice."""
@@ -40,7 +40,7 @@ class Hazards:
         """Shapes as the user thinks of them: nothing is empty, and nothing is deduced."""
 
     def find(self) -> Iterator[Finding]:
-        for node, where in _graphs.located_nodes(self.plain.model):
+        for node, where in graphs.located_nodes(self.plain.model):
             with contextlib.suppress(TooLarge):
                 if hazard := self._invalid(node) or self._baked(node) or self._empty(node):
                     yield about_node(self.plain, node, where, *hazard)

@@ -5,21 +5,21 @@ import inspect
 import onnx
 import onnx_ir as ir
 
-from onnx_reshape_rules import _graphs
-from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._axes.forms import Form, forms_text
+from onnx_reshape_rules._backends.profiles import profile_named
 from onnx_reshape_rules._check.declarations import placeholder_dims, stale_annotations
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding, about_node
 from onnx_reshape_rules._check.hazards import Hazards
-from onnx_reshape_rules._cleanup import run_to_fixed_point
-from onnx_reshape_rules._encoding.forms import Form, forms_text
-from onnx_reshape_rules._interface import apply_input_options
-from onnx_reshape_rules._leftovers import Leftover, Leftovers
-from onnx_reshape_rules._models import private_copy, sort_nodes
-from onnx_reshape_rules._opsets import align_opsets
-from onnx_reshape_rules._options import InputShapes, Options
-from onnx_reshape_rules._profiles import profile_named
-from onnx_reshape_rules._rewriting.rule import ShapeRule
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.opsets import align_opsets
+from onnx_reshape_rules._model.protos import private_copy, sort_nodes
+from onnx_reshape_rules._passes.cleanup import run_to_fixed_point
+from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
+from onnx_reshape_rules._rewriting.pins import apply_input_options
+from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import InputShapes, Options
 
 _RUN_CLEAN = "run clean with the same options"
 
@@ -43,7 +43,7 @@ def check(
     sort_nodes(copy)
     apply_input_options(copy, options, must_run=False)
     align_opsets(copy)
-    locations = dict(_graphs.located_nodes(copy))
+    locations = dict(graphs.located_nodes(copy))
     hazards = Hazards(copy, options)
     findings = [
         *hazards.find(),
@@ -57,7 +57,7 @@ def check(
             about_node(hazards.plain, node, where, "fixable", "warning", message, _RUN_CLEAN)
         )
 
-    def observe(rule: type[ShapeRule], site: Site) -> None:
+    def observe(rule: type[Rule], site: Site) -> None:
         if site.node in locations:
             summary = (inspect.getdoc(rule) or rule.__name__).splitlines()[0].rstrip(".")
             if site.node.op_type in ("Reshape", "Flatten", "Unsqueeze") and site.refused_forms:

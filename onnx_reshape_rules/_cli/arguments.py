@@ -5,7 +5,7 @@ import importlib.metadata
 import re
 from pathlib import Path
 
-from onnx_reshape_rules._profiles import PROFILES
+from onnx_reshape_rules._backends.profiles import PROFILES
 
 OPTIMIZE_TOLERANCE = 1e-4
 

@@ -13,14 +13,15 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnx_reshape_rules import _graphs, check, cleanup, optimize
+from onnx_reshape_rules import check, cleanup, optimize
 from onnx_reshape_rules._cli import report
 from onnx_reshape_rules._cli.arguments import OPTIMIZE_TOLERANCE, parser
+from onnx_reshape_rules._cli.counts import count
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._cli.writing import check_destination, write_model
-from onnx_reshape_rules._counts import count
-from onnx_reshape_rules._files import read_model
-from onnx_reshape_rules._models import from_proto, sort_nodes, to_proto
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.protos import from_proto, sort_nodes, to_proto
+from onnx_reshape_rules._model.reading import read_model
+from onnx_reshape_rules._model.writing import check_destination, write_model
 from onnx_reshape_rules._verify.run import Comparison
 from onnx_reshape_rules._verify.runtime import Runner, require_onnxruntime
 
@@ -59,13 +60,13 @@ def _load(path: Path) -> tuple[onnx.ModelProto, ir.Model]:
         _require_defined(model, {sparse.values.name for sparse in proto.graph.sparse_initializer})
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    for root in _graphs.roots(model):
+    for root in graphs.roots(model):
         ir.external_data.set_base_dir(root, path.absolute().parent)
     return proto, model
 
 
 def _require_defined(model: ir.Model, sparse: set[str]) -> None:
-    for graph in _graphs.all_graphs(model):
+    for graph in graphs.all_graphs(model):
         for value in (*(v for node in graph for v in node.inputs), *graph.outputs):
             if value is None or value.producer() or value.name in sparse:
                 continue

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding
-from onnx_reshape_rules._counts import Counts
+from onnx_reshape_rules._cli.counts import Counts
 
 _EXAMPLES_PER_GROUP = 3
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._encoding.steps import Step
-from onnx_reshape_rules._rewriting.names import Names
+from onnx_reshape_rules._axes.steps import Step
+from onnx_reshape_rules._model.names import Names
 
 
 class Builder:
@@ -56,7 +56,7 @@ class Builder:
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class Patch:
     """A proven rewrite that is not yet applied. `build` may return values that already exist."""
 
     replaces: Sequence[ir.Value]

@@ -11,17 +11,17 @@ import onnx_ir as ir
 from onnxscript.rewriter import MatchContext, MatchResult, RewriteRule, RewriteRuleClassBase
 from onnxscript.rewriter.pattern import PatternMatcher, SimplePatternMatcher
 
-from onnx_reshape_rules import _graphs
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.poly import TooLarge
-from onnx_reshape_rules._encoding.forms import Forms
-from onnx_reshape_rules._encoding.steps import Declined
-from onnx_reshape_rules._interface import apply_input_options, drop_stale_annotations
-from onnx_reshape_rules._opsets import align_opsets
-from onnx_reshape_rules._options import InputShapes, Options
-from onnx_reshape_rules._rewriting.builder import Rewrite
+from onnx_reshape_rules._axes.forms import Forms
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.opsets import align_opsets
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.pins import apply_input_options, drop_stale_annotations
 from onnx_reshape_rules._rewriting.session import Session
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import InputShapes, Options
+from onnx_reshape_rules._shapes.poly import TooLarge
 
 
 class RewriterRun(threading.local):
@@ -36,7 +36,7 @@ class RewriterRun(threading.local):
         self.options, self.refused, self._on_end = options, refused, on_end
         self._just_entered = self._at_last_node = False
         self._open_visits = self._visits_at_top = 0
-        self.proposal: tuple[Site, Rewrite] | None = None
+        self.proposal: tuple[Site, Patch] | None = None
         self.built: Sequence[ir.Value] = ()
         self._session: Session | None = None
 
@@ -71,7 +71,7 @@ class RewriterRun(threading.local):
                 self._on_end(model)
 
 
-class ShapeRule(RewriteRuleClassBase):
+class Rule(RewriteRuleClassBase):
     """A rule on one node that decides from the shape analysis.
 
     A subclass names its `op_types` and implements `propose`. The first line of its docstring
@@ -95,7 +95,7 @@ class ShapeRule(RewriteRuleClassBase):
 
     @staticmethod
     @abc.abstractmethod
-    def propose(site: Site) -> Rewrite:
+    def propose(site: Site) -> Patch:
         """The rewrite for a node. Raises `Declined`, with the reason, if there is none."""
 
     @classmethod
@@ -115,7 +115,7 @@ class ShapeRule(RewriteRuleClassBase):
     def check(self, context: MatchContext, y: ir.Value) -> MatchResult:
         node, run = context.root, self._run
         try:
-            if node.op_type not in self.op_types or _graphs.is_unused(node):
+            if node.op_type not in self.op_types or graphs.is_unused(node):
                 raise Declined("the node is of another kind, or unused")
             site = Site(run.session(context.model).analysis, node, run.refused)
             run.proposal = site, self.propose(site)
@@ -152,7 +152,7 @@ class _FreshMatcher(PatternMatcher):
 class _NodeRule(RewriteRule):
     """Skips other ops at once, and lets a one-output pattern replace any number of values."""
 
-    def __init__(self, rule: ShapeRule) -> None:
+    def __init__(self, rule: Rule) -> None:
         super().__init__(
             rule.pattern,
             rule.rewrite,

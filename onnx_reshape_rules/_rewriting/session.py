@@ -8,10 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._rewriting.builder import Builder, Rewrite
-from onnx_reshape_rules._rewriting.names import Names, rename_shadowing_values
+from onnx_reshape_rules._model.names import Names, rename_shadowing_values
+from onnx_reshape_rules._rewriting.builder import Builder, Patch
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.analysis import Analysis
 
 
 class Session:
@@ -30,7 +30,7 @@ class Session:
         return Builder(tape, site.call.opset, self.names, site.node.outputs[0].name or "value")
 
     def hand_over(
-        self, node: ir.Node, rewrite: Rewrite, pairs: Sequence[tuple[ir.Value, ir.Value]]
+        self, node: ir.Node, rewrite: Patch, pairs: Sequence[tuple[ir.Value, ir.Value]]
     ) -> None:
         """Gives new values, and the new node, the facts and descriptions of the old."""
         self.has_rewritten = True

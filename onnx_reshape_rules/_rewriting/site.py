@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import View, view_of
-from onnx_reshape_rules._encoding.forms import Form, Forms, forms_of
-from onnx_reshape_rules._encoding.steps import Declined, Step
-from onnx_reshape_rules._limits import MIN_OPSET
-from onnx_reshape_rules._rewriting.builder import Builder, Rewrite
+from onnx_reshape_rules._axes.forms import Form, Forms, forms_of
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._rewriting.builder import Builder, Patch
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.view import View, view_of
 
 
 class Site:
@@ -64,10 +64,10 @@ class Site:
             forms.add(Form.ALLOWZERO_ATTRIBUTE)
         return self.refused & forms
 
-    def replace(self, build: Callable[[Builder], ir.Value]) -> Rewrite:
-        return Rewrite(self.node.outputs[:1], lambda builder: [build(builder)])
+    def replace(self, build: Callable[[Builder], ir.Value]) -> Patch:
+        return Patch(self.node.outputs[:1], lambda builder: [build(builder)])
 
-    def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Rewrite:
+    def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Patch:
         if self.node.op_type == "Reshape" or data is not self.node.inputs[0]:
             self.require_distinct_names(plan)
         return self.replace(lambda builder: builder.steps(data, plan))

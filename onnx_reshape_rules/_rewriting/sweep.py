@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 import onnxscript
 
-from onnx_reshape_rules import _graphs
-from onnx_reshape_rules._analysis.poly import TooLarge
-from onnx_reshape_rules._encoding.forms import Forms
-from onnx_reshape_rules._encoding.steps import Declined
-from onnx_reshape_rules._rewriting.builder import Rewrite
-from onnx_reshape_rules._rewriting.rule import ShapeRule
+from onnx_reshape_rules._axes.forms import Forms
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.session import Session
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.poly import TooLarge
 
-Observer = Callable[[type[ShapeRule], Site], None]
+Observer = Callable[[type[Rule], Site], None]
 """Told of each rewrite just before it is applied."""
 
 
@@ -25,9 +25,9 @@ class Sweeper:
     """Goes from outputs to inputs, so arithmetic that a rewrite orphans is deleted unvisited."""
 
     def __init__(
-        self, rules: Sequence[type[ShapeRule]], refused: Forms, observer: Observer | None = None
+        self, rules: Sequence[type[Rule]], refused: Forms, observer: Observer | None = None
     ) -> None:
-        self._rules: defaultdict[str, list[type[ShapeRule]]] = defaultdict(list)
+        self._rules: defaultdict[str, list[type[Rule]]] = defaultdict(list)
         for rule in rules:
             for op_type in rule.op_types:
                 self._rules[op_type].append(rule)
@@ -39,8 +39,8 @@ class Sweeper:
         pending = list(graph)
         while pending:
             node = pending.pop()
-            if _graphs.is_unused(node):
-                _graphs.remove_node(graph, node)
+            if graphs.is_unused(node):
+                graphs.remove_node(graph, node)
                 changed = True
             elif (
                 node.op_type in self._rules
@@ -50,7 +50,7 @@ class Sweeper:
                 pending += added
                 changed = True
             else:
-                for _, inner in _graphs.subgraphs(node):
+                for _, inner in graphs.subgraphs(node):
                     changed |= self.sweep(session, inner)
         return _remove_unused_initializers(graph) or changed
 
@@ -77,13 +77,13 @@ def _remove_unused_initializers(graph: ir.Graph) -> bool:
         if not (value.uses() or value.is_graph_input() or value.is_graph_output())
     }
     if any(value.dtype != ir.DataType.INT64 for value in unused):
-        unused.difference_update(_graphs.quantization_parameters(graph))
+        unused.difference_update(graphs.quantization_parameters(graph))
     for value in unused:
         del graph.initializers[str(value.name)]
     return bool(unused)
 
 
-def _apply(session: Session, graph: ir.Graph, site: Site, rewrite: Rewrite) -> list[ir.Node]:
+def _apply(session: Session, graph: ir.Graph, site: Site, rewrite: Patch) -> list[ir.Node]:
     node, tape = site.node, onnxscript.TapeBuilder()
     builder = session.builder(site, tape)
     successors: dict[ir.Value, ir.Value] = {}
@@ -101,8 +101,8 @@ def _apply(session: Session, graph: ir.Graph, site: Site, rewrite: Rewrite) -> l
         ir.convenience.replace_nodes_and_values(
             graph, node, [], added, list(successors.values()), list(successors)
         )
-    if _graphs.is_unused(node):
-        _graphs.remove_node(graph, node)
+    if graphs.is_unused(node):
+        graphs.remove_node(graph, node)
     else:
         for old in successors.values():
             old.name = session.names.new(f"{old.name}_unused")
@@ -122,5 +122,5 @@ def _absorb_output(graph: ir.Graph, identity: ir.Node) -> bool:
     value.metadata_props.update(output.metadata_props)
     value.meta.update(output.meta)
     output.replace_all_uses_with(value, replace_graph_outputs=True)
-    _graphs.remove_node(graph, identity)
+    graphs.remove_node(graph, identity)
     return True

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules import _graphs
-from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
-from onnx_reshape_rules._options import Options
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
 
 Sizes = dict[Hashable, int]
 """A size for each dynamic dim."""
@@ -93,7 +93,7 @@ class Inputs:
 
     def _sizes_in_targets(self) -> list[int]:
         analysis = Analysis(self._model, Options(), learns_from=lambda node: False)
-        reshapes = [node for node in _graphs.all_nodes(self._model) if node.op_type == "Reshape"]
+        reshapes = [node for node in graphs.all_nodes(self._model) if node.op_type == "Reshape"]
         shapes = [analysis.fact(node.outputs[0]).dims or () for node in reshapes]
         return sorted({dim for dims in shapes for dim in dims if isinstance(dim, int) and dim})[:32]
 

@@ -15,8 +15,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnx_reshape_rules import _files, _graphs
-from onnx_reshape_rules._models import from_proto, require_model
+from onnx_reshape_rules._model import graphs, reading
+from onnx_reshape_rules._model.protos import from_proto, require_model
 
 ModelSource = onnx.ModelProto | ir.Model | str | os.PathLike[str]
 
@@ -35,13 +35,13 @@ def require_onnxruntime() -> None:
 class Runner:
     def __init__(self, source: ModelSource, folder: str = "") -> None:
         if isinstance(source, str | os.PathLike):
-            source, folder = _files.read_model(Path(source)), str(Path(source).absolute().parent)
+            source, folder = reading.read_model(Path(source)), str(Path(source).absolute().parent)
         require_model(source)
         if isinstance(source, ir.Model):
             self.model, proto, folder = source, ir.to_proto(source), _data_folder(source)
         else:
             self.model, proto = from_proto(source), source
-        self._is_random = any(map(_is_random, _files.nodes_in(proto)))
+        self._is_random = any(map(_is_random, reading.nodes_in(proto)))
         self._proto, self._folder = _seeded(proto) if self._is_random else proto, folder
         self.output_names = [output.name for output in proto.graph.output]
         self._worker: subprocess.Popen[bytes] | None = None
@@ -82,7 +82,7 @@ class Runner:
 
 
 def _data_folder(model: ir.Model) -> str:
-    for graph in _graphs.nested_graphs(model.graph):
+    for graph in graphs.nested_graphs(model.graph):
         for value in graph.initializers.values():
             if isinstance(value.const_value, ir.ExternalTensor):
                 return os.path.abspath(value.const_value.base_dir)
@@ -91,13 +91,13 @@ def _data_folder(model: ir.Model) -> str:
 
 def _is_random(node: onnx.NodeProto) -> bool:
     is_inference = node.op_type == "Dropout" and len(node.input) <= 2
-    return not node.domain and node.op_type in _graphs.RANDOM_OPS and not is_inference
+    return not node.domain and node.op_type in graphs.RANDOM_OPS and not is_inference
 
 
 def _seeded(proto: onnx.ModelProto) -> onnx.ModelProto:
     """One seed for every random op, since an optimiser may rename and reorder them."""
     proto = copy.deepcopy(proto)
-    for node in filter(_is_random, _files.nodes_in(proto)):
+    for node in filter(_is_random, reading.nodes_in(proto)):
         if all(attr.name != "seed" for attr in node.attribute):
             seed = 1 if node.op_type == "Dropout" else 1.0
             node.attribute.append(onnx.helper.make_attribute("seed", seed))

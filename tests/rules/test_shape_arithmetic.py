@@ -7,7 +7,7 @@ from onnx_reshape_rules.rules import (
     GatherToSlice,
     ReuseShapeArithmetic,
 )
-from tests.op_models import build
+from tests.shapes.op_models import build
 from tests.support import applied, needs_recent_onnxruntime, op_types, refusal
 
 

@@ -1,0 +1,1 @@
+"""What each backend refuses, and which rules run for it."""

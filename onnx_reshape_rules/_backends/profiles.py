@@ -1,0 +1,75 @@
+"""Backend profiles: which rules run, in which order, and which forms the backend refuses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnx_reshape_rules import rules
+from onnx_reshape_rules._axes.forms import Form, Forms
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
+from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
+from onnx_reshape_rules.rules._fitting.tensor_constant import TensorConstant
+
+
+@dataclass(frozen=True)
+class Profile:
+    rules: tuple[type[Rule], ...]
+    """On each node, the first of these that applies is applied."""
+    refused: Forms = frozenset()
+
+
+_GENERAL = (
+    rules.InlineDecidedIf,
+    rules.FoldShapeArithmetic,
+    rules.ReuseShapeArithmetic,
+    rules.BroadcastScalar,
+    rules.GatherToSlice,
+    rules.FuseReshapes,
+    rules.ExplicitSqueezeAxes,
+    rules.Flatten2Reshape,
+    rules.UnsqueezeScalar,
+    rules.MaterializeReshapeShape,
+    rules.ReshapeToUnitAxes,
+    rules.NormalizeAllowzero,
+    rules.ResolveInferredDim,
+)
+
+
+def _general_without(*left_out: type[Rule]) -> list[type[Rule]]:
+    return [rule for rule in _GENERAL if rule not in left_out]
+
+
+_CONSTANT = frozenset({Form.COMPUTED_TARGET, Form.ALLOWZERO})
+_EXPLICIT = _CONSTANT | {Form.ALLOWZERO_ATTRIBUTE, Form.ZERO_ENTRY, Form.INFERRED_STATIC_SIZE}
+
+PROFILES = {
+    "default": Profile(_GENERAL),
+    "constant": Profile((*_GENERAL, TensorConstant, FitBackend), _CONSTANT),
+    "explicit": Profile((*_GENERAL, TensorConstant, FitBackend), _EXPLICIT),
+    "helayers": Profile(
+        (*_general_without(rules.Flatten2Reshape), TensorConstant, FitBackend),
+        _EXPLICIT
+        | {
+            Form.RANK_RAISING,
+            Form.BATCH_CHANGE,
+            Form.DYNAMIC_BATCH,
+            Form.LEADING_UNSQUEEZE,
+            Form.GENERAL_FLATTEN,
+        },
+    ),
+    "tvm": Profile(
+        (
+            *_general_without(rules.MaterializeReshapeShape, rules.ReshapeToUnitAxes),
+            TensorConstant,
+            SpellOutTarget,
+        )
+    ),
+}
+
+
+def profile_named(backend: str | None) -> Profile:
+    name = "default" if backend is None else backend
+    if not isinstance(name, str) or name not in PROFILES:
+        raise ValueError(f"unknown backend {backend!r}; the known ones are {', '.join(PROFILES)}")
+    return PROFILES[name]

@@ -1,0 +1,1 @@
+"""Graphs, names, opsets and files. It knows nothing of shapes."""

@@ -1,0 +1,61 @@
+"""Keeping names apart: a file refers to values by name, and a body sees the names around it."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+
+
+class Names:
+    """Value and node names that are unique in a whole model, subgraphs included."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._uses: Counter[str | None] = Counter()
+        self._suffixes: Counter[str] = Counter()
+        for graph in graphs.all_graphs(model):
+            self._uses.update(value.name for value in graphs.values_of(graph))
+            self._uses.update(f"node {node.name}" for node in graph)
+
+    def new(self, wanted: str) -> str:
+        name = wanted
+        while name in self._uses:
+            self._suffixes[wanted] += 1
+            name = f"{wanted}_{self._suffixes[wanted]}"
+        self._uses[name] = 1
+        return name
+
+    def moved(self, name: str) -> str:
+        """The name for something that moves to an outer graph."""
+        return name if self._uses[name] == 1 else self.new(name)
+
+    def moved_node(self, name: str) -> str:
+        return self.moved(f"node {name}").removeprefix("node ")
+
+
+def rename_shadowing_values(model: ir.Model, new_name: Callable[[str], str]) -> None:
+    """A use that a rewrite redirected must not be caught by an inner value of the same name."""
+    if len(graphs.all_graphs(model)) == len(graphs.roots(model)):
+        return
+
+    def visit(graph: ir.Graph, outer: set[str | None]) -> None:
+        values = [value for value in graphs.values_of(graph) if value.name]
+        for value in values:
+            if value.name in outer:
+                if isinstance(tensor := value.const_value, ir.serde.TensorProtoTensor):
+                    # The new name would write through to the caller's ModelProto.
+                    value.const_value = ir.serde.TensorProtoTensor(copy.deepcopy(tensor.raw))
+                value.name = new_name(str(value.name))
+        own = {value.name for value in values}
+        outer |= own
+        for node in graph:
+            for _, inner in graphs.subgraphs(node):
+                visit(inner, outer)
+        outer -= own
+
+    for root in graphs.roots(model):
+        visit(root, set())

@@ -1,0 +1,131 @@
+"""Taking a model from a caller and handing it back, as a ModelProto or as an ir.Model."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import TypeVar
+
+import onnx
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import MAX_NESTING
+
+ModelT = TypeVar("ModelT", onnx.ModelProto, ir.Model)
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, onnx.ModelProto | ir.Model):
+        raise TypeError(
+            f"expected an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}; "
+            "load a file with onnx_ir.load(path)"
+        )
+
+
+def transformed(model: ModelT, change: Callable[[ir.Model], object]) -> ModelT:
+    """Changes an ir.Model in place. A ModelProto is left alone, and a new one returned."""
+    require_model(model)
+    if isinstance(model, ir.Model):
+        change(model)
+        return model
+    editable = from_proto(model)
+    change(editable)
+    return to_proto(editable, model)
+
+
+def private_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
+    """A model that can be rewritten without a trace on the original. Weights are shared."""
+    require_model(model)
+    if isinstance(model, onnx.ModelProto):
+        return from_proto(model)
+    _check_structure(model, may_sort=False)
+    return model.clone()
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    if not proto.HasField("graph"):
+        raise ValueError("the model has no graph")
+    if proto.training_info:
+        raise ValueError("the model has training_info, which a rewrite could not keep in step")
+    _check_subgraphs(proto.graph)
+    if _map_values(proto):  # onnx_ir has no map type, so these go untyped until `to_proto`
+        proto = copy.deepcopy(proto)
+        for value in _map_values(proto):
+            value.ClearField("type")
+    try:
+        return ir.from_proto(proto)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise ValueError(f"the model is malformed: {cause}") from error
+
+
+def to_proto(model: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:
+    proto = ir.to_proto(model)
+    proto.graph.sparse_initializer.extend(original.graph.sparse_initializer)  # onnx_ir has none
+    if types := {value.name: value.type for value in _map_values(original)}:
+        for value in (*proto.graph.input, *proto.graph.output):
+            if value.name in types:
+                value.type.CopyFrom(types[value.name])
+    return proto
+
+
+def _map_values(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Values that are maps or sequences of maps, as a classifier's ZipMap gives."""
+    if all(opset.domain != "ai.onnx.ml" for opset in proto.opset_import):
+        return []
+    return [
+        value
+        for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info)
+        if value.type.HasField("map_type")
+        or value.type.sequence_type.elem_type.HasField("map_type")
+    ]
+
+
+def _check_subgraphs(graph: onnx.GraphProto, depth: int = 0) -> None:
+    _require_depth(depth)
+    if depth and graph.sparse_initializer:
+        raise ValueError("a subgraph has sparse initializers, which onnx_ir would lose")
+    for node in graph.node:
+        if node.op_type in graphs.CONTROL_FLOW or node.domain:
+            for attr in node.attribute:
+                for inner in [attr.g] if attr.HasField("g") else attr.graphs:
+                    _check_subgraphs(inner, depth + 1)
+
+
+def _require_depth(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise ValueError(f"subgraphs are nested more than {MAX_NESTING} deep")
+
+
+def sort_nodes(model: ir.Model) -> bool:
+    """Puts nodes in topological order, and says whether any were not. A cycle is a ValueError."""
+    return _check_structure(model, may_sort=True)
+
+
+def _check_structure(model: ir.Model, may_sort: bool) -> bool:
+    unsorted = [root for root in graphs.roots(model) if not _is_sorted(root, set(), 0)]
+    for root in unsorted:
+        if not may_sort:
+            raise ValueError("the nodes are not in topological order; call model.graph.sort()")
+        try:
+            root.sort()
+        except ValueError:
+            raise ValueError("the graph has a cycle") from None
+    return bool(unsorted)
+
+
+def _is_sorted(graph: ir.Graph, seen: set[ir.Node | None], depth: int) -> bool:
+    _require_depth(depth)
+    seen.add(None)
+    in_order = True
+    for node in graph:
+        for value in node.inputs:
+            if value is not None and value.producer() not in seen:
+                in_order = False
+        for _, inner in graphs.subgraphs(node):
+            in_order &= _is_sorted(inner, seen, depth + 1)
+        seen.add(node)
+    return in_order

@@ -1,0 +1,199 @@
+"""The analysis of one model, as rules and findings ask for it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterator
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.call import Call, Scope
+from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unreliable_names
+from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, UNKNOWN, Fact, TensorFacts
+from onnx_reshape_rules._shapes.poly import Dim, Dims, static
+from onnx_reshape_rules._shapes.walker import LearnsFrom, Walker
+
+
+class Analysis:
+    """Facts about a model's values. They stay true across rewrites that keep the contract."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        options: Options,
+        *,
+        learns_from: LearnsFrom = lambda node: True,
+        tensors: TensorFacts | None = None,
+    ) -> None:
+        self.model, self.options = model, options
+        self.dead = graphs.dead_nodes(model)
+        tensors = TensorFacts() if tensors is None else tensors
+        self._walker = Walker(model, options, self.dead, learns_from, tensors, adopts=False)
+        self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
+        self._positions: dict[ir.Value, int] = {}
+        self._successors: dict[ir.Value, ir.Value] = {}
+        self.uses_annotations = False
+        if options.trust_annotations and self._annotations_may_help():
+            trusting = Walker(model, options, self.dead, learns_from, tensors, adopts=True)
+            is_refuted = _stale(trusting) or _outgrows_a_loop_input(trusting)
+            if not is_refuted and trusting.failures.keys() <= self.failures.keys():
+                self._walker, self.uses_annotations = trusting, True
+
+    def _annotations_may_help(self) -> bool:
+        inputs = () if self.options.freeze_initializers else self.model.graph.inputs
+        return (
+            any(map(self.has_gap, (value for _, value in _annotated(self._walker))))
+            and not self.stale_values
+            and not any(self._default_may_decide_shapes(value) for value in inputs)
+        )
+
+    def _default_may_decide_shapes(self, value: ir.Value) -> bool:
+        """Shape inference takes a default for a constant, and annotates accordingly."""
+        return graphs.is_overridable(value, self.model) and any(
+            value.dtype in INTEGER_RANGES or user.op_type in ("Resize", "Upsample", "Range")
+            for user in value.consumers()
+        )
+
+    def has_gap(self, value: ir.Value) -> bool:
+        scope = self.scope(value.graph)
+        return scope is not None and has_gaps(scope.solver, self.fact(value))
+
+    @functools.cached_property
+    def stale_values(self) -> list[ir.Value]:
+        """The values whose annotation contradicts the analysis."""
+        return _stale(self._walker)
+
+    @property
+    def failures(self) -> dict[ir.Node, str]:
+        return self._walker.failures
+
+    @functools.cached_property
+    def has_failing_body(self) -> bool:
+        """Such a model loads only for as long as a runtime's inference cannot see the fault."""
+        return any(node.graph is not self.model.graph for node in self.failures)
+
+    @functools.cached_property
+    def confusable_dims(self) -> set[Dim]:
+        """Input dims that share a name though not a size, and that reach other tensors."""
+        inputs, solver = self.model.graph.inputs, self._walker.scopes[self.model.graph].solver
+        groups: dict[str, set[Dim]] = {name: set() for name in unreliable_names(inputs) - {""}}
+        if not groups:
+            return set()
+        shapes = [fact.dims or () for value, fact in self._walker.facts.items() if value.producer()]
+        inside = {dim for dims in shapes for dim in solver.resolve_all(dims)}
+        for value in inputs:
+            dims = solver.resolve_all(self.fact(value).dims or ())
+            for name, dim in zip(declared_dims(value) or (), dims):
+                if name in groups and dim in inside:
+                    groups[str(name)].add(dim)
+        return {dim for group in groups.values() if len(group) > 1 for dim in group}
+
+    def scope(self, graph: ir.Graph | None) -> Scope | None:
+        """None for a graph that never runs, or that lies past the limits."""
+        return None if graph is None else self._walker.scopes.get(graph)
+
+    def fact(self, value: ir.Value) -> Fact:
+        return self._walker.facts.get(value, UNKNOWN)
+
+    def call(self, node: ir.Node) -> Call | None:
+        """The node with the facts of its inputs. A node added since the walk is analysed now."""
+        scope = self.scope(node.graph)
+        if scope is None or node in self.dead:
+            return None
+        facts = scope.facts
+        for value in (*node.inputs, *node.outputs):
+            if value is not None and value not in facts:
+                self._catch_up(value)
+        return Call(node, scope)
+
+    def _catch_up(self, value: ir.Value) -> None:
+        facts, pending, seen = self._walker.facts, [value], {value}
+        while pending:
+            value = pending[-1]
+            node = value.producer()
+            scope = self.scope(node.graph) if node else None
+            if value in facts:
+                pending.pop()
+            elif node is None or scope is None or node in self.dead:
+                tensor = None if value.is_graph_input() else value.const_value
+                facts[value] = UNKNOWN if tensor is None else Fact.of_tensor(tensor)
+            elif unseen := [v for v in node.inputs if v and v not in facts and v not in seen]:
+                seen.update(unseen)
+                pending.extend(unseen)
+            else:
+                inherited = {v: facts[v] for v in node.outputs if v in facts}
+                self._walker.visit(node, scope)
+                facts.update(inherited)
+
+    def inherit(self, old: ir.Value, new: ir.Value) -> None:
+        """Hands what is known of a value to the new value that replaces it."""
+        if old in self._walker.facts:
+            self._walker.facts[new] = self._walker.facts[old]
+        if old in self._positions:
+            self._positions[new], self._successors[old] = self._positions[old], new
+
+    def earlier_equal(self, value: ir.Value, dims: Dims | None = None) -> ir.Value | None:
+        """An earlier value of the same graph with the very same elements, in the given shape."""
+        key = self._content(value, dims)
+        if key is None or (graph := value.graph) is None:
+            return None
+        if graph not in self._first_holders:
+            self._index(graph)
+        holder = self._first_holders[graph].get(key)
+        while holder in self._successors:
+            holder = self._successors[holder]
+        if holder is None or self._positions[holder] >= self._positions.get(value, -1):
+            return None
+        producer = holder.producer()
+        return holder if producer and producer.graph is graph and holder.uses() else None
+
+    def _index(self, graph: ir.Graph) -> None:
+        holders = self._first_holders[graph] = {}
+        for position, node in enumerate(graph):
+            if node.op_type != "Constant" and node not in self.dead:
+                for value in node.outputs:
+                    if (key := self._content(value)) is not None:
+                        self._positions[value] = position
+                        if value.uses() or value.is_graph_output():
+                            holders.setdefault(key, value)
+
+    def _content(self, value: ir.Value, dims: Dims | None = None) -> Hashable:
+        fact = self.fact(value)
+        if fact.dtype is None or fact.elements is None or not (scope := self.scope(value.graph)):
+            return None
+        elements = scope.solver.resolve_all(fact.elements)
+        if static(elements) is None and not any(isinstance(x, float) for x in elements):
+            return fact.dtype, fact.dims if dims is None else dims, elements
+        return None
+
+
+def _annotated(walker: Walker) -> Iterator[tuple[Scope, ir.Value]]:
+    for graph, scope in walker.scopes.items():
+        for value in graphs.values_of(graph):
+            if value.shape is None or value not in walker.facts or value.is_initializer():
+                continue
+            if scope.depth or not value.is_graph_input():
+                yield scope, value
+
+
+def _stale(walker: Walker) -> list[ir.Value]:
+    return [
+        value
+        for scope, value in _annotated(walker)
+        if walker.names.contradicts(scope.solver, value, walker.facts[value])
+    ]
+
+
+def _outgrows_a_loop_input(walker: Walker) -> bool:
+    """Exporters declare a carried value with the shape that it has on the first trip."""
+    return any(
+        walker.names.contradicts(scope.solver, carried, walker.facts.get(next_one, UNKNOWN))
+        for graph in walker.scopes
+        for node in graph
+        if node.op_type == "Loop"
+        for _, body in graphs.subgraphs(node)
+        if (scope := walker.scopes.get(body))
+        for carried, next_one in zip(body.inputs[2:], body.outputs[1:])
+    )

@@ -1,0 +1,175 @@
+"""Operations on dims that polynomials cannot express. Each simplifies, or makes an unknown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from onnx_reshape_rules._shapes.poly import (
+    Dim,
+    Dims,
+    Poly,
+    divide_exactly,
+    from_terms,
+    variable,
+)
+from onnx_reshape_rules._shapes.solver import Bound, Impossible, Solver
+
+_MAX_BROADCAST_OPERANDS = 8
+
+
+def relu(solver: Solver, dim: Dim) -> Dim:
+    """`max(dim, 0)`. Min and max reduce to it, so `x[:k]` and `x[k:]` add up to `x`."""
+    if solver.lower(dim) >= 0:
+        return dim
+    high = solver.upper(dim)
+    if high <= 0:
+        return 0
+    assert isinstance(dim, Poly)
+    if dim.leading[1] < 0:
+        return dim + relu(solver, -dim)
+    return solver.unknown("relu", dim, high=high)
+
+
+def minimum(solver: Solver, left: Dim, right: Dim) -> Dim:
+    return left - relu(solver, left - right)
+
+
+def maximum(solver: Solver, left: Dim, right: Dim) -> Dim:
+    return right + relu(solver, left - right)
+
+
+def floor_divide(solver: Solver, dim: Dim, divisor: int) -> Dim:
+    """Division by a positive constant, in a normal form so that equal sizes look equal."""
+    if isinstance(dim, int):
+        return dim // divisor
+    inexact = from_terms({m: c for m, c in dim.terms.items() if m and c % divisor})
+    if isinstance(inexact, Poly) and inexact.leading[1] < 0:
+        return -floor_divide(solver, divisor - 1 - dim, divisor)
+    offset = dim.constant % divisor
+    whole = divide_exactly(dim - inexact - offset, divisor)
+    assert whole is not None
+    if isinstance(inexact, int):
+        return whole
+    common = math.gcd(divisor, *inexact.terms.values())
+    operand = from_terms({m: c // common for m, c in inexact.terms.items()}) + offset // common
+    assert isinstance(operand, Poly)
+    return whole + _floor(solver, operand, divisor // common)
+
+
+def _floor(solver: Solver, operand: Poly, divisor: int) -> Dim:
+    newest = max(operand.unknowns)
+    op, args, _ = solver.unknowns[newest]
+    if op == "floor" and operand.linear_factor(newest) == 1 and args[1] * divisor < 2**31:
+        merged = args[0] + (operand - variable(newest)) * args[1]
+        return floor_divide(solver, solver.resolve(merged), args[1] * divisor)
+
+    def divided(bound: Bound) -> Bound:
+        return bound // divisor if isinstance(bound, int) else bound
+
+    low, high = divided(solver.lower(operand)), divided(solver.upper(operand))
+    return solver.unknown("floor", operand, divisor, low=low, high=high)
+
+
+def ceil_divide(solver: Solver, dim: Dim, divisor: int) -> Dim:
+    return floor_divide(solver, dim + (divisor - 1), divisor)
+
+
+def _require_divisor(solver: Solver, divisor: Dim) -> None:
+    if divisor == 0:
+        raise Impossible("an integer is divided by 0")
+    if solver.lower(divisor) >= 0:
+        solver.require_at_least(divisor, 1)
+
+
+def truncating_divide(solver: Solver, dividend: Dim, divisor: Dim) -> Dim:
+    """Integer Div, which rounds toward 0."""
+    _require_divisor(solver, divisor)
+    if (exact := divide_exactly(dividend, divisor)) is not None:
+        return exact
+    if isinstance(divisor, int):
+        if divisor < 0:
+            return -truncating_divide(solver, dividend, -divisor)
+        if solver.lower(dividend) > -divisor:
+            return floor_divide(solver, relu(solver, dividend), divisor)
+        if solver.upper(dividend) <= 0:
+            return -floor_divide(solver, -dividend, divisor)
+    natural = solver.lower(dividend) >= 0 and solver.lower(divisor) >= 0
+    return solver.unknown("div", dividend, divisor, low=0 if natural else -math.inf)
+
+
+def modulo(solver: Solver, dividend: Dim, divisor: Dim) -> Dim:
+    """Mod with `fmod=0`, which takes the divisor's sign."""
+    _require_divisor(solver, divisor)
+    if isinstance(divisor, int):
+        if divisor < 0:
+            return -modulo(solver, -dividend, -divisor)
+        return dividend - floor_divide(solver, dividend, divisor) * divisor
+    if divide_exactly(dividend, divisor) is not None:
+        return 0
+    low = 0 if solver.lower(divisor) >= 0 else -math.inf
+    return solver.unknown("mod", dividend, divisor, low=low)
+
+
+def is_equal(solver: Solver, left: Dim, right: Dim) -> Dim:
+    """1 or 0, as for every truth value here."""
+    difference = left - right
+    if difference == 0:
+        return 1
+    return 0 if solver.nonzero(difference) else solver.unknown("is_zero", difference, high=1)
+
+
+def is_less(solver: Solver, left: Dim, right: Dim) -> Dim:
+    gap = right - left
+    if solver.lower(gap) >= 1:
+        return 1
+    return 0 if solver.upper(gap) <= 0 else solver.unknown("is_positive", gap, high=1)
+
+
+def select(solver: Solver, condition: Dim, chosen: Dim, other: Dim) -> Dim:
+    if isinstance(condition, int) or chosen == other:
+        return chosen if condition else other
+    low = min(solver.lower(chosen), solver.lower(other))
+    high = max(solver.upper(chosen), solver.upper(other))
+    return solver.unknown("where", condition, chosen, other, low=low, high=high)
+
+
+def broadcast(solver: Solver, left: Dim, right: Dim) -> Dim:
+    """The size that results where two sizes meet: they are equal, or one is 1."""
+    if left == right or right == 1:
+        return left
+    if left == 1:
+        return right
+    if isinstance(left, int) and isinstance(right, int):
+        raise Impossible(f"sizes {left} and {right} do not broadcast")
+    for size, other in ((left, right), (right, left)):
+        if isinstance(size, int):
+            solver.require_at_least(other, min(size, 1))
+            return size
+    for size, other in ((left, right), (right, left)):
+        if solver.lower(size) >= 2:
+            return size
+        # Covers `n` against `min(n, k)`: the smaller one cannot win unless it alone is 0.
+        if solver.lower(size - other) >= 0 and solver.zero_implies(other, size):
+            return size
+    operands = {*_broadcast_operands(solver, left), *_broadcast_operands(solver, right)}
+    if len(operands) > _MAX_BROADCAST_OPERANDS:
+        operands = {left, right}
+    low = min(solver.lower(left), solver.lower(right))
+    return solver.unknown("broadcast", *sorted(operands, key=hash), low=max(low, 0))
+
+
+def _broadcast_operands(solver: Solver, dim: Dim) -> Dims:
+    unknown = solver.definition(dim)
+    return solver.resolve_all(unknown.args) if unknown and unknown.op == "broadcast" else (dim,)
+
+
+def broadcast_shapes(solver: Solver, shapes: Sequence[Dims]) -> Dims:
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape != result:
+            longer, shorter = (result, shape) if len(result) >= len(shape) else (shape, result)
+            lead = len(longer) - len(shorter)
+            met = [broadcast(solver, a, b) for a, b in zip(longer[lead:], shorter)]
+            result = (*longer[:lead], *met)
+    return result

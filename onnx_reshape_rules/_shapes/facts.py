@@ -1,0 +1,87 @@
+"""What is known about one value."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
+from onnx_reshape_rules._shapes.poly import Dims
+
+INTEGER_RANGES = {
+    ir.DataType.BOOL: (0, 1),
+    ir.DataType.INT32: (-(2**31), 2**31 - 1),
+    ir.DataType.INT64: (-(2**63), 2**63 - 1),
+}
+FLOAT_TYPES = frozenset({ir.DataType.FLOAT, ir.DataType.DOUBLE})
+
+Elements = tuple[Any, ...]
+"""A tensor's contents in row-major order: dims, or floats in a float tensor."""
+
+
+class Fact:
+    """Dims (None for an unknown rank) and, for a small tensor, its elements and their type.
+
+    A sequence of known length has `items` instead.
+    """
+
+    __slots__ = ("_elements", "_tensor", "dims", "dtype", "items")
+
+    def __init__(
+        self,
+        dims: Dims | None = None,
+        elements: Elements | None = None,
+        dtype: ir.DataType | None = None,
+        items: tuple[Fact, ...] | None = None,
+    ) -> None:
+        self.dims = dims
+        self.dtype = dtype
+        self.items = items
+        self._elements = elements
+        self._tensor: ir.TensorProtocol | None = None
+
+    @classmethod
+    def of_tensor(cls, tensor: ir.TensorProtocol) -> Fact:
+        dims, dtype = tuple(tensor.shape.numpy()), tensor.dtype
+        fact = cls(dims, dtype=dtype)
+        is_small = math.prod(dims) <= MAX_TRACKED_ELEMENTS
+        if is_small and (dtype in INTEGER_RANGES or dtype in FLOAT_TYPES):
+            fact._tensor = tensor
+        return fact
+
+    @property
+    def elements(self) -> Elements | None:
+        # Read on demand: most small constants are biases that no size depends on.
+        if self._tensor is not None:
+            self._elements, self._tensor = _read(self._tensor), None
+        return self._elements
+
+    def with_dims(self, dims: Dims | None) -> Fact:
+        """The same elements in another shape."""
+        if dims is None or not all(isinstance(dim, int) for dim in dims):
+            return Fact(dims)
+        return Fact(dims, self.elements, self.dtype)
+
+
+UNKNOWN = Fact()
+
+
+class TensorFacts(dict[ir.TensorProtocol, Fact]):
+    """Reads each constant once, for all the analyses of one run."""
+
+    def __missing__(self, tensor: ir.TensorProtocol) -> Fact:
+        fact = self[tensor] = Fact.of_tensor(tensor)
+        return fact
+
+
+def _read(tensor: ir.TensorProtocol) -> Elements | None:
+    # A ModelProto does not say which folder its external data is in.
+    if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir:
+        return None
+    try:
+        elements = tensor.numpy().ravel().tolist()
+    except (OSError, ValueError):
+        return None
+    return tuple(map(int, elements) if tensor.dtype == ir.DataType.BOOL else elements)

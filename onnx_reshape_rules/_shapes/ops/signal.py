@@ -1,0 +1,35 @@
+"""Fourier transforms."""
+
+from __future__ import annotations
+
+from onnx_reshape_rules._shapes.arithmetic import floor_divide
+from onnx_reshape_rules._shapes.call import Call, NotKnown, Transfer, normalized, replaced
+from onnx_reshape_rules._shapes.facts import Fact
+from onnx_reshape_rules._shapes.poly import Dim
+
+
+def _bins(call: Call, length: Dim, onesided: bool) -> Dim:
+    return floor_divide(call.solver, length, 2) + 1 if onesided else length
+
+
+def dft(call: Call) -> Fact:
+    dims, onesided = call.dims(), call.attr("onesided", 0)
+    if onesided and call.attr("inverse", 0):
+        raise NotKnown
+    axis = call.ints(2)[0] if call.has(2) else call.attr("axis", 1 if call.opset < 20 else -2)
+    axis = normalized(axis, len(dims))
+    length = call.scalar(1) if call.has(1) else dims[axis]
+    return Fact((*replaced(dims, axis, _bins(call, length, onesided))[:-1], 2))
+
+
+def stft(call: Call) -> Fact:
+    batch, samples, *_ = call.dims()
+    length, step = call.scalar(3) if call.has(3) else call.dims(2)[0], call.scalar(1)
+    if isinstance(step, int) and step > 0 and call.solver.lower(samples - length) >= 0:
+        frames = floor_divide(call.solver, samples - length, step) + 1
+    else:  # runtimes differ on a signal that is shorter than a frame
+        frames = call.solver.unknown("frames", samples, length, step)
+    return Fact((batch, frames, _bins(call, length, call.attr("onesided", 1)), 2))
+
+
+TRANSFERS: dict[str, Transfer] = {"DFT": dft, "STFT": stft}

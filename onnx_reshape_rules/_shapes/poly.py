@@ -1,0 +1,190 @@
+"""Dims as integer polynomials over numbered unknowns. Pure algebra, with no facts."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from onnx_reshape_rules._model.limits import INT64_MAX, MAX_DEGREE, MAX_TERMS
+
+Monomial: TypeAlias = tuple[int, ...]
+"""The unknowns of one term, sorted, with repeats for powers. Empty for the constant term."""
+
+
+class TooLarge(ArithmeticError):
+    def __str__(self) -> str:
+        return "a dim expression is past the limits"
+
+
+class Poly:
+    """A polynomial with at least one unknown. Constants are plain ints."""
+
+    __slots__ = ("_hash", "terms", "unknowns")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self.unknowns: frozenset[int] = frozenset().union(*terms)
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is Poly and self.terms == other.terms)
+
+    def __repr__(self) -> str:
+        return f"Poly({self.terms})"
+
+    def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
+        terms = dict(self.terms)
+        for monomial, factor in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return from_terms(terms)
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Poly:
+        return Poly({monomial: -factor for monomial, factor in self.terms.items()})
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        terms: dict[Monomial, int] = {}
+        for right, right_factor in terms_of(other).items():
+            for left, left_factor in self.terms.items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+        return from_terms(terms)
+
+    __rmul__ = __mul__
+
+    @property
+    def constant(self) -> int:
+        return self.terms.get((), 0)
+
+    @property
+    def leading(self) -> tuple[Monomial, int]:
+        monomial = max(self.terms, key=_graded)
+        return monomial, self.terms[monomial]
+
+    @property
+    def sole_unknown(self) -> int | None:
+        """The unknown, if the polynomial is that and nothing more."""
+        if len(self.terms) == 1:
+            ((monomial, factor),) = self.terms.items()
+            if factor == 1 and len(monomial) == 1:
+                return monomial[0]
+        return None
+
+    def linear_factor(self, unknown: int) -> int | None:
+        """`c`, if the unknown appears only as the term `c * unknown`."""
+        if any(unknown in monomial and len(monomial) > 1 for monomial in self.terms):
+            return None
+        return self.terms.get((unknown,))
+
+
+Dim: TypeAlias = int | Poly
+Dims: TypeAlias = tuple[Dim, ...]
+
+
+def _graded(monomial: Monomial) -> tuple[int, Monomial]:
+    return len(monomial), monomial[::-1]
+
+
+@functools.lru_cache(maxsize=1024)
+def variable(unknown: int) -> Poly:
+    return Poly({(unknown,): 1})
+
+
+def terms_of(dim: Dim) -> Mapping[Monomial, int]:
+    return dim.terms if isinstance(dim, Poly) else {(): dim}
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Dim:
+    kept = {monomial: factor for monomial, factor in terms.items() if factor}
+    if not any(kept):
+        return kept.get((), 0)
+    if len(kept) > MAX_TERMS:
+        raise TooLarge
+    for monomial, factor in kept.items():
+        if len(monomial) > MAX_DEGREE or abs(factor) > INT64_MAX:
+            raise TooLarge
+    return Poly(kept)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    constant = 1
+    symbolic: Dim = 1
+    for dim in dims:
+        if isinstance(dim, int):
+            constant *= dim
+        else:
+            symbolic = dim * symbolic
+    if abs(constant) > INT64_MAX:
+        raise TooLarge
+    return symbolic * constant
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 0
+    for dim in dims:
+        result = result + dim
+    return result
+
+
+def substitute(poly: Poly, values: Mapping[int, Dim]) -> Dim:
+    return total(
+        product(values[u] if u in values else variable(u) for u in monomial) * factor
+        for monomial, factor in poly.terms.items()
+    )
+
+
+def divide_exactly(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The polynomial `q` with `dividend == q * divisor`, if there is one."""
+    if isinstance(divisor, int):
+        terms = terms_of(dividend)
+        if divisor == 0 or any(factor % divisor for factor in terms.values()):
+            return None
+        return from_terms({monomial: factor // divisor for monomial, factor in terms.items()})
+    lead, lead_factor = divisor.leading
+    quotient: Dim = 0
+    while isinstance(dividend, Poly):
+        monomial, factor = dividend.leading
+        rest, missing = without_common(monomial, lead)
+        if missing or factor % lead_factor:
+            return None
+        term = from_terms({tuple(u for u in rest if isinstance(u, int)): factor // lead_factor})
+        quotient, dividend = quotient + term, dividend - term * divisor
+    return quotient if dividend == 0 else None
+
+
+def without_common(left: Iterable[Dim], right: Iterable[Dim]) -> tuple[list[Dim], list[Dim]]:
+    """Both lists, with the items that they share cancelled one for one."""
+    left_only, right_only = list(left), []
+    for item in right:
+        if item in left_only:
+            left_only.remove(item)
+        else:
+            right_only.append(item)
+    return left_only, right_only
+
+
+def static(dims: Iterable[object] | None) -> tuple[int, ...] | None:
+    """The dims as ints, if they all are."""
+    if dims is None:
+        return None
+    sizes = []
+    for dim in dims:
+        if not isinstance(dim, int):
+            return None
+        sizes.append(dim)
+    return tuple(sizes)

@@ -1,0 +1,240 @@
+"""The walk over a model that gives every value its fact."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import graphlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import (
+    INT64_MAX,
+    MAX_CALL_DEPTH,
+    MAX_TRACKED_ELEMENTS,
+    MAX_VISITS_PER_NODE,
+    MIN_OPSET,
+)
+from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.call import Call, NotKnown, Scope
+from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
+from onnx_reshape_rules._shapes.declared import DimNames, declared_dims
+from onnx_reshape_rules._shapes.facts import UNKNOWN, Fact, TensorFacts
+from onnx_reshape_rules._shapes.merge import merged
+from onnx_reshape_rules._shapes.ops import TRANSFERS
+from onnx_reshape_rules._shapes.poly import Poly, static
+from onnx_reshape_rules._shapes.solver import FROM_SIZES, Impossible, Solver
+
+LearnsFrom = Callable[[ir.Node], bool]
+"""Whether to conclude anything from the fact that a node runs."""
+
+_MAX_PASSES = 3
+_FREE_VISITS = 10_000
+# What a malformed node, or an expression past the limits, raises in an op's function.
+_GIVES_UP = (NotKnown, ArithmeticError, LookupError, TypeError, ValueError)
+
+
+class Walker:
+    """Visits each node in order. `adopts` says whether annotations fill the gaps."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        options: Options,
+        dead: set[ir.Node],
+        learns_from: LearnsFrom,
+        tensors: TensorFacts,
+        *,
+        adopts: bool,
+    ) -> None:
+        self.facts: dict[ir.Value, Fact] = {}
+        self.scopes: dict[ir.Graph, Scope] = {}
+        self.failures: dict[ir.Node, str] = {}
+        """The nodes that fail on every input, and why."""
+        self.names = DimNames(model.graph.inputs)
+        self._model, self._options, self._dead, self._adopts = model, options, dead, adopts
+        self._learns_from, self._tensors = learns_from, tensors
+        self._visits = 0
+        self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts, tensors)
+        inputs = [self._input_fact(value) for value in model.graph.inputs]
+        self._run(model.graph, self._main, inputs)
+        if model.functions:
+            self._run_functions()
+
+    @property
+    def exhausted(self) -> bool:
+        return self._visits > _FREE_VISITS and self._visits > self._visit_limit
+
+    @functools.cached_property
+    def _visit_limit(self) -> int:
+        return MAX_VISITS_PER_NODE * sum(map(len, graphs.all_graphs(self._model)))
+
+    def _input_fact(self, value: ir.Value) -> Fact:
+        overridable = graphs.is_overridable(value, self._model)
+        if value.is_initializer() and (not overridable or self._options.freeze_initializers):
+            return self._initializer_fact(value)
+        fact = self.names.input_fact(self._main.solver, value)
+        self._note_sizes(self._main.solver, fact)
+        return fact
+
+    def _run(self, graph: ir.Graph, scope: Scope, inputs: Sequence[Fact]) -> list[Fact]:
+        facts, solver = scope.facts, scope.solver
+        owns_solver = scope.parent is None or scope.parent.solver is not solver
+        if not scope.call_path:
+            self.scopes[graph] = scope
+        for value in graph.initializers.values():
+            facts[value] = self._initializer_fact(value)
+        for index, value in enumerate(graph.inputs):
+            facts[value] = inputs[index] if index < len(inputs) else UNKNOWN
+            if self._adopts and scope.depth and not scope.call_path:
+                facts[value] = self.names.adopt(scope, value, facts[value])
+        for _ in range(_MAX_PASSES):
+            if owns_solver:
+                solver.learned_late = False
+            for node in graph:
+                if node not in self._dead:
+                    self.visit(node, scope)
+            if not (owns_solver and solver.learned_late) or self.exhausted:
+                break
+        return [facts.get(value, UNKNOWN) for value in graph.outputs]
+
+    def visit(self, node: ir.Node, scope: Scope) -> None:
+        self._visits += 1
+        scope.solver.learns, outputs = self._learns_from(node), node.outputs
+        try:
+            results = self._transfer(Call(node, scope))
+            if isinstance(results, Fact):
+                results = (results,)
+            for value, fact in zip(outputs, results):
+                scope.facts[value] = fact if self._note_sizes(scope.solver, fact) else UNKNOWN
+        except Impossible as cause:
+            results = ()
+            if not scope.call_path:
+                self.failures[node] = str(cause)
+        except _GIVES_UP:
+            results = ()
+        for value in outputs[len(results) :]:
+            scope.facts[value] = UNKNOWN
+        if self._adopts and not scope.call_path:
+            for value in outputs:
+                scope.facts[value] = self.names.adopt(scope, value, scope.facts[value])
+
+    def _transfer(self, call: Call) -> Fact | Sequence[Fact]:
+        node, functions = call.node, self._model.functions
+        if call.opset < MIN_OPSET - 2:  # before opset 7, broadcasting had other rules
+            raise NotKnown
+        function = functions.get(node.op_identifier()) if functions else None
+        transfer = TRANSFERS.get(node.domain, {}).get(node.op_type)
+        if transfer is not None and function is None:
+            return transfer(call)
+        bodies = graphs.subgraphs(node)
+        if not call.scope.call_path:
+            self._forget([body for _, body in bodies])
+        if function is not None:
+            return self._follow_call(call, function)
+        if not node.domain and node.op_type in CONTROL_FLOW and call.opset >= MIN_OPSET:
+            return CONTROL_FLOW[node.op_type](self, call)
+        for _, body in bodies:
+            self.enter(call, body, call.solver.fork(), ())
+        raise NotKnown
+
+    def _forget(self, bodies: list[ir.Graph]) -> None:
+        """Drops what an earlier visit found, as a loop's first guess may have been wrong."""
+        for body in bodies:
+            if body in self.scopes:
+                for graph in graphs.nested_graphs(body):
+                    if self.scopes.pop(graph, None) and self.failures:
+                        for node in graph:
+                            self.failures.pop(node, None)
+
+    def _note_sizes(self, solver: Solver, fact: Fact) -> bool:
+        """Records that a tensor's dims are sizes. False if they are past the limits."""
+        dims = fact.dims
+        if dims is None:
+            return True
+        if len(dims) > MAX_TRACKED_ELEMENTS:
+            return False
+        nonempty = self._options.assume_nonempty and 0 not in dims
+        for dim in dims:
+            if isinstance(dim, Poly):
+                if nonempty and solver.origin([dim]) == FROM_SIZES and solver.upper(dim) >= 1:
+                    solver.assume_at_least(dim, 1)
+                elif solver.lower(dim) < 0:
+                    solver.require_at_least(dim, 0)
+            elif dim < 0:
+                raise Impossible("a size is negative")
+            elif dim > INT64_MAX:
+                return False
+        return True
+
+    def enter(
+        self, call: Call, graph: ir.Graph, solver: Solver, inputs: Sequence[Fact]
+    ) -> list[Fact]:
+        """Analyses a subgraph of the called node, and returns the facts of its outputs."""
+        outer = call.scope
+        if outer.depth >= MAX_CALL_DEPTH:
+            raise NotKnown
+        if not outer.call_path:
+            self._forget([graph])
+        scope = dataclasses.replace(outer, solver=solver, parent=outer, depth=outer.depth + 1)
+        return self._run(graph, scope, inputs)
+
+    def _follow_call(self, call: Call, function: ir.Function) -> list[Fact]:
+        outer = call.scope
+        if outer.depth >= MAX_CALL_DEPTH or self.exhausted or call.node in outer.call_path:
+            raise NotKnown
+        attributes: dict[str, ir.Attr | None] = {
+            name: attr for name, attr in function.attributes.items() if attr.value is not None
+        }
+        for name in call.node.attributes:
+            try:
+                if (attr := call.attribute(name)) is not None:
+                    attributes[name] = attr
+            except NotKnown:
+                attributes[name] = None
+        path = (*outer.call_path, call.node)
+        opset, depth = self._opset_of(function), outer.depth + 1
+        scope = Scope(outer.solver, opset, {}, self._tensors, outer, depth, attributes, path)
+        return self._run(function.graph, scope, [fact or UNKNOWN for fact in call.facts])
+
+    def _opset_of(self, function: ir.Function) -> int:
+        return function.opset_imports.get("", self._main.opset)
+
+    def _run_functions(self) -> None:
+        """Analyses each body once more, under what all its calls share, for rewrites inside it."""
+        functions = self._model.functions
+        calls: defaultdict[ir.OperatorIdentifier, list[ir.Node]] = defaultdict(list)
+        order: graphlib.TopologicalSorter[ir.OperatorIdentifier] = graphlib.TopologicalSorter()
+        for caller, root in zip([None, *functions], graphs.roots(self._model)):
+            if caller is not None:
+                order.add(caller)
+            for node in root.all_nodes():
+                if (callee := node.op_identifier()) in functions and node not in self._dead:
+                    calls[callee].append(node)
+                    order.add(callee, *([caller] if caller else []))
+        with contextlib.suppress(graphlib.CycleError):  # ONNX forbids recursion
+            for identifier in order.static_order():
+                self._run_function(functions[identifier], calls[identifier])
+
+    def _run_function(self, function: ir.Function, calls: list[ir.Node]) -> None:
+        scopes = [self.scopes.get(node.graph) if node.graph else None for node in calls]
+        callers = [Call(node, scope) for node, scope in zip(calls, scopes) if scope]
+        solver = (
+            callers[0].solver if len(calls) == len(callers) == 1 else self._main.solver
+        ).fork()
+        inputs = []
+        if callers and len(callers) == len(calls):
+            for index in range(len(function.inputs)):
+                sources = [(c.solver, c.fact(index) if c.has(index) else UNKNOWN) for c in callers]
+                inputs.append(merged(solver, function, sources, FROM_SIZES))
+        scope = Scope(solver, self._opset_of(function), self.facts, self._tensors, depth=1)
+        self._run(function.graph, scope, inputs)
+
+    def _initializer_fact(self, value: ir.Value) -> Fact:
+        if value.const_value is None:
+            return Fact(static(declared_dims(value)))
+        return self._tensors[value.const_value]

@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
+from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
+from onnx_reshape_rules._shapes.poly import static
+
+
+class FoldShapeArithmetic(Rule):
+    """Shape arithmetic whose result is the same on every input can be a constant."""
+
+    op_types = COMPUTES_ELEMENTS
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        folds = {}
+        for value in site.node.outputs:
+            fact = site.analysis.fact(value)
+            if fact.dtype not in INTEGER_RANGES or fact.elements is None:
+                continue
+            elements, shape = static(site.solver.resolve_all(fact.elements)), static(fact.dims)
+            if elements is not None and shape is not None and _wants_constant(value, elements):
+                folds[value] = (elements, shape, fact.dtype)
+        if not folds:
+            raise Declined("the result is no small integer tensor with constant elements")
+        return Patch(list(folds), lambda b: [b.constant(*fold) for fold in folds.values()])
+
+
+def _wants_constant(value: ir.Value, elements: tuple[int, ...]) -> bool:
+    users = [(user, user.op_type == "Reshape" and index == 1) for user, index in value.uses()]
+    if 0 in elements and -1 in elements and any("allowzero" in u.attributes for u, _ in users):
+        return False  # runtimes that take this target when computed refuse to load it
+    # A mere target is left to MaterializeReshapeShape, which also resolves its -1.
+    return value.is_graph_output() or not all(is_target for _, is_target in users)

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from onnx_reshape_rules._axes.steps import SCALAR_TO_VECTOR, Declined
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
+
+
+class ReuseShapeArithmetic(Rule):
+    """Shape arithmetic repeats an earlier result, such as a dim that was already read."""
+
+    op_types = COMPUTES_ELEMENTS
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        equals = {
+            value: earlier
+            for value in site.node.outputs
+            if (earlier := site.analysis.earlier_equal(value)) is not None
+            and (value.uses() or value.is_graph_output())
+        }
+        if equals:
+            return Patch(list(equals), lambda _: list(equals.values()))
+        value = site.node.outputs[0]
+        is_piece = site.node.op_type == "Gather" and site.analysis.fact(value).dims == (1,)
+        if is_piece and any(user.op_type == "Concat" for user in value.consumers()):
+            scalar = site.analysis.earlier_equal(value, dims=())
+            if scalar is not None:
+                return site.replace_by_steps(scalar, [SCALAR_TO_VECTOR])
+        raise Declined("no earlier value is known to have the same elements")

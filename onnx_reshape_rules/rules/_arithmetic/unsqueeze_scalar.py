@@ -1,0 +1,24 @@
+from __future__ import annotations
+
+from onnx_reshape_rules._axes.plans import refused_forms
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._axes.unit_axes import unit_axes_step
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+
+
+class UnsqueezeScalar(Rule):
+    """A Reshape of a scalar can be an Unsqueeze, which TVM can follow in shape arithmetic."""
+
+    op_types = ("Reshape",)
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        view = site.view
+        plan = unit_axes_step((), view.result) if view.source == () and view.result else None
+        if plan is None:
+            raise Declined("the input is no scalar, or the output's rank is unknown")
+        if refused_forms(plan, site.refused):
+            raise Declined("the backend refuses the Unsqueeze")
+        return site.replace_by_steps(view.data, plan)

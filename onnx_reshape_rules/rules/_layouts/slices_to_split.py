@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._rewriting.builder import Builder, Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.call import NotKnown
+from onnx_reshape_rules._shapes.ops.indexing import slice_bounds, slice_indices
+from onnx_reshape_rules._shapes.poly import static
+
+
+class SlicesToSplit(Rule):
+    """Two Slices that take the halves of the last axis can be one Split."""
+
+    op_types = ("Slice",)
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        node, data = site.node, site.node.inputs[0]
+        half = _half(site, node)
+        if data is None or half is None:
+            raise Declined("the Slice is no half of a static last axis")
+        others = [user for user in data.consumers() if _half(site, user) == 1 - half]
+        # The Split takes this node's place, so the other Slice must come later.
+        if not others or not _comes_before(node, others[0]):
+            raise Declined("no later Slice takes the other half")
+        *rest, width = site.call.dims()
+        assert isinstance(width, int)
+        sizes = [width // 2, width - width // 2]
+
+        def build(builder: Builder) -> Sequence[ir.Value]:
+            if builder.opset < 13:
+                return builder.outputs(2, "Split", data, axis=len(rest), split=sizes)
+            return builder.outputs(2, "Split", data, builder.constant(sizes), axis=len(rest))
+
+        halves = [node.outputs[0], others[0].outputs[0]]
+        return Patch(halves[::-1] if half else halves, build)
+
+
+def _half(site: Site, node: ir.Node) -> int | None:
+    """0 or 1 for a Slice that takes that half of the site's data."""
+    if node.op_identifier() != ("", "Slice", "") or node.graph is not site.node.graph:
+        return None
+    call = site.analysis.call(node)
+    if call is None or node.inputs[0] is not site.node.inputs[0]:
+        return None
+    if node in site.analysis.failures:
+        return None
+    try:
+        dims, ((axis, *bounds), *more) = call.dims(), slice_bounds(call)
+    except (NotKnown, ValueError):
+        return None
+    numbers = static((dims[-1], *bounds))
+    if more or axis != len(dims) - 1 or numbers is None or numbers[0] < 2 or numbers[3] != 1:
+        return None
+    width = numbers[0]
+    return {range(width // 2): 0, range(width // 2, width): 1}.get(slice_indices(*numbers))
+
+
+def _comes_before(node: ir.Node, other: ir.Node) -> bool:
+    assert node.graph is not None
+    return next(candidate for candidate in node.graph if candidate in (node, other)) is node

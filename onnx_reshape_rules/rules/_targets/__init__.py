@@ -1,0 +1,1 @@
+"""Rules on a Reshape's target."""

@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.target import encode_target
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._shapes.reshape import baked_size
+
+
+class MaterializeReshapeShape(Rule):
+    """A computed target can be a constant.
+
+    - One dynamic dim becomes -1: `[N,12]` to `[N,3,4]` is `[-1,3,4]`.
+    - Several are copied: `[B,S,32]` to `[B,S,-1,8]` is `[0,0,4,8]`, without `allowzero`.
+    - A dim that really is 0 is written under `allowzero=1`, from opset 14 and never beside a -1.
+    - A target without a 0 leaves `allowzero` as it was.
+    - A target that works at one size only gets no -1, which would garble the other sizes.
+    """
+
+    op_types = ("Reshape",)
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        view = site.view
+        if not view.computed:
+            raise Declined("the target is already a constant")
+        step = _constant_reshape(site)
+        entries, allowzero = step.entries or (), site.node.attributes.get("allowzero")
+        if 0 in entries or allowzero is None:
+            return site.replace_by_steps(view.data, [step])
+        return site.replace(
+            lambda b: b.node("Reshape", view.data, b.constant(entries), allowzero=allowzero)
+        )
+
+
+def _constant_reshape(site: Site) -> Step:
+    view = site.view
+    sizes, entries = static(view.result), static(view.entries)
+    if sizes is not None and 0 in sizes and site.call.opset >= 14:
+        return Step("Reshape", sizes, view.source, sizes, allowzero=True)
+    is_baked = _is_baked(site)
+    try:
+        step = encode_target(
+            site.solver,
+            view.source,
+            view.result,
+            prefer_copy=is_baked,
+            nonzero_axes=view.nonzero_axes,
+        )
+    except Declined:
+        # The target's own value may be known where the output's shape is not.
+        if entries is None or view.allowzero is None or (view.allowzero and -1 in entries):
+            raise
+        return Step("Reshape", entries, view.source, view.result, view.allowzero)
+    if is_baked and -1 in (step.entries or ()):
+        raise Declined("the target bakes in a size, and a -1 would hide the error at other sizes")
+    return step
+
+
+def _is_baked(site: Site) -> bool:
+    view = site.view
+    if view.source is None or view.result is None or view.entries is None or -1 in view.entries:
+        return False
+    return static(view.result) is None and bool(baked_size(site.solver, view.source, view.result))

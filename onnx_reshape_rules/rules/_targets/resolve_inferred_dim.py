@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+
+
+class ResolveInferredDim(Rule):
+    """A -1 beside a copied dim can be written out, so that it also holds on an empty tensor.
+
+    `[N,10]` with `[0,1,-1]` becomes `[0,1,10]`.
+    """
+
+    op_types = ("Reshape",)
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        view = site.view
+        entries, source, result = view.constant_entries, view.source, view.result
+        if entries is None or view.allowzero is not False or 0 not in entries or -1 not in entries:
+            raise Declined("the target is no constant with both a copy and a -1")
+        axis = entries.index(-1)
+        if source is None or result is None:
+            raise Declined("the input's shape is unknown")
+        size = result[axis]
+        if axis < len(source) and size == source[axis] and not isinstance(size, int):
+            size = 0
+        elif not isinstance(size, int) or size == 0:
+            raise Declined("the -1 stands for a size that is dynamic or 0")
+        elif entries[0] != 0 and isinstance(source[0], int):
+            raise Declined("the -1 may hold the batch size")
+        target = (*entries[:axis], size, *entries[axis + 1 :])
+        return site.replace_by_steps(view.data, [Step("Reshape", target, source, result)])

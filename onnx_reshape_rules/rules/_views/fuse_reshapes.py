@@ -1,0 +1,139 @@
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.chains import without_batch_size
+from onnx_reshape_rules._axes.forms import Form, forms_text
+from onnx_reshape_rules._axes.plans import refused_forms
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.target import encode_target
+from onnx_reshape_rules._axes.unit_axes import unit_axes_step
+from onnx_reshape_rules._model.graphs import is_unused
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.view import VIEW_OPS, View, is_constant
+
+_MAX_LOOKBACK = 8
+_PACKED_INPUTS = {"Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
+
+
+class FuseReshapes(Rule):
+    """A chain of Reshape, Flatten, Squeeze, Unsqueeze and Identity can be one node, or none.
+
+    - A chain that ends in the shape it began with disappears.
+    - A last target that does not refer to the middle tensor is kept as it is.
+    - Otherwise the result is spelled anew, and always with constants.
+    - A middle value with other users stays for them.
+    """
+
+    op_types = VIEW_OPS
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        chain = [site.view]
+        while len(chain) < _MAX_LOOKBACK and (view := site.producer_view(chain[0].data)):
+            chain.insert(0, view)
+        last = chain[-1]
+        for start, first in enumerate(chain):
+            only_identities = all(view.node.op_type == "Identity" for view in chain[start:])
+            if only_identities or (first.source is not None and first.source == last.result):
+                if first is last and _is_needed_identity(last.node):
+                    break
+                if _exposes_weights(site, first.data):
+                    raise Declined("onnxruntime would repack the weights, and round differently")
+                return site.replace_by_steps(first.data, [])
+        if last.node.op_type == "Identity" and site.call.elements() is not None:
+            raise Declined("the Identity may stand for reused arithmetic, which this would repeat")
+        reason = "the input comes from no such node, and the shape changes"
+        for start in range(len(chain) - 1):
+            try:
+                return _fuse(site, chain[start:])
+            except Declined as cause:
+                reason = str(cause)
+        raise Declined(reason)
+
+
+def _is_needed_identity(node: ir.Node) -> bool:
+    return node.op_type == "Identity" and node.outputs[0].is_graph_output()
+
+
+def _exposes_weights(site: Site, data: ir.Value) -> bool:
+    uses = site.node.outputs[0].uses()
+    return is_constant(data, site.analysis.model) and any(
+        index in _PACKED_INPUTS.get(user.op_type, ()) for user, index in uses
+    )
+
+
+def _fuse(site: Site, chain: list[View]) -> Patch:
+    first, last = chain[0], chain[-1]
+    op_types = {view.node.op_type for view in chain}
+    if Form.GENERAL_FLATTEN in site.refused and "Flatten" in op_types:
+        raise Declined("the backend needs the Flatten as it is")
+    if last.node.op_type == "Reshape" and _ignores_input_shape(site, first, last):
+        step = Step("Reshape", site.step.entries, first.source, last.result, last.allowzero)
+        _require_accepted(site, [step])
+        site.require_distinct_names([step])
+        target, attributes = last.node.inputs[1], dict(last.node.attributes)
+        return site.replace(lambda b: b.node("Reshape", first.data, target, **attributes))
+    gets_heavier = last.node.op_type != "Reshape" and len(op_types) > 1
+    if gets_heavier and any(_has_other_users(view.data) for view in chain[1:]):
+        raise Declined("a middle value has other users, so nothing would be saved")
+    plan = _one_step(site, chain, prefer_axes=not op_types & {"Reshape", "Flatten"})
+    _require_accepted(site, plan)
+    return site.replace_by_steps(first.data, plan)
+
+
+def _has_other_users(value: ir.Value) -> bool:
+    return value.is_graph_output() or sum(not is_unused(user) for user, _ in value.uses()) > 1
+
+
+def _ignores_input_shape(site: Site, first: View, last: View) -> bool:
+    """Whether the last target means the same on the chain's input as on the middle tensor."""
+    solver, entries = site.solver, last.entries
+    if entries is None:
+        return False
+    zero_axes = [axis for axis, entry in enumerate(entries) if not solver.nonzero(entry)]
+    if not zero_axes or (last.allowzero and all(solver.lower(entry) >= 0 for entry in entries)):
+        return True
+    source, middle = first.source, last.source
+    return (
+        last.allowzero is False
+        and source is not None
+        and middle is not None
+        and all(source[i : i + 1] == middle[i : i + 1] for i in zero_axes)
+    )
+
+
+def _one_step(site: Site, chain: list[View], prefer_axes: bool) -> list[Step]:
+    source, result = chain[0].source, chain[-1].result
+    by_axes = None if source is None or result is None else unit_axes_step(source, result)
+    if by_axes is not None and (prefer_axes or source == ()):
+        return by_axes
+    solver, free_source, free_result = site.solver, source, result
+    if Form.INFERRED_STATIC_SIZE not in site.refused:
+        solver, free_source, free_result = without_batch_size(site.solver, chain)
+    last = chain[-1]
+    try:
+        step = encode_target(
+            solver,
+            free_source,
+            free_result,
+            copies=Form.ZERO_ENTRY not in site.refused,
+            prefer_copy=any(0 in (view.constant_entries or ()) for view in _reshapes(chain)),
+            nonzero_axes=last.nonzero_axes,
+        )
+    except Declined:
+        if by_axes is None:
+            raise
+        return by_axes
+    return [Step("Reshape", step.entries, source, result)]
+
+
+def _reshapes(chain: list[View]) -> list[View]:
+    return [view for view in chain if view.node.op_type == "Reshape"]
+
+
+def _require_accepted(site: Site, plan: list[Step]) -> None:
+    if gained := refused_forms(plan, site.refused) - site.refused_forms:
+        raise Declined(f"the backend refuses {forms_text(gained)}")

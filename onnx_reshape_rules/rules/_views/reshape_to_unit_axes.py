@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._axes.unit_axes import unit_axes_step
+from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+
+
+class ReshapeToUnitAxes(Rule):
+    """A computed target that only adds or drops dims of 1 can be an Unsqueeze or a Squeeze.
+
+    `[B,S]` to `[B,1,1,S]` has no constant target, because S moves to another index.
+    """
+
+    op_types = ("Reshape",)
+
+    @staticmethod
+    def propose(site: Site) -> Patch:
+        view = site.view
+        if not view.computed:
+            raise Declined("the target is already a constant")
+        if view.source is None or view.result is None:
+            raise Declined("a rank is unknown")
+        plan = unit_axes_step(view.source, view.result)
+        if plan is None:
+            raise Declined("more than dims of 1 change")
+        return site.replace_by_steps(view.data, plan)

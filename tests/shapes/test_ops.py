@@ -1,0 +1,120 @@
+"""Each op's claims about ranks, dims and elements, against onnxruntime at sizes 0, 1 and odd."""
+
+import onnx_ir as ir
+import pytest
+
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.naming import shape_text
+from onnx_reshape_rules._shapes.ops import TRANSFERS
+from onnx_reshape_rules._shapes.poly import static
+from tests.shapes.claims import assert_claims_hold
+from tests.shapes.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
+from tests.support import EXPORTS, feeds_at, load, needs_recent_onnxruntime, stored_feeds
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize("family", FAMILIES)
+def test_claims_hold(family):
+    for row in FAMILIES[family]:
+        model = build(*row)
+        try:
+            analysis = assert_claims_hold(model, feeds_at(model, sizes_for(row[1])))
+            assert analysis.fact(analysis.model.graph.outputs[0]).dims is not None
+        except AssertionError as error:
+            raise AssertionError(f"{row}: {error}") from error
+
+
+def test_every_supported_op_has_a_model():
+    models = [build(*row) for rows in FAMILIES.values() for row in rows]
+    covered = {(node.domain, node.op_type) for model in models for node in model.graph.node}
+    assert {(domain, op) for domain, ops in TRANSFERS.items() for op in ops} <= covered
+
+
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
+def test_claims_hold_on_exports(path):
+    model, feeds = load(path), stored_feeds(path)
+    for small in feeds_at(model, (0, 1, 4, 7)):
+        feeds.append({name: abs(array) for name, array in small.items()})
+    assert_claims_hold(model, feeds)
+
+
+CROP = 'coordinate_transformation_mode="tf_crop_and_resize"'
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("float[1,1,3] x, int64[1] a", "y = Squeeze(x, a)"),
+        (f"{X2}, int64[1] a", "y = ReduceSum(x, a)"),
+        (X1, 's = Constant<value_string="a">() y = Shape(s)'),
+        ("float[N,2] x, float[M,2] z", 'y = Einsum<equation="...i,...i->...">(x, z)'),
+        (X1, "n = Shape(x) y = Pow(#[2], n)"),
+        (X1, "y = Pow(#[2], #[-1])"),
+        (X1, "y = Pow(#[1000003], #[3])"),
+        (X1, "y = Cast<to=1>(#[1152921573326323713])"),
+        ("float[4,N] x", "s = SplitToSequence<keepdims=0>(x, #[2,2]) y = SequenceAt(s, #0)"),
+        (
+            "float[2,3] x, float[2,3] z, int64[1] a",
+            """u = Unsqueeze(z, a) v = Squeeze(u, a) s = SequenceConstruct(x, v)
+            y = ConcatFromSequence<axis=0>(s)""",
+        ),
+        ("float[N,5,2] x", "y = DFT<onesided=1, inverse=1>(x)"),
+    ],
+)
+def test_nothing_false_is_claimed_where_the_answer_is_out_of_reach(inputs, body):
+    model = build(inputs, body)
+    assert_claims_hold(model, feeds_at(model, (1, 2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "opset"),
+    [
+        (X1, "y = Pow(#f[3], #f[0.3])", 18),
+        (X1, "y = Div(#f[1], #f[0])", 18),
+        ("float[2,3] x, float[2] z", "y = Add<broadcast=1, axis=0>(x, z)", 6),
+        ("float[4] x", f"y = Resize<{CROP}>(x, #f[0,0.5], #f[2])", 18),
+    ],
+)
+def test_no_number_is_claimed_where_runtimes_can_differ(inputs, body, opset):
+    analysis = Analysis(ir.from_proto(build(inputs, body, opset)), Options())
+    fact = analysis.fact(analysis.model.graph.outputs[0])
+    assert not analysis.failures
+    assert static(fact.dims) in (None, (1,))
+    assert not any(isinstance(element, float) for element in fact.elements or ())
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "expected"),
+    [
+        ("float[N] x, float[M] z", "y = Add(x, z)", "[broadcast(N,M)]"),
+        (X1, "h = Slice(x, #[0], #[4]) y = Add(x, h)", "[N]"),
+        (X1, "y = Slice(x, #[1], #[9223372036854775807])", "[max(N-1,0)]"),
+        (
+            X1,
+            "a = Slice(x, #[0], #[2]) b = Slice(x, #[2], #[2147483647]) y = Concat<axis=0>(b, a)",
+            "[N]",
+        ),
+        (f"{IMAGE}, float[4,2,3,3] w", "y = Conv<pads=[1,1,1,1]>(x, w)", "[N, 4, H, W]"),
+        (f"{IMAGE}, float[4,2,4,4] w", "y = Conv<strides=[4,4]>(x, w)", "[N, 4, (H//4), (W//4)]"),
+        (IMAGE, "y = Resize(x, , #f[1,1,2,2])", "[N, 2, 2*H, 2*W]"),
+        (X3, "y = Reshape(x, #[0,-1])", "[N, M*K]"),
+        (X2, "y = NonZero(x)", "[2, <count>]"),
+        (X2, f"{SIZES} t = Concat<axis=0>(b, a) y = Reshape(x, t)", "[(M or N), (N or M)]"),
+        (X2, f"{SIZES} t = Concat<axis=0>(b, a) y = Reshape<allowzero=1>(x, t)", "[M, N]"),
+        (
+            "float[1,1,3] x, float[N] z",
+            """n = Shape(z) t = Concat<axis=0>(n, #[-1,-1]) r = Shape(t)
+            ones = ConstantOfShape<value=int64[1]{1}>(r) marks = Mul(ones, #-1)
+            kept = Equal(t, marks) sizes = Where(kept, ones, t) y = Expand(x, sizes)""",
+            "[N, 1, 3]",
+        ),
+    ],
+)
+def test_claims_are_sharp(inputs, body, expected):
+    model = build(inputs, body)
+    analysis = assert_claims_hold(model, feeds_at(model, (0, 1, 4, 5)))
+    graph = analysis.model.graph
+    text = shape_text(analysis.scope(graph).solver, analysis.fact(graph.outputs[0]).dims)
+    assert text in (expected, expected.replace("(N,M)", "(M,N)"))
