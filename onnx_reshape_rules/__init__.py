@@ -1,14 +1,20 @@
 """ONNX rewrite rules for Reshape and its kin that never change what a model computes."""
 
+from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._check.findings import Finding
 from onnx_reshape_rules._check.run import check
 from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
 from onnx_reshape_rules._passes.optimize.pipeline import optimize
+from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._verify.run import Verification, verify
 
+__version__ = "0.1.0"
+
 __all__ = [
+    "Declined",
     "Finding",
     "ReshapeCleanupPass",
+    "Rule",
     "Verification",
     "check",
     "cleanup",

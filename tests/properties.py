@@ -26,7 +26,7 @@ def expected_runs(model):
 
 
 def random_options(rng, model, expected):
-    """Options, and the runs that they leave under the contract."""
+    """Assumptions, and the runs that they leave under the contract."""
     options = {"backend": rng.choice(["default", *PROFILES])}
     if rng.randrange(4) == 3:
         options["trust_annotations"] = True

@@ -10,7 +10,7 @@ import pytest
 import onnx_reshape_rules
 from onnx_reshape_rules import rules
 from onnx_reshape_rules._backends.profiles import PROFILES
-from onnx_reshape_rules._cli.arguments import parser
+from onnx_reshape_rules._cli.main import COMMANDS, parser
 from tests.support import DATA, assert_contract, stored_feeds, targets
 
 ROOT = Path(__file__).parents[1]
@@ -47,7 +47,7 @@ def test_every_public_name_is_documented(page, names):
     assert [name for name in names if f"`{name}" not in text] == []
 
 
-@pytest.mark.parametrize("name", ["clean", "check", "verify"])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_flag_is_documented(name, capsys):
     with pytest.raises(SystemExit):
         parser().parse_args([name, "--help"])

@@ -12,16 +12,16 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import rules
-from onnx_reshape_rules._axes.forms import Form
+from onnx_reshape_rules._axes.forms import ANY_BACKEND, Form
 from onnx_reshape_rules._axes.plans import _equivalents
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.target import encode_target
 from onnx_reshape_rules._backends.profiles import PROFILES
-from onnx_reshape_rules._rewriting.session import Session
+from onnx_reshape_rules._rewriting.engine import Engine, proposal
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._rewriting.sweep import Sweeper
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.poly import product
 from onnx_reshape_rules._shapes.solver import Solver
 from tests import meaning
@@ -29,9 +29,9 @@ from tests.rules.models import chain
 from tests.support import needs_recent_onnxruntime, parse, session
 
 SIZES = range(4)
-RULES = [(getattr(rules, name), frozenset()) for name in rules.__all__]
+RULES = [(getattr(rules, name), ANY_BACKEND) for name in rules.__all__]
 RULES += [
-    (profile.rules[-1], profile.refused) for name, profile in PROFILES.items() if name != "default"
+    (profile.rules[-1], profile.backend) for name, profile in PROFILES.items() if name != "default"
 ]
 
 
@@ -199,12 +199,12 @@ def _check_rules(cases):
         expected = {at: result for at, result in expected.items() if result is not None}
         if not expected:
             continue
-        analysis = Analysis(original, Options())
-        for rule, refused in RULES:
-            if not any(_fires(rule, analysis, node, refused) for node in original.graph):
+        analysis = Analysis(original, Assumptions())
+        for rule, backend in RULES:
+            if not any(_fires(rule, analysis, node, backend) for node in original.graph):
                 continue
             model = ir.from_proto(proto)
-            Sweeper([rule], refused).sweep(Session(Analysis(model, Options())), model.graph)
+            Sweeper(Engine(Analysis(model, Assumptions()), backend), [rule()]).sweep(model.graph)
             fired[rule.__name__] += 1
             what = (rule.__name__, shape, steps, opset)
             assert {at: meaning.output_shape(model, at) for at in expected} == expected, what
@@ -214,9 +214,9 @@ def _check_rules(cases):
     return fired
 
 
-def _fires(rule, analysis, node, refused):
+def _fires(rule, analysis, node, backend):
     try:
-        return node.op_type in rule.op_types and rule.propose(Site(analysis, node, refused))
+        return node.op_type in rule.op_types and proposal(rule(), Site(analysis, node, backend))
     except Declined:
         return False
 

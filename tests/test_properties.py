@@ -10,11 +10,14 @@ from tests.support import needs_recent_onnxruntime, parse
 
 
 def test_random_programs(request):
+    shrinks = request.config.getoption("--shrink")
+
     @hypothesis.settings(
         max_examples=request.config.getoption("--programs"),
         derandomize=True,
         database=None,
         deadline=None,
+        phases=list(hypothesis.Phase) if shrinks else [hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(strategies.randoms(use_true_random=False))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from dataclasses import dataclass
 
 from onnx_reshape_rules._axes.steps import Step
 from onnx_reshape_rules._shapes.poly import static
@@ -22,6 +23,17 @@ class Form(enum.Enum):
 
 
 Forms = frozenset[Form]
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What a backend asks of a model."""
+
+    refused: Forms = frozenset()
+    max_rank: int | None = None
+
+
+ANY_BACKEND = Backend()
 
 
 def forms_of(step: Step) -> Forms:

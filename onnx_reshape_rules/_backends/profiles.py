@@ -5,18 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnx_reshape_rules import rules
-from onnx_reshape_rules._axes.forms import Form, Forms
+from onnx_reshape_rules._axes.forms import ANY_BACKEND, Backend, Form
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
 from onnx_reshape_rules.rules._fitting.tensor_constant import TensorConstant
+from onnx_reshape_rules.rules._layouts.slices_to_split import SlicesToSplit
+from onnx_reshape_rules.rules._products.drop_matmul_reshapes import DropMatMulReshapes
 
 
 @dataclass(frozen=True)
 class Profile:
     rules: tuple[type[Rule], ...]
     """On each node, the first of these that applies is applied."""
-    refused: Forms = frozenset()
+    backend: Backend = ANY_BACKEND
 
 
 _GENERAL = (
@@ -45,18 +47,20 @@ _EXPLICIT = _CONSTANT | {Form.ALLOWZERO_ATTRIBUTE, Form.ZERO_ENTRY, Form.INFERRE
 
 PROFILES = {
     "default": Profile(_GENERAL),
-    "constant": Profile((*_GENERAL, TensorConstant, FitBackend), _CONSTANT),
-    "explicit": Profile((*_GENERAL, TensorConstant, FitBackend), _EXPLICIT),
+    "constant": Profile((*_GENERAL, TensorConstant, FitBackend), Backend(_CONSTANT)),
+    "explicit": Profile((*_GENERAL, TensorConstant, FitBackend), Backend(_EXPLICIT)),
     "helayers": Profile(
         (*_general_without(rules.Flatten2Reshape), TensorConstant, FitBackend),
-        _EXPLICIT
-        | {
-            Form.RANK_RAISING,
-            Form.BATCH_CHANGE,
-            Form.DYNAMIC_BATCH,
-            Form.LEADING_UNSQUEEZE,
-            Form.GENERAL_FLATTEN,
-        },
+        Backend(
+            _EXPLICIT
+            | {
+                Form.RANK_RAISING,
+                Form.BATCH_CHANGE,
+                Form.DYNAMIC_BATCH,
+                Form.LEADING_UNSQUEEZE,
+                Form.GENERAL_FLATTEN,
+            }
+        ),
     ),
     "tvm": Profile(
         (
@@ -66,6 +70,18 @@ PROFILES = {
         )
     ),
 }
+
+
+ROUNDING_RULES: tuple[type[Rule], ...] = (DropMatMulReshapes,)
+"""What `optimize` runs before a profile's rules. They may change the last bits of a float."""
+LATE_RULES: tuple[type[Rule], ...] = (SlicesToSplit,)
+"""What `optimize` runs after them."""
+
+RULE_NAMES = frozenset(
+    rule.__name__
+    for listed in (*(profile.rules for profile in PROFILES.values()), ROUNDING_RULES, LATE_RULES)
+    for rule in listed
+).union(rules.__all__)
 
 
 def profile_named(backend: str | None) -> Profile:

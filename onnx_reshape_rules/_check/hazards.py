@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.naming import dim_text, shape_text
 from onnx_reshape_rules._shapes.poly import (
@@ -32,10 +32,10 @@ _UNBAKE = "write -1 or 0 for that size, or export again with the dim dynamic; or
 
 
 class Hazards:
-    def __init__(self, model: ir.Model, options: Options) -> None:
+    def __init__(self, model: ir.Model, assumptions: Assumptions) -> None:
         # What a Reshape demands must not be taken for granted when judging that Reshape.
-        self._cautious = Analysis(model, options, learns_from=lambda n: n.op_type != "Reshape")
-        nonempty = dataclasses.replace(options, assume_nonempty=True)
+        self._cautious = Analysis(model, assumptions, learns_from=lambda n: n.op_type != "Reshape")
+        nonempty = dataclasses.replace(assumptions, assume_nonempty=True)
         self.plain = Analysis(model, nonempty, learns_from=lambda node: False)
         """Shapes as the user thinks of them: nothing is empty, and nothing is deduced."""
 

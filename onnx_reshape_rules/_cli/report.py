@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding
 from onnx_reshape_rules._cli.counts import Counts
+from onnx_reshape_rules._rewriting.changes import Change
 
 _EXAMPLES_PER_GROUP = 3
 
@@ -17,6 +18,12 @@ def count_lines(before: Counts, after: Counts) -> Iterator[str]:
         ("nodes", "Reshapes", "computed targets", "allowzero=1"), before, after
     ):
         yield f"{title:<17}{old:>7}{new:>8}"
+
+
+def change_lines(changes: Sequence[Change]) -> Iterator[str]:
+    for change in changes:
+        inside = f" in {change.location}" if change.location else ""
+        yield f"{change.rule} at {change.label}{inside}: {change.before} => {change.after}"
 
 
 def finding_lines(findings: Sequence[Finding], *, list_all: bool) -> Iterator[str]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._model.private import has_uses
+
 _GRAPH = ir.AttributeType.GRAPH
 _GRAPHS = ir.AttributeType.GRAPHS
 # Standard ops without subgraphs are most of any model, and reading attributes is slow.
@@ -81,9 +83,14 @@ def label(node: ir.Node) -> str:
 
 def is_unused(node: ir.Node) -> bool:
     for value in node.outputs:  # noqa: SIM110 - a generator here doubles the time of a sweep
-        if value.uses() or value.is_graph_output():
+        if has_uses(value) or value.is_graph_output():
             return False
     return True
+
+
+def is_idle(value: ir.Value) -> bool:
+    """Whether no node uses a value, and it is no part of its graph's interface."""
+    return not (has_uses(value) or value.is_graph_input() or value.is_graph_output())
 
 
 def dead_nodes(model: ir.Model) -> set[ir.Node]:
@@ -115,15 +122,6 @@ def _has_live_user(node: ir.Node, dead: set[ir.Node]) -> bool:
     return False
 
 
-def remove_node(graph: ir.Graph, node: ir.Node) -> None:
-    """Removes an unused node. Unlike `Graph.remove`, frees what its subgraphs captured."""
-    for _, inner in subgraphs(node):
-        for inner_node in inner.all_nodes():
-            inner_node.resize_inputs(0)
-    node.resize_inputs(0)
-    graph.remove(node)
-
-
 def quantization_parameters(graph: ir.Graph) -> list[ir.Value]:
     """The scales and zero points that annotations name, and that no node need use."""
     names = {
@@ -137,3 +135,8 @@ def quantization_parameters(graph: ir.Graph) -> list[ir.Value]:
 def is_overridable(value: ir.Value, model: ir.Model) -> bool:
     """Whether an initializer is only a default, which the caller may replace."""
     return value.is_initializer() and value.is_graph_input() and model.ir_version >= 4
+
+
+def qualified_op(node: ir.Node) -> str:
+    """The op as ONNX text writes it: `Reshape`, or `com.microsoft.Gelu`."""
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type

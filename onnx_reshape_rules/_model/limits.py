@@ -22,3 +22,10 @@ MIN_OPSET = 9
 """Earlier opsets have no int64 Constant to hold a target."""
 
 INT64_MAX = 2**63 - 1
+
+MAX_REWRITES_PER_NODE = 10
+FREE_REWRITES = 200
+"""Rewrites that any model may take, besides those for its nodes. Past both is an error."""
+
+MIN_RANK_LIMIT = 4
+"""The lowest `max_rank`. At rank 4, Transposes can do any permutation."""

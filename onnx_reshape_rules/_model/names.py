@@ -29,6 +29,9 @@ class Names:
         self._uses[name] = 1
         return name
 
+    def new_node(self, wanted: str) -> str:
+        return self.new(f"node {wanted}").removeprefix("node ")
+
     def moved(self, name: str) -> str:
         """The name for something that moves to an outer graph."""
         return name if self._uses[name] == 1 else self.new(name)

@@ -14,7 +14,6 @@ from typing import BinaryIO
 
 import onnx
 
-from onnx_reshape_rules._cli.terminal import progress
 from onnx_reshape_rules._model import reading
 
 _CHUNK = 16 * 2**20
@@ -31,13 +30,15 @@ def check_destination(path: Path, source: Path, original: onnx.ModelProto) -> No
         raise ValueError(f"{path}: is the input's own data file")
 
 
-def write_model(proto: onnx.ModelProto, path: Path, source_folder: Path) -> list[str]:
+def write_model(
+    proto: onnx.ModelProto, path: Path, source_folder: Path, progress: Callable[[str], None]
+) -> list[str]:
     """Returns the names of the data files that the written model needs."""
     tensors = reading.external_tensors(proto)
     try:
         with contextlib.ExitStack() as undo:
             if tensors and not path.parent.samefile(source_folder):
-                _copy_weights(tensors, source_folder, path, undo)
+                _copy_weights(tensors, source_folder, path, undo, progress)
             progress(f"writing {path}")
             content = _as_text(proto, path) if reading.is_text(path) else proto.SerializeToString()
             with _draft(path, lambda file: file.write(content)) as draft:
@@ -65,7 +66,11 @@ def _draft(path: Path, fill: Callable[[BinaryIO], object]) -> Iterator[Path]:
 
 
 def _copy_weights(
-    tensors: list[onnx.TensorProto], source_folder: Path, path: Path, undo: contextlib.ExitStack
+    tensors: list[onnx.TensorProto],
+    source_folder: Path,
+    path: Path,
+    undo: contextlib.ExitStack,
+    progress: Callable[[str], None],
 ) -> None:
     extents = [reading.extent(tensor) for tensor in tensors]
     total = sum(length for _, _, length in extents)
@@ -103,7 +108,7 @@ def _as_text(proto: onnx.ModelProto, path: Path) -> bytes:
             onnx.numpy_helper.to_array(t).astype(str).tobytes() for t in reading.tensors_in(model)
         ]
 
-    text, parsed = onnx.printer.to_text(proto), onnx.parser.parse_model
+    text = onnx.printer.to_text(proto)
     with contextlib.suppress(onnx.parser.ParseError):
         if not reading.external_tensors(proto) and weights(
             onnx.parser.parse_model(text)

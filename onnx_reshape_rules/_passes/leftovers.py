@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Form, Forms, forms_text
+from onnx_reshape_rules._axes.forms import Backend, Form, Forms, forms_text
 from onnx_reshape_rules._axes.plans import best_plan, refused_forms
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.engine import proposal
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -50,10 +51,15 @@ class Leftover:
     def advice(self) -> str:
         return _ADVICE[self.option]
 
+    def __str__(self) -> str:
+        place = f" in {self.where!r}" if self.where else ""
+        node = f"{self.node.op_type} {graphs.label(self.node)!r}{place}"
+        return f"{node}: {self.message}. Way out: {self.advice}."
+
 
 class Leftovers:
-    def __init__(self, analysis: Analysis, refused: Forms) -> None:
-        self._analysis, self._refused = analysis, refused
+    def __init__(self, analysis: Analysis, backend: Backend) -> None:
+        self._analysis, self._backend, self._refused = analysis, backend, backend.refused
         self._suppositions: dict[str, Analysis] = {}
 
     def refused(self) -> Iterator[Leftover]:
@@ -64,7 +70,7 @@ class Leftovers:
             is_view = node.op_type in FitBackend.op_types and not node.domain
             if is_view and node not in self._analysis.dead:
                 try:
-                    forms = Site(self._analysis, node, self._refused).refused_forms
+                    forms = Site(self._analysis, node, self._backend).refused_forms
                 except Declined:
                     forms = self._visible_forms(node) & self._refused
                 if forms:
@@ -95,17 +101,17 @@ class Leftovers:
 
     def _reason(self, rule: type[Rule], node: ir.Node) -> str:
         try:
-            rule.propose(Site(self._analysis, node, self._refused))
-        except (Declined, TooLarge) as cause:
+            proposal(rule(), Site(self._analysis, node, self._backend))
+        except Declined as cause:
             return str(cause)
         return "the profile does not run the rule for it"
 
     def _option(self, node: ir.Node, clears: Callable[[Site], bool]) -> str | None:
         """The first option under which the very same rules would clear the node."""
         try:
-            site = Site(self._analysis, node, self._refused)
+            site = Site(self._analysis, node, self._backend)
             for option in ("freeze_initializers", "assume_nonempty", "trust_annotations"):
-                if clears(Site(self._supposing(option), node, self._refused)):
+                if clears(Site(self._supposing(option), node, self._backend)):
                     return option
             return "input_shapes" if _pinning_helps(site) else None
         except (Declined, TooLarge):
@@ -113,15 +119,15 @@ class Leftovers:
 
     def _supposing(self, option: str) -> Analysis:
         if option not in self._suppositions:
-            options = dataclasses.replace(self._analysis.options, **{option: True})  # type: ignore[arg-type]
-            self._suppositions[option] = Analysis(self._analysis.model, options)
+            assumptions = dataclasses.replace(self._analysis.assumptions, **{option: True})  # type: ignore[arg-type]
+            self._suppositions[option] = Analysis(self._analysis.model, assumptions)
         return self._suppositions[option]
 
 
 def _any_fires(rules: tuple[type[Rule], ...], site: Site) -> bool:
     for rule in rules:
         try:
-            rule.propose(site)
+            proposal(rule(), site)
         except Declined:
             continue
         return True

@@ -8,17 +8,19 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import InputShapes, Options
+from onnx_reshape_rules._shapes.assumptions import Assumptions, InputShapes
 from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
 
 
-def apply_input_options(model: ir.Model, options: Options, *, must_run: bool = True) -> bool:
+def apply_input_options(
+    model: ir.Model, assumptions: Assumptions, *, must_run: bool = True
+) -> bool:
     """Applies `input_shapes` and `freeze_initializers`, and says whether anything changed.
 
     Raises ValueError, with the model as it was, if the shapes do not fit it.
     """
-    changed = bool(options.input_shapes) and _pin(model, options, must_run)
-    if options.freeze_initializers:
+    changed = bool(assumptions.input_shapes) and _pin(model, assumptions, must_run)
+    if assumptions.freeze_initializers:
         inputs = model.graph.inputs
         for index in reversed(range(len(inputs))):
             if graphs.is_overridable(inputs[index], model):
@@ -28,11 +30,11 @@ def apply_input_options(model: ir.Model, options: Options, *, must_run: bool = T
     return changed
 
 
-def _pin(model: ir.Model, options: Options, must_run: bool) -> bool:
-    shapes = options.input_shapes or {}
+def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool) -> bool:
+    shapes = assumptions.input_shapes or {}
     sizes = _named_sizes(model, shapes)
     before = {value: value.shape for value in model.graph.inputs}
-    facts_only = Options(freeze_initializers=options.freeze_initializers)
+    facts_only = Assumptions(freeze_initializers=assumptions.freeze_initializers)
     for value in before:
         _declare(value, shapes.get(value.name or "", _follow(value, sizes)))
     if all(declared is value.shape for value, declared in before.items()):
@@ -64,7 +66,7 @@ def _obstacle(analysis: Analysis) -> str | None:
             ):
                 return f"the default of {value.name!r} does not fit: its shape is {list(sizes)}"
     if not failures and any(graphs.is_overridable(value, model) for value in model.graph.inputs):
-        failures = Analysis(model, Options(freeze_initializers=True)).failures
+        failures = Analysis(model, Assumptions(freeze_initializers=True)).failures
     for node, cause in failures.items():
         return f"{node.op_type} {graphs.label(node)} fails: {cause}"
     return None
@@ -132,12 +134,12 @@ def inner_values(model: ir.Model) -> list[ir.Value]:
     ]
 
 
-def drop_stale_annotations(analysis: Analysis, options: Options) -> bool:
+def drop_stale_annotations(analysis: Analysis, assumptions: Assumptions) -> bool:
     """Drops all inner shapes once one is stale: a constant target can turn it into a load error."""
     outputs = analysis.model.graph.outputs
     if all(value in outputs for value in analysis.stale_values):
         return False
-    if options.trust_annotations and any(map(analysis.has_gap, outputs)):
+    if assumptions.trust_annotations and any(map(analysis.has_gap, outputs)):
         return False  # they are the evidence that stops a later run from trusting the outputs
     for value in inner_values(analysis.model):
         dims = analysis.fact(value).dims

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
+import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Form, Forms, forms_of
+from onnx_reshape_rules._axes.forms import ANY_BACKEND, Backend, Form, Forms, forms_of
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._model.limits import MIN_OPSET
-from onnx_reshape_rules._rewriting.builder import Builder, Patch
+from onnx_reshape_rules._rewriting.patch import Builder, Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, static
 from onnx_reshape_rules._shapes.view import View, view_of
+
+
+class Proposer(Protocol):
+    """What the engine needs of a rule."""
+
+    name: str
+
+    @property
+    def op_types(self) -> Sequence[str]: ...
+
+    def propose(self, site: Site) -> Patch: ...
 
 
 class Site:
     """Raises `Declined` for a node that no rule may touch."""
 
-    def __init__(self, analysis: Analysis, node: ir.Node, refused: Forms = frozenset()) -> None:
+    def __init__(self, analysis: Analysis, node: ir.Node, backend: Backend = ANY_BACKEND) -> None:
         call = analysis.call(node)
         if call is None:
             raise Declined("the node never runs, or is nested too deeply to analyse")
@@ -28,8 +42,37 @@ class Site:
             raise Declined(f"the node is invalid: {analysis.failures[node]}")
         if analysis.has_failing_body:
             raise Declined("a body fails whenever it runs, and a rewrite could expose that at load")
-        self.analysis, self.node, self.call, self.refused = analysis, node, call, refused
-        self.solver = call.solver
+        self.analysis, self.node, self.call, self.backend = analysis, node, call, backend
+        self.solver, self.refused = call.solver, backend.refused
+
+    @property
+    def opset(self) -> int:
+        return self.call.opset
+
+    def shape(self, value: ir.Value) -> Dims:
+        """A value's proven dims. Those that compare equal are equal on every input."""
+        dims = self.analysis.current_fact(value).dims
+        if dims is None:
+            raise Declined(f"the rank of {value.name} is unknown")
+        return self.solver.resolve_all(dims)
+
+    def dtype(self, value: ir.Value) -> ir.DataType:
+        dtype = self.analysis.current_fact(value).dtype or value.dtype
+        if dtype is None:
+            raise Declined(f"the element type of {value.name} is unknown")
+        return dtype
+
+    def constant(self, value: ir.Value) -> np.ndarray:
+        """A value's contents, if it is small and they are the same on every input."""
+        fact = self.analysis.current_fact(value)
+        elements = None if fact.elements is None else self.solver.resolve_all(fact.elements)
+        if elements is None or any(isinstance(element, Poly) for element in elements):
+            raise Declined(f"{value.name} is no small constant")
+        return np.array(elements, self.dtype(value).numpy()).reshape(static(fact.dims) or ())
+
+    def is_nonzero(self, dim: Dim) -> bool:
+        """Whether a dim is proven never to be 0."""
+        return self.solver.nonzero(dim)
 
     @functools.cached_property
     def view(self) -> View:
@@ -65,7 +108,14 @@ class Site:
         return self.refused & forms
 
     def replace(self, build: Callable[[Builder], ir.Value]) -> Patch:
-        return Patch(self.node.outputs[:1], lambda builder: [build(builder)])
+        """The patch that replaces the node's first output by what `build` returns."""
+        return self.replace_all(lambda builder: {self.node.outputs[0]: build(builder)})
+
+    def replace_all(self, build: Callable[[Builder], Mapping[ir.Value, ir.Value]]) -> Patch:
+        """The patch that replaces each key of what `build` returns, on any nodes of this graph."""
+        builder = Builder(self.opset)
+        replacements = build(builder)
+        return Patch(builder.drafts, replacements)
 
     def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Patch:
         if self.node.op_type == "Reshape" or data is not self.node.inputs[0]:

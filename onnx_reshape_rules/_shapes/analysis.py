@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._model.private import has_uses
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.call import Call, Scope
 from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unreliable_names
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, UNKNOWN, Fact, TensorFacts
@@ -22,27 +23,27 @@ class Analysis:
     def __init__(
         self,
         model: ir.Model,
-        options: Options,
+        assumptions: Assumptions,
         *,
         learns_from: LearnsFrom = lambda node: True,
         tensors: TensorFacts | None = None,
     ) -> None:
-        self.model, self.options = model, options
+        self.model, self.assumptions = model, assumptions
         self.dead = graphs.dead_nodes(model)
         tensors = TensorFacts() if tensors is None else tensors
-        self._walker = Walker(model, options, self.dead, learns_from, tensors, adopts=False)
+        self._walker = Walker(model, assumptions, self.dead, learns_from, tensors, adopts=False)
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
         self.uses_annotations = False
-        if options.trust_annotations and self._annotations_may_help():
-            trusting = Walker(model, options, self.dead, learns_from, tensors, adopts=True)
+        if assumptions.trust_annotations and self._annotations_may_help():
+            trusting = Walker(model, assumptions, self.dead, learns_from, tensors, adopts=True)
             is_refuted = _stale(trusting) or _outgrows_a_loop_input(trusting)
             if not is_refuted and trusting.failures.keys() <= self.failures.keys():
                 self._walker, self.uses_annotations = trusting, True
 
     def _annotations_may_help(self) -> bool:
-        inputs = () if self.options.freeze_initializers else self.model.graph.inputs
+        inputs = () if self.assumptions.freeze_initializers else self.model.graph.inputs
         return (
             any(map(self.has_gap, (value for _, value in _annotated(self._walker))))
             and not self.stale_values
@@ -97,6 +98,12 @@ class Analysis:
     def fact(self, value: ir.Value) -> Fact:
         return self._walker.facts.get(value, UNKNOWN)
 
+    def current_fact(self, value: ir.Value) -> Fact:
+        """As `fact`, and a value added since the walk is analysed now."""
+        if value not in self._walker.facts:
+            self._catch_up(value)
+        return self.fact(value)
+
     def call(self, node: ir.Node) -> Call | None:
         """The node with the facts of its inputs. A node added since the walk is analysed now."""
         scope = self.scope(node.graph)
@@ -127,6 +134,15 @@ class Analysis:
                 self._walker.visit(node, scope)
                 facts.update(inherited)
 
+    def foresee(self, nodes: Iterable[ir.Node], scope: Scope) -> None:
+        """Gives facts to the outputs of nodes that may yet join the scope's graph."""
+        for node in nodes:
+            for value in node.inputs:
+                if value is not None and value not in scope.facts:
+                    self._catch_up(value)
+            self._walker.visit(node, scope, learns=False)
+            self.failures.pop(node, None)
+
     def inherit(self, old: ir.Value, new: ir.Value) -> None:
         """Hands what is known of a value to the new value that replaces it."""
         if old in self._walker.facts:
@@ -147,7 +163,7 @@ class Analysis:
         if holder is None or self._positions[holder] >= self._positions.get(value, -1):
             return None
         producer = holder.producer()
-        return holder if producer and producer.graph is graph and holder.uses() else None
+        return holder if producer and producer.graph is graph and has_uses(holder) else None
 
     def _index(self, graph: ir.Graph) -> None:
         holders = self._first_holders[graph] = {}
@@ -156,7 +172,7 @@ class Analysis:
                 for value in node.outputs:
                     if (key := self._content(value)) is not None:
                         self._positions[value] = position
-                        if value.uses() or value.is_graph_output():
+                        if has_uses(value) or value.is_graph_output():
                             holders.setdefault(key, value)
 
     def _content(self, value: ir.Value, dims: Dims | None = None) -> Hashable:

@@ -1,16 +1,26 @@
-"""The options that every entry point spells alike."""
+"""The options that say what may be taken for granted about a model."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 InputShapes = Mapping[str, Sequence[int]]
 
 
-@dataclass(frozen=True)
-class Options:
+class AssumptionKeywords(TypedDict, total=False):
+    """The fields of `Assumptions`, for type checkers."""
+
+    assume_nonempty: bool
+    trust_annotations: bool
+    input_shapes: InputShapes | None
+    freeze_initializers: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assumptions:
     assume_nonempty: bool = False
     trust_annotations: bool = False
     input_shapes: InputShapes | None = None

@@ -19,7 +19,7 @@ from onnx_reshape_rules._model.limits import (
     MAX_VISITS_PER_NODE,
     MIN_OPSET,
 )
-from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.call import Call, NotKnown, Scope
 from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
 from onnx_reshape_rules._shapes.declared import DimNames, declared_dims
@@ -44,7 +44,7 @@ class Walker:
     def __init__(
         self,
         model: ir.Model,
-        options: Options,
+        assumptions: Assumptions,
         dead: set[ir.Node],
         learns_from: LearnsFrom,
         tensors: TensorFacts,
@@ -56,7 +56,7 @@ class Walker:
         self.failures: dict[ir.Node, str] = {}
         """The nodes that fail on every input, and why."""
         self.names = DimNames(model.graph.inputs)
-        self._model, self._options, self._dead, self._adopts = model, options, dead, adopts
+        self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
         self._visits = 0
         self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts, tensors)
@@ -75,7 +75,7 @@ class Walker:
 
     def _input_fact(self, value: ir.Value) -> Fact:
         overridable = graphs.is_overridable(value, self._model)
-        if value.is_initializer() and (not overridable or self._options.freeze_initializers):
+        if value.is_initializer() and (not overridable or self._assumptions.freeze_initializers):
             return self._initializer_fact(value)
         fact = self.names.input_fact(self._main.solver, value)
         self._note_sizes(self._main.solver, fact)
@@ -102,9 +102,9 @@ class Walker:
                 break
         return [facts.get(value, UNKNOWN) for value in graph.outputs]
 
-    def visit(self, node: ir.Node, scope: Scope) -> None:
+    def visit(self, node: ir.Node, scope: Scope, *, learns: bool = True) -> None:
         self._visits += 1
-        scope.solver.learns, outputs = self._learns_from(node), node.outputs
+        scope.solver.learns, outputs = learns and self._learns_from(node), node.outputs
         try:
             results = self._transfer(Call(node, scope))
             if isinstance(results, Fact):
@@ -158,7 +158,7 @@ class Walker:
             return True
         if len(dims) > MAX_TRACKED_ELEMENTS:
             return False
-        nonempty = self._options.assume_nonempty and 0 not in dims
+        nonempty = self._assumptions.assume_nonempty and 0 not in dims
         for dim in dims:
             if isinstance(dim, Poly):
                 if nonempty and solver.origin([dim]) == FROM_SIZES and solver.upper(dim) >= 1:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
 
 Sizes = dict[Hashable, int]
@@ -92,7 +92,7 @@ class Inputs:
         return ({key: rng.choice(choices) for key in self._dynamic} for _ in range(count))
 
     def _sizes_in_targets(self) -> list[int]:
-        analysis = Analysis(self._model, Options(), learns_from=lambda node: False)
+        analysis = Analysis(self._model, Assumptions(), learns_from=lambda node: False)
         reshapes = [node for node in graphs.all_nodes(self._model) if node.op_type == "Reshape"]
         shapes = [analysis.fact(node.outputs[0]).dims or () for node in reshapes]
         return sorted({dim for dims in shapes for dim in dims if isinstance(dim, int) and dim})[:32]

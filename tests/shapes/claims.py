@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
 from tests.support import runs
 
@@ -66,7 +66,7 @@ class Valuation:
 
 def assert_claims_hold(model, feeds, **options):
     """Returns the analysis, after checking it on each feed that runs. At least one must."""
-    analysis = Analysis(ir.from_proto(model), Options(**options))
+    analysis = Analysis(ir.from_proto(model), Assumptions(**options))
     graph = analysis.model.graph
     values = [*graph.inputs, *(value for node in graph for value in node.outputs)]
     observed = all_tensors(model, feeds)

@@ -4,7 +4,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Options
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.naming import shape_text
 from onnx_reshape_rules._shapes.ops import TRANSFERS
 from onnx_reshape_rules._shapes.poly import static
@@ -78,7 +78,7 @@ def test_nothing_false_is_claimed_where_the_answer_is_out_of_reach(inputs, body)
     ],
 )
 def test_no_number_is_claimed_where_runtimes_can_differ(inputs, body, opset):
-    analysis = Analysis(ir.from_proto(build(inputs, body, opset)), Options())
+    analysis = Analysis(ir.from_proto(build(inputs, body, opset)), Assumptions())
     fact = analysis.fact(analysis.model.graph.outputs[0])
     assert not analysis.failures
     assert static(fact.dims) in (None, (1,))

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import onnx
 import onnx_ir as ir
@@ -10,111 +12,123 @@ import onnx_ir.passes.common as passes
 import onnxscript.optimizer
 from onnxscript.rewriter import RewritePass, RewriteRule
 
-from onnx_reshape_rules._backends.profiles import Profile, profile_named
+from onnx_reshape_rules._axes.forms import ANY_BACKEND
+from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
-from onnx_reshape_rules._model.opsets import align_opsets
-from onnx_reshape_rules._model.protos import ModelT, sort_nodes, transformed
-from onnx_reshape_rules._passes.cleanup import logger, run_to_fixed_point, warn_of_refusals
+from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.optimize import shields
 from onnx_reshape_rules._passes.optimize.misread import is_misread_by_rules
 from onnx_reshape_rules._passes.optimize.upstream import kept_rules
-from onnx_reshape_rules._rewriting.pins import apply_input_options
+from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
+from onnx_reshape_rules._passes.outcome import Outcome, start
+from onnx_reshape_rules._rewriting.budget import Budget
+from onnx_reshape_rules._rewriting.foreign import Bounded
+from onnx_reshape_rules._rewriting.sweep import Settled, settle
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import InputShapes, Options
-from onnx_reshape_rules.rules._layouts.slices_to_split import SlicesToSplit
-from onnx_reshape_rules.rules._products.drop_matmul_reshapes import DropMatMulReshapes
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _EXTRA_ROUNDS = 3  # no fixed point: on two equal outputs, merging and fusing undo each other
 
 
+@dataclass(frozen=True)
+class Iterations:
+    """onnxscript's own arguments."""
+
+    num_iterations: int = 2
+    onnx_shape_inference: bool = True
+    stop_if_no_change: bool = True
+    input_size_limit: int = 8192
+    output_size_limit: int = 512 * 512
+    inline: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("num_iterations", "input_size_limit", "output_size_limit"):
+            number = getattr(self, name)
+            if not isinstance(number, int | float if "limit" in name else int) or number < 0:
+                raise ValueError(f"{name} must be an int that is not negative, not {number!r}")
+
+    def as_pass(self, rules: Sequence[RewriteRule]) -> ir.passes.PassBase:
+        return ir.passes.PassManager(
+            [
+                _ShieldedFolder(self),
+                RewritePass(rules),
+                passes.RemoveUnusedNodesPass(),
+                passes.RemoveUnusedFunctionsPass(),
+                passes.RemoveUnusedOpsetsPass(),
+            ],
+            steps=self.num_iterations,
+            early_stop=self.stop_if_no_change,
+        )
+
+
+OPTIMIZE_DEFAULTS: dict[str, Any] = {"trust_annotations": True}
+
+
+@lists_options(Options, **OPTIMIZE_DEFAULTS)
 def optimize(
     model: ModelT,
-    num_iterations: int = 2,
+    num_iterations: int = Iterations.num_iterations,
     *,
-    onnx_shape_inference: bool = True,
-    stop_if_no_change: bool = True,
-    input_size_limit: int = 8192,
-    output_size_limit: int = 512 * 512,
-    inline: bool = True,
-    extra_rules: Iterable[RewriteRule] = (),
-    backend: str | None = None,
-    assume_nonempty: bool = False,
-    trust_annotations: bool = True,
-    input_shapes: InputShapes | None = None,
-    freeze_initializers: bool = False,
+    onnx_shape_inference: bool = Iterations.onnx_shape_inference,
+    stop_if_no_change: bool = Iterations.stop_if_no_change,
+    input_size_limit: int = Iterations.input_size_limit,
+    output_size_limit: int = Iterations.output_size_limit,
+    inline: bool = Iterations.inline,
+    **options: Unpack[Keywords],
 ) -> ModelT:
     """A drop-in for `onnxscript.optimizer.optimize`, with its faulty rules replaced by ours.
 
-    The arguments up to `inline` are onnxscript's, and those from `backend` on are `cleanup`'s.
-    `extra_rules` run after the default rules in each iteration.
+    The arguments up to `inline` are onnxscript's, and the others are `cleanup`'s. Those of the
+    `extra_rules` that are onnxscript's kind run after its default rules in each iteration.
     """
-    profile = profile_named(backend)
-    options = Options(assume_nonempty, trust_annotations, input_shapes, freeze_initializers)
-    rules = [*kept_rules(is_misread_by_rules), *_checked_rules(extra_rules)]
-    for name, number in (
-        ("num_iterations", num_iterations),
-        ("input_size_limit", input_size_limit),
-        ("output_size_limit", output_size_limit),
-    ):
-        if not isinstance(number, int | float if "limit" in name else int) or number < 0:
-            raise ValueError(f"{name} must be an int that is not negative, not {number!r}")
-    iterations = ir.passes.PassManager(
-        [
-            _ShieldedFolder(onnx_shape_inference, input_size_limit, output_size_limit),
-            RewritePass(rules),
-            passes.RemoveUnusedNodesPass(),
-            passes.RemoveUnusedFunctionsPass(),
-            passes.RemoveUnusedOpsetsPass(),
-        ],
-        steps=num_iterations,
-        early_stop=stop_if_no_change,
+    keywords: dict[str, Any] = {**OPTIMIZE_DEFAULTS, **options}
+    chosen = Options(**keywords)
+    limits = input_size_limit, output_size_limit
+    iterations = Iterations(
+        num_iterations, onnx_shape_inference, stop_if_no_change, *limits, inline
     )
     if isinstance(model, onnx.ModelProto):
         model = copy.deepcopy(model)  # the passes rename tensors, which would write through
-    return transformed(model, lambda m: _run(m, iterations, profile, options, inline))
+    return transformed(model, lambda m: run_optimize(m, chosen, iterations).log())
 
 
-def _checked_rules(rules: Iterable[RewriteRule]) -> list[RewriteRule]:
-    listed = list(rules) if isinstance(rules, Iterable) else None
-    if listed is None or not all(isinstance(rule, RewriteRule) for rule in listed):
-        raise TypeError(f"extra_rules must be a list of rules such as Rule.rule(), not {rules!r}")
-    return listed
-
-
-def _run(
-    model: ir.Model,
-    iterations: ir.passes.PassBase,
-    profile: Profile,
-    options: Options,
-    inline: bool,
-) -> None:
-    sort_nodes(model)
-    apply_input_options(model, options)
-    align_opsets(model)
+def run_optimize(
+    model: ir.Model, options: Options, iterations: Iterations, *, explains: bool = False
+) -> Outcome:
+    outcome = start(model, options)
     opset = model.opset_imports.get("")
-    if inline and all(f.opset_imports.get("", opset) == opset for f in model.functions.values()):
+    functions = model.functions.values()
+    if iterations.inline and all(f.opset_imports.get("", opset) == opset for f in functions):
         passes.InlinePass()(model)
-    profile = dataclasses.replace(
-        profile, rules=(DropMatMulReshapes, *profile.rules, SlicesToSplit)
-    )
+    ours = options.rules(before=ROUNDING_RULES, after=LATE_RULES, with_patterns=False)
+
+    def run_ours() -> Settled:
+        settled = settle(model, ours, options, options.target, explains=explains)
+        outcome.add(settled)
+        return settled
+
     # Ours go first: they use what the original's running implies, and leave less to misfold.
-    _, analysis = run_to_fixed_point(model, profile, options)
+    analysis = run_ours().analysis
     if analysis.has_failing_body:
-        logger.warning("Not optimised: a body fails whenever it runs. check() names the node.")
-        return
+        outcome.notices.append(
+            "Not optimised: a body fails whenever it runs. check names the node."
+        )
+        return outcome.finished(analysis, options.target)
     options = dataclasses.replace(options, trust_annotations=analysis.uses_annotations)
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)
     with shields.hidden_aliases(model.graph), shields.hidden_weights(model):
         with shields.proven_annotations(analysis):
-            iterations(model)
-        run_to_fixed_point(model, profile, options)
+            iterations.as_pass(_pattern_rules(model, options))(model)
+        run_ours()
         merged = _close(model)
         # Merging tells the analysis that sizes are equal, which can give our rules more to do.
         for _ in range(_EXTRA_ROUNDS):
-            if not merged or not run_to_fixed_point(model, profile, options)[0]:
+            if not merged or not run_ours().modified:
                 break
             merged = _close(model)
     for node in graphs.all_nodes(model):
@@ -122,8 +136,17 @@ def _run(
             node.resize_inputs(2)  # the passes trim an omitted condition, which must stay
     if model.ir_version < 4:
         _keep_initializers_legal(model)
-    if profile.refused:
-        warn_of_refusals(Analysis(model, options), profile)
+    if options.target == ANY_BACKEND:
+        return outcome
+    return outcome.finished(Analysis(model, options), options.target)
+
+
+def _pattern_rules(model: ir.Model, options: Options) -> list[RewriteRule]:
+    rules = kept_rules(is_misread_by_rules)
+    if not (extra := options.pattern_rules):
+        return rules
+    budget = Budget(model)
+    return [Bounded(rule, budget) for rule in (*rules, *extra)]
 
 
 def _close(model: ir.Model) -> bool:
@@ -149,19 +172,17 @@ def closing_passes() -> list[ir.passes.PassBase]:
 
 
 class _ShieldedFolder(ir.passes.InPlacePass):
-    def __init__(
-        self, shape_inference: bool, input_size_limit: int, output_size_limit: int
-    ) -> None:
+    def __init__(self, settings: Iterations) -> None:
         super().__init__()
-        self._shape_inference, self._limits = shape_inference, (input_size_limit, output_size_limit)
+        self._settings = settings
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         with shields.hidden_from_folder(model):
             return onnxscript.optimizer.fold_constants_ir(
                 model,
-                onnx_shape_inference=self._shape_inference,
-                input_size_limit=self._limits[0],
-                output_size_limit=self._limits[1],
+                onnx_shape_inference=self._settings.onnx_shape_inference,
+                input_size_limit=self._settings.input_size_limit,
+                output_size_limit=self._settings.output_size_limit,
             )
 
 

@@ -1,16 +1,16 @@
-"""onnxscript's default rules, less the faulty ones. All use of its private names is here."""
+"""onnxscript's default rules, less the faulty ones."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter import _DEFAULT_REWRITE_RULES, RewriteRule
+from onnxscript.rewriter import RewriteRule
 from onnxscript.rewriter.rules import common
 
-DEFAULT_RULES = _DEFAULT_REWRITE_RULES
+from onnx_reshape_rules._model.private import DEFAULT_RULES, root_op_type, unshared_parts
+
 FAULTY_RULES = [
     getattr(common, name)
     for name in (
@@ -33,14 +33,8 @@ class _PrivateCopy(RewriteRule):
     """The originals are shared by the whole process, and hold state and their last model."""
 
     def __init__(self, rule: RewriteRule, skips: Callable[[ir.Node, int], bool]) -> None:
-        rewrite, check = rule._replacement_pattern._function, rule._condition_function
-        if hasattr(rewrite, "__self__"):
-            owner = copy.copy(rewrite.__self__)
-            rewrite, check = owner.rewrite, owner.check
-        super().__init__(
-            rule._target_pattern, rewrite, check, name=rule.name, remove_nodes=rule.remove_nodes
-        )
-        self._root = rule._target_pattern.output_nodes[0].op_type
+        super().__init__(*unshared_parts(rule), name=rule.name, remove_nodes=rule.remove_nodes)
+        self._root = root_op_type(rule)
         self._skips = skips
 
     def try_rewrite(self, model: ir.Model, graph_or_function: Any, node: ir.Node, **kw: Any) -> Any:

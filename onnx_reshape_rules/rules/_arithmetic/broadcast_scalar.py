@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -14,8 +14,7 @@ class BroadcastScalar(Rule):
 
     op_types = ("Add", "Sub", "Mul", "Div")
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         operands = list(site.node.inputs)
         for index, value in enumerate(operands if len(operands) == 2 else ()):
             if value is None or site.call.fact(index).dims != (1,):

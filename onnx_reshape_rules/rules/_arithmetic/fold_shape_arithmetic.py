@@ -3,7 +3,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
@@ -16,8 +16,7 @@ class FoldShapeArithmetic(Rule):
 
     op_types = COMPUTES_ELEMENTS
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         folds = {}
         for value in site.node.outputs:
             fact = site.analysis.fact(value)
@@ -28,7 +27,9 @@ class FoldShapeArithmetic(Rule):
                 folds[value] = (elements, shape, fact.dtype)
         if not folds:
             raise Declined("the result is no small integer tensor with constant elements")
-        return Patch(list(folds), lambda b: [b.constant(*fold) for fold in folds.values()])
+        return site.replace_all(
+            lambda b: {value: b.constant(*fold) for value, fold in folds.items()}
+        )
 
 
 def _wants_constant(value: ir.Value, elements: tuple[int, ...]) -> bool:

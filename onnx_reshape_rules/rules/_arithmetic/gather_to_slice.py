@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.poly import static
@@ -12,8 +12,7 @@ class GatherToSlice(Rule):
 
     op_types = ("Gather",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         call, users = site.call, site.node.outputs[0].consumers()
         if not call.has(1) or any(len(call.fact(index).dims or ()) != 1 for index in (0, 1)):
             raise Declined("the data or the indices are no vector")

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import SCALAR_TO_VECTOR, Declined
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
@@ -12,8 +12,7 @@ class ReuseShapeArithmetic(Rule):
 
     op_types = COMPUTES_ELEMENTS
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         equals = {
             value: earlier
             for value in site.node.outputs
@@ -21,7 +20,7 @@ class ReuseShapeArithmetic(Rule):
             and (value.uses() or value.is_graph_output())
         }
         if equals:
-            return Patch(list(equals), lambda _: list(equals.values()))
+            return Patch((), equals)
         value = site.node.outputs[0]
         is_piece = site.node.op_type == "Gather" and site.analysis.fact(value).dims == (1,)
         if is_piece and any(user.op_type == "Concat" for user in value.consumers()):

@@ -3,7 +3,7 @@ from __future__ import annotations
 from onnx_reshape_rules._axes.plans import refused_forms
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.unit_axes import unit_axes_step
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -13,8 +13,7 @@ class UnsqueezeScalar(Rule):
 
     op_types = ("Reshape",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view = site.view
         plan = unit_axes_step((), view.result) if view.source == () and view.result else None
         if plan is None:

@@ -4,7 +4,7 @@ from onnx_reshape_rules._axes.forms import Form
 from onnx_reshape_rules._axes.plans import best_plan, refused_forms
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -14,8 +14,7 @@ class FitBackend(Rule):
 
     op_types = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view, present = site.view, site.refused_forms
         if not present:
             raise Declined("the backend takes the node as it is")

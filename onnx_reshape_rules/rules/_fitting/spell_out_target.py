@@ -5,7 +5,7 @@ import functools
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import SCALAR_TO_VECTOR, Declined, Step
-from onnx_reshape_rules._rewriting.builder import Builder, Patch
+from onnx_reshape_rules._rewriting.patch import Builder, Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.naming import dim_text
@@ -21,8 +21,7 @@ class SpellOutTarget(Rule):
 
     op_types = ("Reshape", "Unsqueeze")
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view, result = site.view, site.view.result
         if result is None or 0 in result:
             raise Declined("the output's rank is unknown, or a dim is 0")

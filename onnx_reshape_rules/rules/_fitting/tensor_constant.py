@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.ops.creation import listed_tensor
@@ -12,8 +12,7 @@ class TensorConstant(Rule):
 
     op_types = ("Constant",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         for attr in site.node.attributes.values():
             if not attr.is_ref() and (tensor := listed_tensor(attr.name, attr.value)) is not None:
                 return site.replace(lambda builder: builder.node("Constant", value=tensor))

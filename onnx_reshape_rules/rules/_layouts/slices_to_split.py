@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.builder import Builder, Patch
+from onnx_reshape_rules._rewriting.patch import Builder, Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.call import NotKnown
@@ -18,16 +18,14 @@ class SlicesToSplit(Rule):
 
     op_types = ("Slice",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         node, data = site.node, site.node.inputs[0]
         half = _half(site, node)
         if data is None or half is None:
             raise Declined("the Slice is no half of a static last axis")
         others = [user for user in data.consumers() if _half(site, user) == 1 - half]
-        # The Split takes this node's place, so the other Slice must come later.
-        if not others or not _comes_before(node, others[0]):
-            raise Declined("no later Slice takes the other half")
+        if not others:
+            raise Declined("no Slice takes the other half")
         *rest, width = site.call.dims()
         assert isinstance(width, int)
         sizes = [width // 2, width - width // 2]
@@ -38,7 +36,7 @@ class SlicesToSplit(Rule):
             return builder.outputs(2, "Split", data, builder.constant(sizes), axis=len(rest))
 
         halves = [node.outputs[0], others[0].outputs[0]]
-        return Patch(halves[::-1] if half else halves, build)
+        return site.replace_all(lambda b: dict(zip(halves[::-1] if half else halves, build(b))))
 
 
 def _half(site: Site, node: ir.Node) -> int | None:
@@ -59,8 +57,3 @@ def _half(site: Site, node: ir.Node) -> int | None:
         return None
     width = numbers[0]
     return {range(width // 2): 0, range(width // 2, width): 1}.get(slice_indices(*numbers))
-
-
-def _comes_before(node: ir.Node, other: ir.Node) -> bool:
-    assert node.graph is not None
-    return next(candidate for candidate in node.graph if candidate in (node, other)) is node

@@ -5,7 +5,7 @@ import itertools
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.poly import Dim, Dims, product
@@ -16,8 +16,7 @@ class DropMatMulReshapes(Rule):
 
     op_types = ("Reshape",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         matmul = site.view.data.producer()
         if matmul is None or matmul.op_identifier() != ("", "MatMul", ""):
             raise Declined("the input comes from no MatMul")

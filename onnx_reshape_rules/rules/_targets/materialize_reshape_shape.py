@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.poly import static
@@ -21,8 +21,7 @@ class MaterializeReshapeShape(Rule):
 
     op_types = ("Reshape",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view = site.view
         if not view.computed:
             raise Declined("the target is already a constant")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.naming import dim_text
@@ -18,8 +18,7 @@ class NormalizeAllowzero(Rule):
 
     op_types = ("Reshape",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view = site.view
         if view.allowzero is False:
             raise Declined("allowzero is already off")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -16,8 +16,7 @@ class ResolveCopiedDims(Rule):
 
     op_types = ("Reshape",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view = site.view
         entries = view.constant_entries
         if entries is None or view.allowzero is not False or 0 not in entries:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -14,8 +14,7 @@ class ResolveInferredDim(Rule):
 
     op_types = ("Reshape",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view = site.view
         entries, source, result = view.constant_entries, view.source, view.result
         if entries is None or view.allowzero is not False or 0 not in entries or -1 not in entries:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -11,8 +11,7 @@ class ExplicitSqueezeAxes(Rule):
 
     op_types = ("Squeeze",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view = site.view
         if site.call.has(1) or "axes" in site.node.attributes:
             raise Declined("the axes are already given")

@@ -3,7 +3,7 @@ from __future__ import annotations
 from onnx_reshape_rules._axes.forms import Form
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.poly import static
@@ -20,8 +20,7 @@ class Flatten2Reshape(Rule):
 
     op_types = ("Flatten",)
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         view = site.view
         source, result = view.source, view.result
         if view.entries is None or result is None:

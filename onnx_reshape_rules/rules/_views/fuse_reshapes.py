@@ -9,7 +9,8 @@ from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.target import encode_target
 from onnx_reshape_rules._axes.unit_axes import unit_axes_step
 from onnx_reshape_rules._model.graphs import is_unused
-from onnx_reshape_rules._rewriting.builder import Patch
+from onnx_reshape_rules._rewriting.engine import can_become
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.view import VIEW_OPS, View, is_constant
@@ -29,8 +30,7 @@ class FuseReshapes(Rule):
 
     op_types = VIEW_OPS
 
-    @staticmethod
-    def propose(site: Site) -> Patch:
+    def propose(self, site: Site) -> Patch:
         chain = [site.view]
         while len(chain) < _MAX_LOOKBACK and (view := site.producer_view(chain[0].data)):
             chain.insert(0, view)
@@ -38,7 +38,7 @@ class FuseReshapes(Rule):
         for start, first in enumerate(chain):
             only_identities = all(view.node.op_type == "Identity" for view in chain[start:])
             if only_identities or (first.source is not None and first.source == last.result):
-                if first is last and _is_needed_identity(last.node):
+                if first is last and _is_needed_identity(site):
                     break
                 if _exposes_weights(site, first.data):
                     raise Declined("onnxruntime would repack the weights, and round differently")
@@ -54,8 +54,10 @@ class FuseReshapes(Rule):
         raise Declined(reason)
 
 
-def _is_needed_identity(node: ir.Node) -> bool:
-    return node.op_type == "Identity" and node.outputs[0].is_graph_output()
+def _is_needed_identity(site: Site) -> bool:
+    output = site.node.outputs[0]
+    is_last = site.node.op_type == "Identity" and output.is_graph_output()
+    return is_last and not can_become(site.view.data, output)
 
 
 def _exposes_weights(site: Site, data: ir.Value) -> bool:

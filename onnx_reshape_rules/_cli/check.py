@@ -1,0 +1,33 @@
+"""Report on a model's Reshapes, and change nothing."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+
+from onnx_reshape_rules._check.run import check
+from onnx_reshape_rules._cli import report
+from onnx_reshape_rules._cli.loading import load
+from onnx_reshape_rules._cli.rule_flags import add_rule_flags, rule_keywords
+from onnx_reshape_rules._cli.terminal import progress, say
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", type=Path, metavar="MODEL", help="an .onnx or .onnxtxt file")
+    command.add_argument("--all", action="store_true", help="list each finding, not examples")
+    command.add_argument("--json", action="store_true", help="print every finding as JSON")
+    add_rule_flags(command)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _, model = load(arguments.model)
+    progress("checking")
+    findings = check(model, **rule_keywords(arguments))
+    if arguments.json:
+        listed = [dataclasses.asdict(finding) for finding in findings]
+        say(*json.dumps({"findings": listed}, indent=2).splitlines())
+    else:
+        say(*report.finding_lines(findings, list_all=arguments.all))
+    return int(any(finding.severity != "note" for finding in findings))

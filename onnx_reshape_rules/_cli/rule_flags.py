@@ -1,0 +1,28 @@
+"""The flags that choose what the rules do."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from onnx_reshape_rules._backends.profiles import PROFILES
+from onnx_reshape_rules._cli.assumption_flags import add_assumption_flags, assumption_keywords
+
+
+def add_rule_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--backend", choices=list(PROFILES), help="the forms to aim for")
+    command.add_argument("--max-rank", type=int, metavar="N", help="lower inner tensors to rank N")
+    command.add_argument(
+        "--skip",
+        action="extend",
+        default=[],
+        type=lambda names: [name.strip() for name in names.split(",")],
+        metavar="RULE",
+        help="leave out a rule, by its class name; repeatable",
+    )
+    add_assumption_flags(command)
+
+
+def rule_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    own = {name: getattr(arguments, name) for name in ("backend", "max_rank", "skip")}
+    return {**own, **assumption_keywords(arguments)}

@@ -1,0 +1,49 @@
+"""Every use of a name that onnx_ir or onnxscript keeps private."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+from onnxscript.rewriter import _DEFAULT_REWRITE_RULES, MatchResult, RewriteRule
+from onnxscript.rewriter._rewrite_rule import ReplacementSubgraph
+
+DEFAULT_RULES = _DEFAULT_REWRITE_RULES
+
+
+def has_uses(value: ir.Value) -> bool:
+    """`Value.uses` copies them all, and a value may have thousands."""
+    return bool(value._uses)
+
+
+def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
+    """`Node.replace_input_with` rebuilds all inputs for each one, and there may be thousands."""
+    for index, value in enumerate(node.inputs):
+        if value is not None:
+            value._remove_usage(node, index)
+    node._inputs = tuple(inputs)
+    for index, value in enumerate(inputs):
+        if value is not None:
+            value._add_usage(node, index)
+
+
+def empty_replacement() -> ReplacementSubgraph:
+    """What makes onnxscript's rewriter count a rewrite, and leaves it nothing to apply."""
+    return ReplacementSubgraph(MatchResult(), [], [], [], set())
+
+
+def root_op_type(rule: RewriteRule) -> str | None:
+    """The op at which a rule's pattern starts. None if it can start at several."""
+    identifier = rule._target_pattern.output_nodes[0].op_identifier()
+    return identifier[1] if identifier else None
+
+
+def unshared_parts(rule: RewriteRule) -> tuple[Any, Callable[..., Any], Callable[..., Any]]:
+    """A rule's pattern, rewrite and check, on a copy of any object that holds their state."""
+    rewrite, check = rule._replacement_pattern._function, rule._condition_function
+    if hasattr(rewrite, "__self__"):
+        owner = copy.copy(rewrite.__self__)
+        rewrite, check = owner.rewrite, owner.check
+    return rule._target_pattern, rewrite, check

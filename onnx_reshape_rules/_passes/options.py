@@ -1,0 +1,143 @@
+"""The options that every entry point spells alike. Each is listed here or in `Assumptions`."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from onnxscript.rewriter import RewriteRule
+
+from onnx_reshape_rules._axes.forms import Backend
+from onnx_reshape_rules._backends.profiles import RULE_NAMES, profile_named
+from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
+from onnx_reshape_rules._rewriting.adapter import Adapter
+from onnx_reshape_rules._rewriting.foreign import ForeignRule
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Proposer
+from onnx_reshape_rules._shapes.assumptions import AssumptionKeywords, Assumptions
+
+ExtraRule = type[Rule] | Rule | RewriteRule
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Keywords(AssumptionKeywords, total=False):
+    """The fields of `Options`, for type checkers."""
+
+    backend: str | None
+    max_rank: int | None
+    skip: Iterable[str]
+    extra_rules: Iterable[ExtraRule]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Assumptions):
+    backend: str | None = None
+    max_rank: int | None = None
+    skip: Iterable[str] = ()
+    extra_rules: Iterable[ExtraRule] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        profile_named(self.backend)
+        object.__setattr__(self, "max_rank", _rank_limit(self.max_rank))
+        object.__setattr__(self, "extra_rules", _extra_rules(self.extra_rules))
+        known = RULE_NAMES.union(rule.name for rule in self._extra if rule.name)
+        object.__setattr__(self, "skip", _rule_names(self.skip, known))
+
+    @property
+    def target(self) -> Backend:
+        """What the result must suit: the profile's backend, under the lower of two rank limits."""
+        backend = profile_named(self.backend).backend
+        limits = [limit for limit in (backend.max_rank, self.max_rank) if limit is not None]
+        return dataclasses.replace(backend, max_rank=min(limits, default=None))
+
+    @property
+    def _extra(self) -> list[Rule | RewriteRule]:
+        return [rule() if isinstance(rule, type) else rule for rule in self.extra_rules]
+
+    @property
+    def own_rules(self) -> list[Rule]:
+        """The extra rules of our kind."""
+        return [r for r in self._extra if isinstance(r, Rule) and r.name not in self.skip]
+
+    @property
+    def pattern_rules(self) -> list[RewriteRule]:
+        """The extra rules that were made for onnxscript's rewriter."""
+        return [
+            r for r in self._extra if isinstance(r, RewriteRule) and str(r.name) not in self.skip
+        ]
+
+    def rules(
+        self,
+        *,
+        before: Sequence[type[Rule]] = (),
+        after: Sequence[type[Rule]] = (),
+        with_patterns: bool = True,
+    ) -> list[Proposer]:
+        """Fresh rules for one run. On each node, the first that applies is applied."""
+        listed = [rule() for rule in (*before, *profile_named(self.backend).rules, *after)]
+        patterns = map(_for_the_engine, self.pattern_rules) if with_patterns else ()
+        return [*(r for r in listed if r.name not in self.skip), *self.own_rules, *patterns]
+
+
+def _for_the_engine(rule: RewriteRule) -> Proposer:
+    if not isinstance(rule, Adapter):
+        return ForeignRule(rule)
+    if rule.run.assumptions != Assumptions():
+        raise TypeError(f"extra_rules: give the options of {rule.name} to the call, not to .rule()")
+    return rule.rule
+
+
+def _rank_limit(limit: Any) -> int | None:
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not hasattr(limit, "__index__"):
+        raise TypeError(f"max_rank must be an int, not {limit!r}")
+    if limit < MIN_RANK_LIMIT:
+        raise ValueError(f"max_rank must be {MIN_RANK_LIMIT} or more, not {limit}")
+    return operator.index(limit)
+
+
+def _extra_rules(rules: Iterable[ExtraRule]) -> tuple[ExtraRule, ...]:
+    def is_rule(rule: object) -> bool:
+        return isinstance(rule, Rule | RewriteRule) or (
+            isinstance(rule, type) and issubclass(rule, Rule)
+        )
+
+    listed = tuple(rules) if isinstance(rules, Iterable) else None
+    if listed is None or not all(map(is_rule, listed)):
+        raise TypeError(
+            f"extra_rules must list subclasses of Rule or onnxscript's RewriteRules, not {rules!r}"
+        )
+    return listed
+
+
+def _rule_names(names: Iterable[str], known: frozenset[str]) -> tuple[str, ...]:
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else None
+    if listed is None or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"skip must list names of rules, as in ['FuseReshapes'], not {names!r}")
+    for name in listed:
+        if name not in known:
+            listing = ", ".join(sorted(known))
+            raise ValueError(f"skip: no rule is named {name!r}; the known ones are {listing}")
+    return listed
+
+
+def lists_options(kind: type[Assumptions], **defaults: Any) -> Callable[[_Function], _Function]:
+    """Spells out a function's `**options` for `help` and `inspect.signature`."""
+
+    def decorate(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        options = [
+            option.replace(default=defaults.get(name, option.default))
+            for name, option in inspect.signature(kind).parameters.items()
+        ]
+        function.__signature__ = signature.replace(parameters=[*own, *options])  # type: ignore[attr-defined]
+        return function
+
+    return decorate

@@ -1,0 +1,47 @@
+"""What a run did, as data. The command and the logger only print it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.forms import Backend
+from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
+from onnx_reshape_rules._passes.options import Options
+from onnx_reshape_rules._rewriting.changes import Change
+from onnx_reshape_rules._rewriting.prepare import prepare
+from onnx_reshape_rules._rewriting.sweep import Settled
+from onnx_reshape_rules._shapes.analysis import Analysis
+
+logger = logging.getLogger("onnx_reshape_rules")
+
+
+@dataclass
+class Outcome:
+    modified: bool = False
+    changes: list[Change] = field(default_factory=list)
+    """Each rewrite, if the run was asked to explain."""
+    refusals: list[Leftover] = field(default_factory=list)
+    """What the backend still refuses, with the reason for which the rules declined."""
+    notices: list[str] = field(default_factory=list)
+    """Anything else that the user must hear of."""
+
+    def add(self, settled: Settled) -> None:
+        self.modified |= settled.modified
+        self.changes += settled.changes
+
+    def finished(self, analysis: Analysis, backend: Backend) -> Outcome:
+        self.refusals = list(Leftovers(analysis, backend).refused())
+        return self
+
+    def log(self) -> Outcome:
+        for line in (*self.notices, *self.refusals):
+            logger.warning("%s", line)
+        return self
+
+
+def start(model: ir.Model, options: Options, *, must_run: bool = True) -> Outcome:
+    """Prepares a model for the rules."""
+    return Outcome(prepare(model, options, must_run=must_run))

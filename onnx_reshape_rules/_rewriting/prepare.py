@@ -1,0 +1,17 @@
+"""What every entry point does to a model before any rule sees it."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model.opsets import align_opsets
+from onnx_reshape_rules._model.protos import sort_nodes
+from onnx_reshape_rules._rewriting.pins import apply_input_options
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+
+
+def prepare(model: ir.Model, assumptions: Assumptions, *, must_run: bool = True) -> bool:
+    """Says whether anything changed. `must_run` refuses pins at which the model cannot run."""
+    modified = sort_nodes(model)
+    modified |= apply_input_options(model, assumptions, must_run=must_run)
+    return align_opsets(model) or modified
