@@ -15,7 +15,7 @@ from onnx_reshape_rules._cli.terminal import progress, say
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", type=Path, metavar="MODEL", help="an .onnx or .onnxtxt file")
+    command.add_argument("model", type=Path, metavar="MODEL")
     command.add_argument("--all", action="store_true", help="list each finding, not examples")
     command.add_argument("--json", action="store_true", help="print every finding as JSON")
     add_rule_flags(command)

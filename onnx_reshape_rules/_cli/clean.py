@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
+import functools
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._cli import report
 from onnx_reshape_rules._cli.counts import count
-from onnx_reshape_rules._cli.loading import load
+from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
 from onnx_reshape_rules._cli.rule_flags import add_rule_flags, rule_keywords
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._cli.verify import add_verify_flags, compare
-from onnx_reshape_rules._model.protos import to_proto
-from onnx_reshape_rules._model.writing import check_destination, write_model
+from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.optimize.pipeline import OPTIMIZE_DEFAULTS, Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
-from onnx_reshape_rules._verify.runtime import Runner, require_onnxruntime
 
 OPTIMIZE_TOLERANCE = 1e-4
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", type=Path, metavar="IN", help="an .onnx or .onnxtxt file")
-    command.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT", help="may be IN"
-    )
+    add_file_arguments(command)
     command.add_argument(
         "--optimize", action="store_true", help="run the whole optimize() pipeline"
     )
@@ -41,29 +35,17 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.verify:
-        require_onnxruntime()
-    elif arguments.feeds or arguments.tolerance is not None:
-        raise ValueError("--feeds and --tolerance go with --verify")
-    source, output = arguments.model, arguments.output
-    proto, model = load(source)
-    check_destination(output, source, proto)
-    before = count(model)
+    tolerance = OPTIMIZE_TOLERANCE if arguments.optimize else 0
+    verify = functools.partial(compare, arguments, default_tolerance=tolerance)
+    verifies = wants_verifying(arguments)
+    edit = Edit(arguments.model, arguments.output)
+    before = count(edit.model)
     progress(f"rewriting {before.nodes} nodes")
-    outcome = _rewrite(model, arguments)
-    result = to_proto(model, proto)
+    outcome = _rewrite(edit.model, arguments)
     say(*report.change_lines(outcome.changes), *outcome.notices)
-    if arguments.verify:
-        rewritten = Runner(result, str(source.absolute().parent))
-        tolerance = OPTIMIZE_TOLERANCE if arguments.optimize else 0
-        if code := compare(arguments, Runner(source), rewritten, tolerance):
-            say(f"{output} was not written")
-            return code
-    data_files = write_model(result, output, source.parent, progress)
-    say(*report.count_lines(before, count(model)), f"wrote {output}")
-    if data_files:
-        more = f" and {len(data_files) - 1} more files" if data_files[1:] else ""
-        say(f"its weights are beside it, in {data_files[0]}{more}")
+    counts = report.count_lines(before, count(edit.model))
+    if code := edit.save(counts, verify if verifies else None):
+        return code
     if outcome.refusals:
         limit = f"the {arguments.backend} profile" if arguments.backend else "--max-rank"
         say(f"still refused by {limit}: {len(outcome.refusals)}")

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._cli.terminal import progress
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import from_proto, sort_nodes
-from onnx_reshape_rules._model.reading import read_model
+from onnx_reshape_rules._model.reading import Stored, read_model
 
 
-def load(path: Path) -> tuple[onnx.ModelProto, ir.Model]:
+def load(path: Path) -> tuple[Stored, ir.Model]:
     progress(f"reading {path}")
-    proto = read_model(path)
+    proto, folder = read_model(path)
     try:
         model = from_proto(proto)
         sort_nodes(model)
@@ -23,8 +22,8 @@ def load(path: Path) -> tuple[onnx.ModelProto, ir.Model]:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     for root in graphs.roots(model):
-        ir.external_data.set_base_dir(root, path.absolute().parent)
-    return proto, model
+        ir.external_data.set_base_dir(root, folder)
+    return Stored(proto, folder), model
 
 
 def _require_defined(model: ir.Model, sparse: set[str]) -> None:

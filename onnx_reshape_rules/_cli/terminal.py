@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
 from typing import TextIO
@@ -13,8 +14,12 @@ def escaped(text: str) -> str:
 
 def say(*lines: str, stream: TextIO | None = None) -> None:
     progress("")
-    for line in lines:
-        print(escaped(line), file=stream)
+    stream = stream or sys.stdout
+    try:
+        print(*(f"{escaped(line)}\n" for line in lines), sep="", end="", file=stream, flush=True)
+    except BrokenPipeError:  # as after `| head`: the work goes on, and the rest is said to no one
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def progress(text: str) -> None:

@@ -27,10 +27,19 @@ def add_verify_flags(command: argparse.ArgumentParser, default: str) -> None:
     )
 
 
+def wants_verifying(arguments: argparse.Namespace) -> bool:
+    """Whether a command that rewrites was given --verify. Asked before the model is read."""
+    if arguments.verify:
+        require_onnxruntime()
+    elif arguments.feeds or arguments.tolerance is not None:
+        raise ValueError("--feeds and --tolerance go with --verify")
+    return bool(arguments.verify)
+
+
 def run(arguments: argparse.Namespace) -> int:
     require_onnxruntime()
     paths = arguments.model, arguments.rewritten
-    original, rewritten = (Runner(load(p)[0], str(p.absolute().parent)) for p in paths)
+    original, rewritten = (Runner(load(path)[0]) for path in paths)
     return compare(arguments, original, rewritten, 0)
 
 

@@ -3,53 +3,63 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
-import onnx_ir as ir
+from google.protobuf import json_format, text_format  # type: ignore[import-untyped]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from onnx_reshape_rules._model import weights
 from onnx_reshape_rules._model.limits import MAX_NESTING
 
+BINARY, ONNX_TEXT = "protobuf", "onnxtxt"
+TEXT_NAMES = {ONNX_TEXT: "ONNX text", "textproto": "protobuf text", "json": "ONNX JSON"}
 _LFS_POINTER = b"version https://git-lfs"
+_IR_VERSION_TAG = b"\x08"  # a binary model starts with it, and no text does
 
 
-def is_text(path: Path) -> bool:
-    return path.suffix.lower() == ".onnxtxt"
+class Stored(NamedTuple):
+    """A model without its external weights, and the folder that their locations start from."""
+
+    proto: onnx.ModelProto
+    folder: Path
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    """The model without its external weights, which are checked but not loaded."""
+def format_of(path: Path) -> str:
+    return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or BINARY
+
+
+def read_model(path: Path) -> Stored:
+    """External weights are checked but not loaded."""
     try:
-        proto = _parse(path, path.read_bytes())
-        for tensor in external_tensors(proto):
-            _check_external(path, tensor)
+        content = path.read_bytes()
+        # 0.1.0 wrote binary under every name but .onnxtxt.
+        proto = parse(content, BINARY if content.startswith(_IR_VERSION_TAG) else format_of(path))
+        return Stored(proto, weights.follow_links(proto, path.parent, [path]))
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    return proto
 
 
-def _parse(path: Path, content: bytes) -> onnx.ModelProto:
+def parse(content: bytes, format: str) -> onnx.ModelProto:
     if not content:
         raise ValueError("the file is empty")
     if content.startswith(_LFS_POINTER):
         raise ValueError("this is a Git LFS pointer; fetch the model with 'git lfs pull'")
     try:
-        if is_text(path):
-            proto = _parse_text(content.decode("utf-8-sig"))
+        if format in TEXT_NAMES:
+            proto = _parse_text(content.decode("utf-8-sig"), format)
         else:
             proto = onnx.load_model_from_string(content)
-    except onnx.parser.ParseError as error:
+    except (onnx.parser.ParseError, json_format.ParseError, text_format.ParseError) as error:
         detail = error.args[0].decode() if isinstance(error.args[0], bytes) else str(error)
-        raise ValueError(f"not ONNX text: {' '.join(detail.split())[:300]}") from error
+        raise ValueError(f"not {TEXT_NAMES[format]}: {' '.join(detail.split())[:300]}") from error
     except UnicodeDecodeError as error:
-        raise ValueError("not ONNX text: it is not in UTF-8") from error
-    except DecodeError as error:
+        raise ValueError(f"not {TEXT_NAMES[format]}: it is not in UTF-8") from error
+    except (DecodeError, RecursionError) as error:
         raise ValueError(
             f"not an ONNX model, or cut short, or nested more than {MAX_NESTING} subgraphs deep"
         ) from error
@@ -58,59 +68,11 @@ def _parse(path: Path, content: bytes) -> onnx.ModelProto:
     return proto
 
 
-def _parse_text(text: str) -> onnx.ModelProto:
+def _parse_text(text: str, format: str) -> onnx.ModelProto:
+    if format != ONNX_TEXT:
+        return onnx.load_model_from_string(text, format)
     # Before onnx 1.24, the parser overflows its stack on deep nesting.
     depths = itertools.accumulate(1 if brace == "{" else -1 for brace in re.findall("[{}]", text))
     if max(depths, default=0) > 2 * MAX_NESTING:
         raise ValueError(f"subgraphs are nested more than {MAX_NESTING} deep")
     return onnx.parser.parse_model(text)
-
-
-def nodes_in(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    for body in _bodies(proto):
-        yield from body.node
-
-
-def _bodies(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
-    pending: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
-    while pending:
-        body = pending.pop()
-        yield body
-        for node in body.node:
-            for attr in node.attribute:
-                pending.extend([attr.g] if attr.HasField("g") else attr.graphs)
-
-
-def tensors_in(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    for body in _bodies(proto):
-        if isinstance(body, onnx.GraphProto):
-            yield from body.initializer
-            for sparse in body.sparse_initializer:
-                yield from (sparse.values, sparse.indices)
-        for node in body.node:
-            for attr in node.attribute:
-                yield from [attr.t] if attr.HasField("t") else attr.tensors
-
-
-def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
-    return [t for t in tensors_in(proto) if t.data_location == onnx.TensorProto.EXTERNAL]
-
-
-def extent(tensor: onnx.TensorProto) -> tuple[str, int, int]:
-    """An external tensor's file, offset and length."""
-    stored = ir.serde.deserialize_tensor(tensor)
-    assert isinstance(stored, ir.ExternalTensor)
-    return os.fspath(stored.location), stored.offset or 0, stored.length or stored.nbytes
-
-
-def _check_external(path: Path, tensor: onnx.TensorProto) -> None:
-    location, offset, length = extent(tensor)
-    data = path.parent / location
-    # A hub's cache links the model and its data into one other folder.
-    folders = path.parent.resolve(), path.resolve().parent
-    if os.path.isabs(location) or not any(map(data.resolve().is_relative_to, folders)):
-        raise ValueError(f"the external data path {location!r} leaves the model's folder")
-    if not data.is_file():
-        raise ValueError(f"the external data file {location!r} is missing")
-    if offset < 0 or length < 0 or offset + length > data.stat().st_size:
-        raise ValueError(f"the external data file {location!r} is cut short")

@@ -7,111 +7,125 @@ import filecmp
 import itertools
 import os
 import shutil
-import uuid
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 import onnx
+import onnx_ir as ir
 
-from onnx_reshape_rules._model import reading
+from onnx_reshape_rules._model import reading, weights
 
-_CHUNK = 16 * 2**20
 _ALIGNMENT = 2**16  # lets a runtime map a large tensor, on any system
 
 
-def check_destination(path: Path, source: Path, original: onnx.ModelProto) -> None:
+def check_destination(path: Path, original: reading.Stored) -> None:
     if not path.parent.is_dir():
         raise ValueError(f"{path}: the folder does not exist")
     if path.exists() and not path.is_file():
         raise ValueError(f"{path}: is a folder or a device; name a file to write")
-    locations = {reading.extent(tensor)[0] for tensor in reading.external_tensors(original)}
-    if path.exists() and any(path.samefile(source.parent / name) for name in locations):
+    if path.exists() and any(path.samefile(original.folder / n) for n in _data_files(original[0])):
         raise ValueError(f"{path}: is the input's own data file")
 
 
 def write_model(
-    proto: onnx.ModelProto, path: Path, source_folder: Path, progress: Callable[[str], None]
+    model: reading.Stored, path: Path, source_folder: Path, progress: Callable[[str], None]
 ) -> list[str]:
-    """Returns the names of the data files that the written model needs."""
-    tensors = reading.external_tensors(proto)
+    """Returns the names of the data files that the written model needs.
+
+    A link at `path` is replaced, and never written through: it may lead into a shared cache.
+    """
+    proto, folder = model
+    tensors, home = weights.external_tensors(proto), path.parent.resolve()
     try:
-        with contextlib.ExitStack() as undo:
-            if tensors and not path.parent.samefile(source_folder):
-                _copy_weights(tensors, source_folder, path, undo, progress)
+        with contextlib.ExitStack() as stack:
+            drafts = Path(stack.enter_context(tempfile.TemporaryDirectory(".part", ".", home)))
+            undo = stack.enter_context(contextlib.ExitStack())
+            if home.samefile(source_folder) and folder.is_relative_to(home):
+                for tensor in tensors:
+                    location = weights.on_disk(tensor).location
+                    weights.relocate(tensor, folder.relative_to(home) / location)
+            elif tensors:
+                _copy_weights(tensors, folder, drafts / "data", progress)
+                name = _place_data(drafts / "data", path, undo)
+                for tensor in tensors:
+                    weights.relocate(tensor, Path(name))
             progress(f"writing {path}")
-            content = _as_text(proto, path) if reading.is_text(path) else proto.SerializeToString()
-            with _draft(path, lambda file: file.write(content)) as draft:
-                if path.exists():
-                    shutil.copymode(path, draft)
-                draft.replace(path)
-                undo.pop_all()
+            (drafts / "model").write_bytes(_content(proto, path))
+            _sync(drafts / "model")
+            if path.exists():
+                shutil.copymode(path, drafts / "model")
+            (drafts / "model").replace(path)
+            undo.pop_all()
     except OSError as error:
-        raise ValueError(f"{path}: not written: {error.strerror}") from error
-    return sorted({reading.extent(tensor)[0] for tensor in tensors})
+        raise ValueError(f"{path}: not written: {error.strerror or error}") from error
+    return _data_files(proto)
 
 
-@contextlib.contextmanager
-def _draft(path: Path, fill: Callable[[BinaryIO], object]) -> Iterator[Path]:
-    """A finished file beside `path`, which is deleted unless the caller moves it into place."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("xb") as file:
-            fill(file)
-            file.flush()
-            os.fsync(file.fileno())
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
+def _data_files(proto: onnx.ModelProto) -> list[str]:
+    return sorted({os.fspath(weights.on_disk(t).location) for t in weights.external_tensors(proto)})
+
+
+def _sync(draft: Path) -> None:
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def _copy_weights(
-    tensors: list[onnx.TensorProto],
-    source_folder: Path,
-    path: Path,
-    undo: contextlib.ExitStack,
-    progress: Callable[[str], None],
+    tensors: list[onnx.TensorProto], folder: Path, draft: Path, progress: Callable[[str], None]
 ) -> None:
-    extents = [reading.extent(tensor) for tensor in tensors]
-    total = sum(length for _, _, length in extents)
-    offsets: list[int] = []
-
-    def fill(file: BinaryIO) -> None:
-        for location, offset, length in extents:
-            file.write(bytes(-file.tell() % (_ALIGNMENT if length >= 2**20 else 64)))
-            offsets.append(file.tell())
-            with (source_folder / location).open("rb") as source:
-                source.seek(offset)
-                for done in range(0, length, _CHUNK):
-                    file.write(source.read(min(_CHUNK, length - done)))
-                    progress(f"copying weights: {file.tell() >> 20} of {total >> 20} MiB")
-
-    # No data file is overwritten: two files cannot be replaced at once, and any model may use it.
-    with _draft(path, fill) as draft:
-        for number in itertools.count():
-            data = path.with_name(f"{path.name}.{number}.data" if number else f"{path.name}.data")
-            if not os.path.lexists(data):
-                undo.callback(data.unlink, missing_ok=True)
-                draft.replace(data)
-                break
-            if not data.is_symlink() and filecmp.cmp(draft, data, shallow=False):
-                break
-    for tensor, offset, (_, _, length) in zip(tensors, offsets, extents):
+    for tensor in tensors:  # by its full path, onnx_ir also reads a file that has hard links
+        weights.relocate(tensor, folder / weights.on_disk(tensor).location)
+    sources = [weights.on_disk(tensor) for tensor in tensors]
+    total = sum(source.nbytes for source in sources) >> 20
+    copies = ir.external_data.convert_tensors_to_external(
+        sources,
+        draft.parent,
+        draft.name,
+        callback=lambda _, at: progress(f"copying weights: {at.offset >> 20} of {total} MiB"),
+        alignment=_ALIGNMENT,
+    )
+    _sync(draft)
+    for tensor, copy in zip(tensors, copies):
         del tensor.external_data[:]
-        for key, value in (("location", data.name), ("offset", offset), ("length", length)):
-            tensor.external_data.add(key=key, value=str(value))
+        tensor.external_data.extend(ir.serde.serialize_tensor(copy).external_data)
 
 
-def _as_text(proto: onnx.ModelProto, path: Path) -> bytes:
-    def weights(model: onnx.ModelProto) -> list[bytes]:
-        return [
-            onnx.numpy_helper.to_array(t).astype(str).tobytes() for t in reading.tensors_in(model)
-        ]
+def _place_data(draft: Path, path: Path, undo: contextlib.ExitStack) -> str:
+    """No data file is overwritten: two files cannot be replaced at once, and others may use it."""
+    names = (f"{path.name}.{n}.data" if n else f"{path.name}.data" for n in itertools.count())
+    while os.path.lexists(data := path.with_name(next(names))):
+        if not data.is_symlink() and filecmp.cmp(draft, data, shallow=False):
+            return data.name
+    undo.callback(data.unlink, missing_ok=True)
+    draft.replace(data)
+    return data.name
 
-    text = onnx.printer.to_text(proto)
-    with contextlib.suppress(onnx.parser.ParseError):
-        if not reading.external_tensors(proto) and weights(
-            onnx.parser.parse_model(text)
-        ) == weights(proto):
-            return text.encode()
-    raise ValueError(f"{path}: ONNX text cannot hold this model's weights exactly; write .onnx")
+
+def _content(proto: onnx.ModelProto, path: Path) -> bytes:
+    format = reading.format_of(path)
+    content = bytes(onnx.serialization.registry.get(format).serialize_proto(proto))
+    if format not in reading.TEXT_NAMES or _reads_back(content, format, proto):
+        return content
+    kind = reading.TEXT_NAMES[format]
+    raise ValueError(f"{path}: {kind} cannot hold this model's weights exactly; write .onnx")
+
+
+def _reads_back(text: bytes, format: str, proto: onnx.ModelProto) -> bool:
+    try:
+        parsed = reading.parse(text, format)
+    except ValueError:
+        return False
+    if parsed == proto:
+        return True
+    return not weights.external_tensors(proto) and _numbers(parsed) == _numbers(proto)
+
+
+def _numbers(proto: onnx.ModelProto) -> list[object]:
+    """As text, so that NaN equals NaN."""
+    attributes = [attr for node in weights.nodes_in(proto) for attr in node.attribute]
+    arrays = map(onnx.numpy_helper.to_array, weights.tensors_in(proto))
+    return [
+        *(str([attr.f, *attr.floats]) for attr in attributes),
+        *(array.astype(str).tobytes() for array in arrays),
+    ]

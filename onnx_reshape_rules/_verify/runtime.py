@@ -15,7 +15,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnx_reshape_rules._model import graphs, reading
+from onnx_reshape_rules._model import graphs, reading, weights
 from onnx_reshape_rules._model.protos import from_proto, require_model
 
 ModelSource = onnx.ModelProto | ir.Model | str | os.PathLike[str]
@@ -33,16 +33,11 @@ def require_onnxruntime() -> None:
 
 
 class Runner:
-    def __init__(self, source: ModelSource, folder: str = "") -> None:
-        if isinstance(source, str | os.PathLike):
-            source, folder = reading.read_model(Path(source)), str(Path(source).absolute().parent)
-        require_model(source)
-        if isinstance(source, ir.Model):
-            self.model, proto, folder = source, ir.to_proto(source), _data_folder(source)
-        else:
-            self.model, proto = from_proto(source), source
-        self._is_random = any(map(_is_random, reading.nodes_in(proto)))
-        self._proto, self._folder = _seeded(proto) if self._is_random else proto, folder
+    def __init__(self, source: ModelSource | reading.Stored) -> None:
+        proto, folder = _stored(source)
+        self.model = source if isinstance(source, ir.Model) else from_proto(proto)
+        self._is_random = any(map(_is_random, weights.nodes_in(proto)))
+        self._proto, self._folder = _seeded(proto) if self._is_random else proto, str(folder)
         self.output_names = [output.name for output in proto.graph.output]
         self._worker: subprocess.Popen[bytes] | None = None
 
@@ -81,12 +76,18 @@ class Runner:
         return outputs
 
 
-def _data_folder(model: ir.Model) -> str:
-    for graph in graphs.nested_graphs(model.graph):
-        for value in graph.initializers.values():
-            if isinstance(value.const_value, ir.ExternalTensor):
-                return os.path.abspath(value.const_value.base_dir)
-    return ""
+def _stored(source: ModelSource | reading.Stored) -> reading.Stored:
+    if isinstance(source, reading.Stored):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return reading.read_model(Path(source))
+    require_model(source)
+    if isinstance(source, onnx.ModelProto):
+        return reading.Stored(source, Path.cwd())
+    tensors = (v.const_value for g in graphs.all_graphs(source) for v in g.initializers.values())
+    home = Path(next((t.base_dir for t in tensors if isinstance(t, ir.ExternalTensor)), ""))
+    proto = ir.to_proto(source)
+    return reading.Stored(proto, weights.follow_links(proto, home, home.glob("*.onnx")))
 
 
 def _is_random(node: onnx.NodeProto) -> bool:
@@ -97,7 +98,7 @@ def _is_random(node: onnx.NodeProto) -> bool:
 def _seeded(proto: onnx.ModelProto) -> onnx.ModelProto:
     """One seed for every random op, since an optimiser may rename and reorder them."""
     proto = copy.deepcopy(proto)
-    for node in filter(_is_random, reading.nodes_in(proto)):
+    for node in filter(_is_random, weights.nodes_in(proto)):
         if all(attr.name != "seed" for attr in node.attribute):
             seed = 1 if node.op_type == "Dropout" else 1.0
             node.attribute.append(onnx.helper.make_attribute("seed", seed))

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 import onnx_ir as ir
+from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
@@ -20,6 +21,7 @@ _MADE_UP = "onnx_reshape_rules_dim_"
 @contextlib.contextmanager
 def hidden_weights(model: ir.Model) -> Iterator[None]:
     """Hides defaults, which are no constants, and external weights, which must not be loaded."""
+    _lift_external_weights(model)
     hidden, parameters = {}, graphs.quantization_parameters(model.graph)
     for graph in graphs.nested_graphs(model.graph):
         for name, value in list(graph.initializers.items()):
@@ -43,10 +45,33 @@ def hidden_weights(model: ir.Model) -> Iterator[None]:
             model.graph.initializers.add(value)
 
 
+def _lift_external_weights(model: ir.Model) -> None:
+    """The passes move initializers out of subgraphs, and cannot once their contents are hidden."""
+    inner = [
+        (graph, value)
+        for graph in graphs.nested_graphs(model.graph)
+        for value in graph.initializers.values()
+        if graph is not model.graph and _stays_on_disk(value.const_value)
+    ]
+    for graph, value in inner:
+        for index in [i for i, output in enumerate(graph.outputs) if output is value]:
+            graph.append(identity := ir.node("Identity", [value]))
+            graph.outputs[index] = identity.outputs[0]
+            identity.outputs[0].type, identity.outputs[0].shape = value.type, value.shape
+    if inner:
+        LiftSubgraphInitializersToMainGraphPass()(model)
+
+
 def _stays_on_disk(tensor: ir.TensorProtocol | None) -> bool:
-    return isinstance(tensor, ir.ExternalTensor) and (
-        tensor.size > MAX_TRACKED_ELEMENTS or not tensor.base_dir
-    )
+    if not isinstance(tensor, ir.ExternalTensor):
+        return False
+    if tensor.size > MAX_TRACKED_ELEMENTS or not tensor.base_dir:
+        return True
+    try:
+        tensor.numpy()
+    except (OSError, ValueError):  # onnx_ir reads through no hard link, nor out of a hub's cache
+        return True
+    return False
 
 
 @contextlib.contextmanager

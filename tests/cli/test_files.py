@@ -1,0 +1,166 @@
+"""Files as people really have them: caches of links, text formats, closed pipes."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from onnx_reshape_rules import optimize, verify
+from tests.support import DATA, assert_outputs, feeds_at, load, op_types, parse, runs
+
+SMALL = DATA / "cases" / "computed-target-opset13.onnxtxt"
+RNG = np.random.default_rng(0)
+
+
+def tensor(name, *shape):
+    return onnx.numpy_helper.from_array(RNG.integers(-4, 5, shape).astype("f"), name)
+
+
+def save_external(model, path, threshold=1):
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    location = f"{path.name}.data"
+    onnx.save(copy, path, save_as_external_data=True, location=location, size_threshold=threshold)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def dense():
+    model = parse("""(float[N,2,16] x) => (float[N,8] y) <int64[2] t = {-1,32}> {
+        r = Reshape<allowzero=1>(x, t) m = MatMul(r, w) n = Neg(b) y = Add(m, n) }""")
+    model.graph.initializer.extend([tensor("w", 32, 8), tensor("b", 8)])
+    return model
+
+
+@pytest.fixture
+def cached(tmp_path, dense):
+    """Hugging Face's layout: the model and its data are links into one folder of blobs."""
+    snapshot, blobs = tmp_path / "snapshots" / "main", tmp_path / "blobs"
+    snapshot.mkdir(parents=True)
+    blobs.mkdir()
+    save_external(dense, snapshot / "m.onnx")
+    for name, blob in (("m.onnx", "1a"), ("m.onnx.data", "2b")):
+        (snapshot / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../blobs/{blob}")
+    return snapshot / "m.onnx"
+
+
+@pytest.mark.parametrize("flags", [[], ["--optimize"]])
+@pytest.mark.parametrize("output", ["o.onnx", "snapshots/main/o.onnx", "snapshots/main/m.onnx"])
+def test_a_cached_model_is_cleaned_and_its_blobs_kept(
+    command, tmp_path, dense, cached, output, flags
+):
+    blobs = contents(tmp_path / "blobs")
+    assert command("clean", cached, "-o", tmp_path / output, *flags)[0] == 0
+    assert contents(tmp_path / "blobs") == blobs
+    assert ("Neg" in op_types(onnx.load(tmp_path / output))) == (not flags)
+    assert_outputs(tmp_path / output, runs(dense, feeds_at(dense)))
+
+
+def test_a_cached_model_is_verified(command, tmp_path, cached):
+    assert command("clean", cached, "-o", tmp_path / "o.onnx", "--optimize", "--verify")[0] == 0
+    assert verify(cached, optimize(ir.load(cached)))
+
+
+def test_a_cached_link_may_lead_nowhere_else(command, tmp_path, cached):
+    (tmp_path / "blobs" / "2b").rename(tmp_path / "elsewhere")
+    (tmp_path / "blobs" / "2b").symlink_to(tmp_path / "elsewhere")
+    code, _, error = command("clean", cached, "-o", tmp_path / "o.onnx")
+    assert (code, "leaves the model's folder" in error) == (2, True)
+
+
+@pytest.mark.parametrize("output", ["o.onnx", "other/o.onnx"])
+def test_a_data_file_with_hard_links(command, tmp_path, dense, output):
+    save_external(dense, tmp_path / "m.onnx")
+    (tmp_path / "other").mkdir()
+    os.link(tmp_path / "m.onnx.data", tmp_path / "twin")
+    assert command("clean", tmp_path / "m.onnx", "-o", tmp_path / output, "--optimize")[0] == 0
+    (tmp_path / "twin").unlink()
+    assert_outputs(tmp_path / output, runs(dense, feeds_at(dense)))
+
+
+def test_data_in_a_subfolder_stays_there(command, tmp_path, dense):
+    (tmp_path / "weights").mkdir()
+    expected = runs(dense, feeds_at(dense))
+    onnx.save(dense, tmp_path / "m.onnx", save_as_external_data=True, location="weights/all")
+    out = command("clean", tmp_path / "m.onnx", "-o", tmp_path / "o.onnx")[1]
+    assert "in weights/all" in out
+    assert_outputs(tmp_path / "o.onnx", expected)
+
+
+@pytest.mark.parametrize("condition", ["c", "yes"])
+def test_external_weights_inside_branches(command, tmp_path, condition):
+    model = parse(f"""(float[N,32] x, bool c) => (float[N,8] y, float[32,8] z) <bool yes = {{1}}> {{
+        y, z = If({condition}) <
+            then_branch = a () => (float[N,8] p, float[32,8] w) {{ p = MatMul(x, w) }},
+            else_branch = b () => (float[N,8] q, float[32,8] n) {{ q = MatMul(x, w) n = Neg(w) }}>
+        }}""")
+    for branch in model.graph.node[0].attribute:
+        branch.g.initializer.append(tensor("w", 32, 8))
+    save_external(model, tmp_path / "m.onnx")
+    assert command("clean", tmp_path / "m.onnx", "-o", tmp_path / "o.onnx", "--optimize")[0] == 0
+    onnx.checker.check_model(tmp_path / "o.onnx", full_check=True)
+    feeds = [feed for c in (True, False) for feed in feeds_at(model, c=c)]
+    assert_outputs(tmp_path / "o.onnx", runs(model, feeds))
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize("name", ["o.json", "o.textproto", "o.pbtxt", "o.onnxtext", "o.pb", "o"])
+def test_the_name_gives_the_format(command, tmp_path, name):
+    assert command("clean", SMALL, "-o", tmp_path / name)[0] == 0
+    assert command("clean", tmp_path / name, "-o", tmp_path / "back.onnx")[0] == 0
+    expected = runs(load(SMALL), feeds_at(load(SMALL)))
+    for path in (name, "back.onnx"):
+        assert_outputs(onnx.load(tmp_path / path), expected)
+
+
+def test_json_can_refer_to_external_weights(command, tmp_path, dense, cached):
+    assert command("clean", cached, "-o", tmp_path / "o.json")[0] == 0
+    assert_outputs(onnx.load(tmp_path / "o.json"), runs(dense, feeds_at(dense)))
+
+
+def test_text_that_would_lose_weights_is_not_written(command, tmp_path, cached):
+    (tmp_path / "out").mkdir()
+    code, _, error = command("clean", cached, "-o", tmp_path / "out" / "o.onnxtxt")
+    assert (code, "write .onnx" in error, contents(tmp_path / "out")) == (2, True, {})
+
+
+@pytest.mark.parametrize("name", ["old.json", "old.textproto"])
+def test_binary_under_the_name_of_a_text_still_opens(command, tmp_path, name):
+    (tmp_path / name).write_bytes(load(SMALL).SerializeToString())
+    assert command("clean", tmp_path / name, "-o", tmp_path / "o.onnx")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("config.json", '{"model_type": "bert"}', "not ONNX JSON"),
+        ("list.json", "[1]", "not ONNX JSON"),
+        ("caffe.prototxt", "layer { name: 'conv' }", "not protobuf text"),
+        ("deep.textproto", "graph { node { attribute {" + " g { node { attribute {" * 999, "deep"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_text_that_is_no_model(command, tmp_path, name, content, cause):
+    (tmp_path / name).write_text(content)
+    code, _, error = command("check", tmp_path / name)
+    assert (code, cause in error.split(name)[-1]) == (2, True)
+
+
+def test_a_closed_pipe_is_quiet_and_the_model_is_still_written(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = ["clean", SMALL, "-o", tmp_path / "o.onnx", "--changes"]
+    done = subprocess.run(
+        [sys.executable, "-m", "onnx_reshape_rules", *arguments],
+        stdout=writer,
+        stderr=subprocess.PIPE,
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr, (tmp_path / "o.onnx").exists()) == (0, b"", True)
