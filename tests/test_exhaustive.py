@@ -12,9 +12,9 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import rules
-from onnx_reshape_rules._axes.forms import ANY_BACKEND, Form
-from onnx_reshape_rules._axes.plans import _equivalents
-from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.backend import ANY_BACKEND
+from onnx_reshape_rules._axes.plans import equivalents
+from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.target import encode_target
 from onnx_reshape_rules._backends.profiles import PROFILES
 from onnx_reshape_rules._rewriting.engine import Engine, proposal
@@ -113,8 +113,7 @@ def _encodings(solver, source, result):
             yield [encode_target(solver, source, result, copies=copies, prefer_copy=prefer_copy)]
         except Declined:
             continue
-    step = Step("Reshape", None, source, result)
-    yield from filter(None, _equivalents(solver, step, (), frozenset(Form)))
+    yield from equivalents(solver, source, result, batch_axes=(0,))
 
 
 def _at(dims, sizes):

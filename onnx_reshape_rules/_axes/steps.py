@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._shapes.view import View
 
 
 class Declined(Exception):
@@ -19,6 +20,14 @@ class Step:
     source: Dims | None
     result: Dims | None
     allowzero: bool | None = False
+
+
+def step_of(view: View) -> Step:
+    """A node of the model, as the step that it is."""
+    entries = view.constant_entries
+    if entries is None and not view.computed:
+        entries = ()  # constant, though unreadable here
+    return Step(view.node.op_type, entries, view.source, view.result, view.allowzero)
 
 
 SCALAR_TO_VECTOR = Step("Unsqueeze", (0,), (), (1,))

@@ -18,14 +18,17 @@ def encode_target(
     copies: bool = True,
     prefer_copy: bool = False,
     nonzero_axes: Collection[int] = (),
+    free_axes: Collection[int] = (),
 ) -> Step:
     """A Reshape without `allowzero` that turns `source` into `result` at every size.
 
-    A positive size is written out. Any other dim is a copy (0) or the one inferred dim (-1).
+    A positive size is written out, except on `free_axes`. Any other dim is a copy (0) or the one
+    inferred dim (-1).
     """
     if result is None:
         raise Declined("the output's rank is unknown")
     entries = [dim if isinstance(dim, int) and dim > 0 else 0 for dim in result]
+    entries = [0 if axis in free_axes else entry for axis, entry in enumerate(entries)]
     open_axes = [axis for axis, entry in enumerate(entries) if not entry]
     copied = []
     if copies and source is not None and (prefer_copy or len(open_axes) > 1):

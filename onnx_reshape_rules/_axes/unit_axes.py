@@ -33,6 +33,22 @@ def unit_axes_step(source: Dims, result: Dims) -> list[Step] | None:
     return None if axes is None else [Step(op_type, axes, source, result)]
 
 
+def one_axis_at_a_time(plan: Sequence[Step]) -> list[Step]:
+    """The plan, with each Squeeze and Unsqueeze split into nodes of one axis."""
+    steps = []
+    for step in plan:
+        if step.op_type not in ("Squeeze", "Unsqueeze"):
+            steps.append(step)
+            continue
+        assert step.entries is not None and step.source is not None
+        adds, dims = step.op_type == "Unsqueeze", step.source
+        for axis in sorted(step.entries, reverse=not adds):
+            after = (*dims[:axis], 1, *dims[axis:]) if adds else (*dims[:axis], *dims[axis + 1 :])
+            steps.append(Step(step.op_type, (axis,), dims, after))
+            dims = after
+    return steps
+
+
 def around(source: Dims, middle: Step, result: Dims) -> list[Step] | None:
     """`middle`, with unit axes added or dropped before and after it."""
     assert middle.source is not None and middle.result is not None

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnx_reshape_rules import rules
-from onnx_reshape_rules._axes.forms import ANY_BACKEND, Backend, Form
+from onnx_reshape_rules._axes.backend import ANY_BACKEND, Backend
+from onnx_reshape_rules._axes.forms import Form
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
@@ -59,7 +60,8 @@ PROFILES = {
                 Form.DYNAMIC_BATCH,
                 Form.LEADING_UNSQUEEZE,
                 Form.GENERAL_FLATTEN,
-            }
+            },
+            spared=(),
         ),
     ),
     "tvm": Profile(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 
-from onnx_reshape_rules._axes.forms import ANY_BACKEND
+from onnx_reshape_rules._axes.backend import ANY_BACKEND
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Backend, Form, Forms, forms_text
-from onnx_reshape_rules._axes.plans import best_plan, refused_forms
+from onnx_reshape_rules._axes.backend import Backend
+from onnx_reshape_rules._axes.forms import Form, Forms, forms_text
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._rewriting.engine import proposal
@@ -21,7 +21,7 @@ from onnx_reshape_rules._shapes.poly import TooLarge
 from onnx_reshape_rules._shapes.solver import FROM_SIZES
 from onnx_reshape_rules._shapes.view import is_constant
 from onnx_reshape_rules.rules import MaterializeReshapeShape, NormalizeAllowzero, ReshapeToUnitAxes
-from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
+from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend, fitting_plan
 
 _ADVICE = {
     "freeze_initializers": "make the defaults constant with --freeze-initializers",
@@ -135,8 +135,8 @@ def _any_fires(rules: tuple[type[Rule], ...], site: Site) -> bool:
 
 
 def _fits(site: Site) -> bool:
-    plan = best_plan(site.solver, site.step, site.view.nonzero_axes, site.refused)
-    return plan is not None and not refused_forms(plan, site.refused)
+    plan = fitting_plan(site)
+    return plan is not None and not site.backend.refusals(plan)
 
 
 def _pinning_helps(site: Site) -> bool:

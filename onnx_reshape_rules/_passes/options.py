@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from onnxscript.rewriter import RewriteRule
 
-from onnx_reshape_rules._axes.forms import Backend
+from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._backends.profiles import RULE_NAMES, profile_named
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.adapter import Adapter

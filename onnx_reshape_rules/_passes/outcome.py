@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Backend
+from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._rewriting.changes import Change

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxscript.rewriter import MatchContext, MatchResult, RewriteRule
 from onnxscript.rewriter.pattern import PatternMatcher, SimplePatternMatcher
 
-from onnx_reshape_rules._axes.forms import ANY_BACKEND, Backend
+from onnx_reshape_rules._axes.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._rewriting.engine import Engine, proposal

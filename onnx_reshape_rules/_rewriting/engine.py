@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Backend
+from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.editor import Editor

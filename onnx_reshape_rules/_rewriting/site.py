@@ -9,8 +9,9 @@ from typing import Protocol
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import ANY_BACKEND, Backend, Form, Forms, forms_of
-from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.backend import ANY_BACKEND, Backend
+from onnx_reshape_rules._axes.forms import Form, Forms, forms_of
+from onnx_reshape_rules._axes.steps import Declined, Step, step_of
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._rewriting.patch import Builder, Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -91,18 +92,14 @@ class Site:
 
     @property
     def step(self) -> Step:
-        view = self.view
-        entries = view.constant_entries
-        if entries is None and not view.computed:
-            entries = ()  # constant, though unreadable here
-        return Step(self.node.op_type, entries, view.source, view.result, view.allowzero)
+        return step_of(self.view)
 
     @functools.cached_property
     def refused_forms(self) -> Forms:
         """What the backend refuses about this node."""
         if not self.refused:
             return self.refused
-        forms = set(forms_of(self.step))
+        forms = set(forms_of([self.step]))
         if "allowzero" in self.node.attributes:
             forms.add(Form.ALLOWZERO_ATTRIBUTE)
         return self.refused & forms

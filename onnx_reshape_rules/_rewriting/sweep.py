@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Backend
+from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._rewriting.changes import Change

@@ -52,7 +52,7 @@ EXPECTED = {
     "stale-batch-one-annotation": ("Relu", [[-1, 6]]),
     "target-is-overridable-initializer": ("", [[-1], None]),
     "target-is-runtime-input": ("", [[-1, 2, 3], None]),
-    "unsqueeze-twice-negative-axes": ("Unsqueeze", []),
+    "unsqueeze-twice-negative-axes": ("Unsqueeze Unsqueeze", []),
     "view-batch-minus-one": ("", [[-1, 6]]),
 }
 

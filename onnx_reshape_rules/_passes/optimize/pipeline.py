@@ -12,7 +12,7 @@ import onnx_ir.passes.common as passes
 import onnxscript.optimizer
 from onnxscript.rewriter import RewritePass, RewriteRule
 
-from onnx_reshape_rules._axes.forms import ANY_BACKEND
+from onnx_reshape_rules._axes.backend import ANY_BACKEND
 from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET

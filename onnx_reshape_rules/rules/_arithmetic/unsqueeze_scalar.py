@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.plans import refused_forms
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.unit_axes import unit_axes_step
 from onnx_reshape_rules._rewriting.patch import Patch
@@ -18,6 +17,5 @@ class UnsqueezeScalar(Rule):
         plan = unit_axes_step((), view.result) if view.source == () and view.result else None
         if plan is None:
             raise Declined("the input is no scalar, or the output's rank is unknown")
-        if refused_forms(plan, site.refused):
-            raise Declined("the backend refuses the Unsqueeze")
+        site.backend.require(plan, [site.step])
         return site.replace_by_steps(view.data, plan)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.forms import Form
-from onnx_reshape_rules._axes.plans import best_plan, refused_forms
+from onnx_reshape_rules._axes.plans import Plan, spell_view
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.target import encode_target
 from onnx_reshape_rules._rewriting.patch import Patch
@@ -18,8 +18,8 @@ class FitBackend(Rule):
         view, present = site.view, site.refused_forms
         if not present:
             raise Declined("the backend takes the node as it is")
-        plan = best_plan(site.solver, site.step, view.nonzero_axes, site.refused)
-        if plan is not None and refused_forms(plan, site.refused) < present:
+        plan = fitting_plan(site)
+        if plan is not None and site.backend.refusals(plan) < present:
             return site.replace_by_steps(view.data, plan)
         # What is only a matter of spelling can be mended even if the rest cannot.
         if Form.ALLOWZERO_ATTRIBUTE in present and view.allowzero is False:
@@ -30,3 +30,18 @@ class FitBackend(Rule):
                 site.solver, view.source, view.result, copies=copies, nonzero_axes=view.nonzero_axes
             )
         raise Declined("no equivalent avoids that")
+
+
+def fitting_plan(site: Site) -> Plan | None:
+    """The equivalent of the node that has the fewest refused forms."""
+    view = site.view
+    return spell_view(
+        site.solver,
+        view.source,
+        view.result,
+        site.backend,
+        replaced=[site.step],
+        nonzero_axes=view.nonzero_axes,
+        batch_axes=(),
+        prefer=view.node.op_type,
+    )

@@ -2,10 +2,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.chains import without_batch_size
-from onnx_reshape_rules._axes.forms import Form, forms_text
-from onnx_reshape_rules._axes.plans import refused_forms
-from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.batch_size import without_batch_size
+from onnx_reshape_rules._axes.forms import Form
+from onnx_reshape_rules._axes.steps import Declined, Step, step_of
 from onnx_reshape_rules._axes.target import encode_target
 from onnx_reshape_rules._axes.unit_axes import unit_axes_step
 from onnx_reshape_rules._model.graphs import is_unused
@@ -74,7 +73,7 @@ def _fuse(site: Site, chain: list[View]) -> Patch:
         raise Declined("the backend needs the Flatten as it is")
     if last.node.op_type == "Reshape" and _ignores_input_shape(site, first, last):
         step = Step("Reshape", site.step.entries, first.source, last.result, last.allowzero)
-        _require_accepted(site, [step])
+        site.backend.require([step], [step_of(view) for view in chain])
         site.require_distinct_names([step])
         target, attributes = last.node.inputs[1], dict(last.node.attributes)
         return site.replace(lambda b: b.node("Reshape", first.data, target, **attributes))
@@ -82,7 +81,7 @@ def _fuse(site: Site, chain: list[View]) -> Patch:
     if gets_heavier and any(_has_other_users(view.data) for view in chain[1:]):
         raise Declined("a middle value has other users, so nothing would be saved")
     plan = _one_step(site, chain, prefer_axes=not op_types & {"Reshape", "Flatten"})
-    _require_accepted(site, plan)
+    site.backend.require(plan, [step_of(view) for view in chain])
     return site.replace_by_steps(first.data, plan)
 
 
@@ -134,8 +133,3 @@ def _one_step(site: Site, chain: list[View], prefer_axes: bool) -> list[Step]:
 
 def _reshapes(chain: list[View]) -> list[View]:
     return [view for view in chain if view.node.op_type == "Reshape"]
-
-
-def _require_accepted(site: Site, plan: list[Step]) -> None:
-    if gained := refused_forms(plan, site.refused) - site.refused_forms:
-        raise Declined(f"the backend refuses {forms_text(gained)}")

@@ -1,15 +1,35 @@
-"""Keeping a static batch size out of a fused target, because users make it dynamic later."""
+"""Keeping a static batch size out of new nodes, because users make it dynamic later."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from onnx_reshape_rules._axes.steps import Step
 from onnx_reshape_rules._shapes.call import NotKnown
 from onnx_reshape_rules._shapes.ops.views import flattened, squeezed, unsqueezed
 from onnx_reshape_rules._shapes.poly import Dim, Dims
 from onnx_reshape_rules._shapes.reshape import reshaped_dims
 from onnx_reshape_rules._shapes.solver import Impossible, Solver
 from onnx_reshape_rules._shapes.view import View
+
+
+def bakes_batch(plan: Sequence[Step], batch_axes: Collection[int]) -> bool:
+    """Whether a plan fixes the size of any of these axes of its result."""
+    for step in reversed(plan):
+        entries = step.entries or ()
+        if not batch_axes or step.op_type == "Flatten":
+            return False
+        if step.op_type == "Reshape":
+            return any(entry > 0 for axis, entry in enumerate(entries) if axis in batch_axes)
+        if step.op_type == "Squeeze":
+            if 0 in entries and step.result and step.result[0] != 1 and 0 in batch_axes:
+                return True  # the batch of 1 was to merge with the dim that now leads
+            kept = [axis for axis in range(len(step.source or ())) if axis not in entries]
+            batch_axes = [old for new, old in enumerate(kept) if new in batch_axes]
+        else:
+            kept = [axis for axis in range(len(step.result or ())) if axis not in entries]
+            batch_axes = [old for old, new in enumerate(kept) if new in batch_axes]
+    return False
 
 
 def without_batch_size(
