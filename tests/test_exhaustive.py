@@ -87,7 +87,7 @@ def test_the_meaning_of_its_kin_is_onnxruntimes():
 
 def test_the_encoder(whole):
     solver = Solver()
-    a, b = solver.unknown("input", "A"), solver.unknown("input", "B")
+    a, b = solver.input("A"), solver.input("B")
     choices = (*SIZES, a, b, a * b, a * 2)
     sources, results = (
         tuples(choices[:6], 4 if whole else 3),

@@ -44,7 +44,7 @@ def without_batch_size(
     if not source or not isinstance(source[0], int) or source[0] == 0:
         return real
     supposed = solver.fork()
-    dims = source = (supposed.unknown("input", "batch", chain[0].node, low=1), *source[1:])
+    dims = source = (supposed.input("batch", chain[0].node, low=1), *source[1:])
     try:
         for view in chain:
             dims = _through(supposed, view, dims)

@@ -85,7 +85,7 @@ class Analysis:
         shapes = [fact.dims or () for value, fact in self._walker.facts.items() if value.producer()]
         inside = {dim for dims in shapes for dim in solver.resolve_all(dims)}
         for value in inputs:
-            dims = solver.resolve_all(self.fact(value).dims or ())
+            dims = self.fact(value).dims or ()
             for name, dim in zip(declared_dims(value) or (), dims):
                 if name in groups and dim in inside:
                     groups[str(name)].add(dim)
@@ -96,7 +96,15 @@ class Analysis:
         return None if graph is None else self._walker.scopes.get(graph)
 
     def fact(self, value: ir.Value) -> Fact:
-        return self._walker.facts.get(value, UNKNOWN)
+        """With every equality applied that holds in the value's own graph."""
+        fact = self._walker.facts.get(value, UNKNOWN)
+        scope = self.scope(value.graph)
+        return fact if scope is None else fact.resolved(scope.solver)
+
+    @property
+    def input_axes(self) -> dict[int, tuple[ir.Value, int]]:
+        """For each unknown that is a dim of a model input, the first such input and axis."""
+        return self._walker.names.input_axes
 
     def current_fact(self, value: ir.Value) -> Fact:
         """As `fact`, and a value added since the walk is analysed now."""
@@ -177,9 +185,8 @@ class Analysis:
 
     def _content(self, value: ir.Value, dims: Dims | None = None) -> Hashable:
         fact = self.fact(value)
-        if fact.dtype is None or fact.elements is None or not (scope := self.scope(value.graph)):
+        if fact.dtype is None or (elements := fact.elements) is None or not self.scope(value.graph):
             return None
-        elements = scope.solver.resolve_all(fact.elements)
         if static(elements) is None and not any(isinstance(x, float) for x in elements):
             return fact.dtype, fact.dims if dims is None else dims, elements
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from onnx_reshape_rules._shapes import operations
 from onnx_reshape_rules._shapes.poly import (
     Dim,
     Dims,
@@ -13,7 +14,7 @@ from onnx_reshape_rules._shapes.poly import (
     from_terms,
     variable,
 )
-from onnx_reshape_rules._shapes.solver import Bound, Impossible, Solver
+from onnx_reshape_rules._shapes.solver import Impossible, Solver
 
 _MAX_BROADCAST_OPERANDS = 8
 
@@ -22,13 +23,12 @@ def relu(solver: Solver, dim: Dim) -> Dim:
     """`max(dim, 0)`. Min and max reduce to it, so `x[:k]` and `x[k:]` add up to `x`."""
     if solver.lower(dim) >= 0:
         return dim
-    high = solver.upper(dim)
-    if high <= 0:
+    if solver.upper(dim) <= 0:
         return 0
     assert isinstance(dim, Poly)
     if dim.leading[1] < 0:
         return dim + relu(solver, -dim)
-    return solver.unknown("relu", dim, high=high)
+    return solver.unknown(operations.RELU, dim)
 
 
 def minimum(solver: Solver, left: Dim, right: Dim) -> Dim:
@@ -59,16 +59,12 @@ def floor_divide(solver: Solver, dim: Dim, divisor: int) -> Dim:
 
 def _floor(solver: Solver, operand: Poly, divisor: int) -> Dim:
     newest = max(operand.unknowns)
-    op, args, _ = solver.unknowns[newest]
-    if op == "floor" and operand.linear_factor(newest) == 1 and args[1] * divisor < 2**31:
+    operation, args, *_ = solver.unknowns[newest]
+    is_nested = operation is operations.FLOOR and operand.linear_factor(newest) == 1
+    if is_nested and args[1] * divisor < 2**31:
         merged = args[0] + (operand - variable(newest)) * args[1]
         return floor_divide(solver, solver.resolve(merged), args[1] * divisor)
-
-    def divided(bound: Bound) -> Bound:
-        return bound // divisor if isinstance(bound, int) else bound
-
-    low, high = divided(solver.lower(operand)), divided(solver.upper(operand))
-    return solver.unknown("floor", operand, divisor, low=low, high=high)
+    return solver.unknown(operations.FLOOR, operand, divisor)
 
 
 def ceil_divide(solver: Solver, dim: Dim, divisor: int) -> Dim:
@@ -94,8 +90,7 @@ def truncating_divide(solver: Solver, dividend: Dim, divisor: Dim) -> Dim:
             return floor_divide(solver, relu(solver, dividend), divisor)
         if solver.upper(dividend) <= 0:
             return -floor_divide(solver, -dividend, divisor)
-    natural = solver.lower(dividend) >= 0 and solver.lower(divisor) >= 0
-    return solver.unknown("div", dividend, divisor, low=0 if natural else -math.inf)
+    return solver.unknown(operations.DIVIDE, dividend, divisor)
 
 
 def modulo(solver: Solver, dividend: Dim, divisor: Dim) -> Dim:
@@ -107,8 +102,7 @@ def modulo(solver: Solver, dividend: Dim, divisor: Dim) -> Dim:
         return dividend - floor_divide(solver, dividend, divisor) * divisor
     if divide_exactly(dividend, divisor) is not None:
         return 0
-    low = 0 if solver.lower(divisor) >= 0 else -math.inf
-    return solver.unknown("mod", dividend, divisor, low=low)
+    return solver.unknown(operations.MODULO, dividend, divisor)
 
 
 def is_equal(solver: Solver, left: Dim, right: Dim) -> Dim:
@@ -116,22 +110,20 @@ def is_equal(solver: Solver, left: Dim, right: Dim) -> Dim:
     difference = left - right
     if difference == 0:
         return 1
-    return 0 if solver.nonzero(difference) else solver.unknown("is_zero", difference, high=1)
+    return 0 if solver.nonzero(difference) else solver.unknown(operations.IS_ZERO, difference)
 
 
 def is_less(solver: Solver, left: Dim, right: Dim) -> Dim:
     gap = right - left
     if solver.lower(gap) >= 1:
         return 1
-    return 0 if solver.upper(gap) <= 0 else solver.unknown("is_positive", gap, high=1)
+    return 0 if solver.upper(gap) <= 0 else solver.unknown(operations.IS_POSITIVE, gap)
 
 
 def select(solver: Solver, condition: Dim, chosen: Dim, other: Dim) -> Dim:
     if isinstance(condition, int) or chosen == other:
         return chosen if condition else other
-    low = min(solver.lower(chosen), solver.lower(other))
-    high = max(solver.upper(chosen), solver.upper(other))
-    return solver.unknown("where", condition, chosen, other, low=low, high=high)
+    return solver.unknown(operations.SELECT, condition, chosen, other)
 
 
 def broadcast(solver: Solver, left: Dim, right: Dim) -> Dim:
@@ -156,12 +148,14 @@ def broadcast(solver: Solver, left: Dim, right: Dim) -> Dim:
     if len(operands) > _MAX_BROADCAST_OPERANDS:
         operands = {left, right}
     low = min(solver.lower(left), solver.lower(right))
-    return solver.unknown("broadcast", *sorted(operands, key=hash), low=max(low, 0))
+    return solver.unknown(operations.BROADCAST, *sorted(operands, key=hash), low=max(low, 0))
 
 
 def _broadcast_operands(solver: Solver, dim: Dim) -> Dims:
     unknown = solver.definition(dim)
-    return solver.resolve_all(unknown.args) if unknown and unknown.op == "broadcast" else (dim,)
+    if unknown and unknown.operation is operations.BROADCAST:
+        return solver.resolve_all(unknown.args)
+    return (dim,)
 
 
 def broadcast_shapes(solver: Solver, shapes: Sequence[Dims]) -> Dims:

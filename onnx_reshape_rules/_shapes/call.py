@@ -11,8 +11,9 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._shapes.facts import UNKNOWN, Elements, Fact, TensorFacts
+from onnx_reshape_rules._shapes.operations import COUNT, OPAQUE, Bound
 from onnx_reshape_rules._shapes.poly import Dim, Dims, static
-from onnx_reshape_rules._shapes.solver import UNEXPLAINED, Bound, Impossible, Solver
+from onnx_reshape_rules._shapes.solver import FROM_DATA, UNEXPLAINED, Impossible, Solver
 
 _REQUIRED: Any = object()
 
@@ -87,7 +88,7 @@ class Call:
 
     def _element(self, index: int, position: int) -> Dim:
         key = (self.scope.call_path, self.node.inputs[index], position)
-        return self.solver.unknown("element", key, low=-math.inf, origin=UNEXPLAINED)
+        return self.solver.opaque("element", key, low=-math.inf, origin=UNEXPLAINED)
 
     def ints(self, index: int) -> tuple[int, ...]:
         values = static(self.elements(index))
@@ -121,7 +122,8 @@ class Call:
     def fresh(self, tag: Hashable, origin: int = UNEXPLAINED, low: Bound = 0) -> Dim:
         """A size that belongs to this node alone."""
         key = (self.scope.call_path, self.node, tag)
-        return self.solver.unknown("fresh", key, low=low, origin=origin)
+        operation = COUNT if origin == FROM_DATA else OPAQUE
+        return self.solver.unknown(operation, key, low=low, origin=origin)
 
     def fresh_dims(self, rank: int, output: int = 0) -> Dims:
         return tuple(self.fresh((output, axis)) for axis in range(rank))

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._shapes.arithmetic import relu
 from onnx_reshape_rules._shapes.call import Call, normalized
-from onnx_reshape_rules._shapes.facts import UNKNOWN, Fact
+from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.merge import merged
-from onnx_reshape_rules._shapes.poly import Dim, static
+from onnx_reshape_rules._shapes.poly import Dim, Dims, static
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED, Solver
 
 
@@ -52,7 +52,10 @@ def loop(bodies: Bodies, call: Call) -> list[Fact]:
     initial = [call.fact(index) for index in range(2, len(call.facts))]
     body = call.attr("body")
     # Runtimes hand the counter and the condition to the body in its declared rank.
-    leading = [Fact(() if value.shape == () else None) for value in body.inputs[:2]]
+    leading = [
+        Fact(() if value.shape == () else None, dtype=dtype)
+        for value, dtype in zip(body.inputs, (ir.DataType.INT64, ir.DataType.BOOL))
+    ]
     carried, scanned = _iterate(bodies, call, leading, initial, [], outputs_skipped=1)
     trips = call.fresh("trips")
     if call.has(0) and not call.has(1) and (count := static(call.elements(0))):
@@ -63,7 +66,7 @@ def loop(bodies: Bodies, call: Call) -> list[Fact]:
     # After no trips at all, runtimes make up the shape of a scan output.
     if call.solver.nonzero(trips):
         return carried + [_stacked(fact, 0, trips) for fact in scanned]
-    return carried
+    return carried + [Fact(dtype=fact.dtype) for fact in scanned]
 
 
 def scan(bodies: Bodies, call: Call) -> list[Fact]:
@@ -71,26 +74,26 @@ def scan(bodies: Bodies, call: Call) -> list[Fact]:
     axes = call.attr("scan_input_axes", None) or [0] * len(call.facts)
     slices, trips = [], call.fresh("trips")
     for index, axis in zip(range(states, len(call.facts)), axes):
-        dims = call.maybe_dims(index)
+        dims, dtype = call.maybe_dims(index), call.fact(index).dtype
         if dims is None:
-            slices.append(UNKNOWN)
+            slices.append(Fact(dtype=dtype))
         else:
             axis = normalized(axis, len(dims))
-            slices.append(Fact((*dims[:axis], *dims[axis + 1 :])))
+            slices.append(Fact((*dims[:axis], *dims[axis + 1 :]), dtype=dtype))
             trips = dims[axis]
     initial = [call.fact(index) for index in range(states)]
     carried, scanned = _iterate(bodies, call, [], initial, slices, outputs_skipped=0)
     if not call.solver.nonzero(trips):
-        return carried
+        return carried + [Fact(dtype=fact.dtype) for fact in scanned]
     axes = call.attr("scan_output_axes", None) or [0] * len(scanned)
     return carried + [_stacked(fact, axis, trips) for fact, axis in zip(scanned, axes)]
 
 
 def _stacked(fact: Fact, axis: int, count: Dim) -> Fact:
     if fact.dims is None:
-        return UNKNOWN
+        return fact
     axis = normalized(axis, len(fact.dims) + 1)
-    return Fact((*fact.dims[:axis], count, *fact.dims[axis:]))
+    return Fact((*fact.dims[:axis], count, *fact.dims[axis:]), dtype=fact.dtype)
 
 
 _Invariant = list[Dim | None] | None
@@ -114,7 +117,7 @@ def _iterate(
         if bodies.exhausted:
             kept = [None] * len(kept)
         solver = call.solver.fork()
-        inputs = [*leading, *_facts(kept, _unknowns(call, solver, "trip")), *trailing]
+        inputs = [*leading, *_facts(initial, kept, _unknowns(call, solver, "trip")), *trailing]
         outputs = bodies.enter(call, call.attr("body"), solver, inputs)[outputs_skipped:]
         still_kept = [_still_kept(solver, dims, fact) for dims, fact in zip(kept, outputs)]
         if still_kept == kept:
@@ -125,8 +128,8 @@ def _iterate(
         for fact in outputs[len(kept) :]
     ]
     return (
-        _facts(kept, _unknowns(call, call.solver, "final")),
-        _facts(others, _unknowns(call, call.solver, "scanned")),
+        _facts(initial, kept, _unknowns(call, call.solver, "final")),
+        _facts(outputs[len(kept) :], others, _unknowns(call, call.solver, "scanned")),
     )
 
 
@@ -141,15 +144,18 @@ def _still_kept(solver: Solver, dims: _Invariant, after: Fact) -> _Invariant:
 
 def _unknowns(call: Call, solver: Solver, tag: str) -> Callable[[int, int], Dim]:
     key = (call.scope.call_path, call.node, tag)
-    return lambda index, axis: solver.unknown("fresh", (key, index, axis), origin=UNEXPLAINED)
+    return lambda index, axis: solver.opaque(key, index, axis, origin=UNEXPLAINED)
 
 
-def _facts(shapes: Sequence[_Invariant], unknown: Callable[[int, int], Dim]) -> list[Fact]:
+def _facts(
+    typed: Sequence[Fact], shapes: Sequence[_Invariant], unknown: Callable[[int, int], Dim]
+) -> list[Fact]:
+    def filled(index: int, dims: list[Dim | None]) -> Dims:
+        return tuple(unknown(index, axis) if d is None else d for axis, d in enumerate(dims))
+
     return [
-        UNKNOWN
-        if dims is None
-        else Fact(tuple(unknown(index, axis) if d is None else d for axis, d in enumerate(dims)))
-        for index, dims in enumerate(shapes)
+        Fact(None if dims is None else filled(index, dims), dtype=fact.dtype)
+        for index, (fact, dims) in enumerate(zip(typed, shapes))
     ]
 
 

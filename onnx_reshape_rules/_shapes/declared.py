@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._shapes.call import Scope
 from onnx_reshape_rules._shapes.facts import Fact
+from onnx_reshape_rules._shapes.operations import COUNT, INPUT, QUOTIENT, Formula
 from onnx_reshape_rules._shapes.poly import Dim, Poly
-from onnx_reshape_rules._shapes.solver import FROM_DATA, UNEXPLAINED, Impossible, Solver
+from onnx_reshape_rules._shapes.solver import UNEXPLAINED, Impossible, Solver
 
 _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "unk", "unknown", "dynamic", "dyn"})
 
@@ -23,6 +24,12 @@ def declared_dims(value: ir.Value) -> Declared | None:
     return tuple(
         (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape
     )
+
+
+def declared_type(value: ir.Value) -> ir.DataType | None:
+    """A tensor's declared element type. Runtimes enforce it, so it is never stale."""
+    declared = value.type
+    return (declared.dtype or None) if isinstance(declared, ir.TensorType) else None
 
 
 def unreliable_names(inputs: Iterable[ir.Value]) -> set[str]:
@@ -44,20 +51,24 @@ class DimNames:
     def __init__(self, inputs: Iterable[ir.Value]) -> None:
         self._unreliable = unreliable_names(inputs)
         self._dims: dict[str, Dim] = {}
+        self.input_axes: dict[int, tuple[ir.Value, int]] = {}
 
     def input_fact(self, solver: Solver, value: ir.Value) -> Fact:
         declared = declared_dims(value)
         if declared is None:
-            return Fact()
+            return Fact(dtype=declared_type(value))
         dims: list[Dim] = []
         for axis, dim in enumerate(declared):
             if isinstance(dim, int):
                 dims.append(dim)
             elif dim is None or dim in self._unreliable:
-                dims.append(solver.unknown("input", f"{value.name}[{axis}]", value))
+                dims.append(solver.input(f"{value.name}[{axis}]", value))
             else:
-                dims.append(self._dims.setdefault(dim, solver.unknown("input", dim)))
-        return Fact(tuple(dims))
+                dims.append(self._dims.setdefault(dim, solver.input(dim)))
+        for axis, size in enumerate(dims):
+            if isinstance(size, Poly) and size.sole_unknown is not None:
+                self.input_axes.setdefault(size.sole_unknown, (value, axis))
+        return Fact(tuple(dims), dtype=declared_type(value))
 
     def adopt(self, scope: Scope, value: ir.Value, fact: Fact) -> Fact:
         """Fills the gaps in a fact from the value's annotation."""
@@ -67,14 +78,12 @@ class DimNames:
         dims = fact.dims
         if dims is None:
             dims = tuple(
-                solver.unknown("fresh", (value, axis), origin=UNEXPLAINED)
-                for axis in range(len(declared))
+                solver.opaque(value, axis, origin=UNEXPLAINED) for axis in range(len(declared))
             )
         if len(dims) != len(declared):
             return fact
-        return Fact(
-            tuple(self._adopted(scope, solver.resolve(d), said) for d, said in zip(dims, declared))
-        )
+        adopted = (self._adopted(scope, solver.resolve(d), said) for d, said in zip(dims, declared))
+        return Fact(tuple(adopted), dtype=fact.dtype)
 
     def _adopted(self, scope: Scope, dim: Dim, declared: int | str | None) -> Dim:
         if declared is None or not scope.solver.origin([dim]) & UNEXPLAINED:
@@ -116,17 +125,18 @@ def has_gaps(solver: Solver, fact: Fact) -> bool:
 
 
 def _of_inputs(solver: Solver, dim: Dim) -> bool:
-    return isinstance(dim, Poly) and all(solver.unknowns[i].op == "input" for i in dim.unknowns)
+    """Whether a dim is a polynomial in sizes that the caller chooses."""
+    return isinstance(dim, Poly) and all(
+        operation is INPUT or (operation is QUOTIENT and _of_inputs(solver, args[0]))
+        for operation, args, *_ in (solver.unknowns[index] for index in dim.unknowns)
+    )
 
 
 def _varies(solver: Solver, dim: Dim) -> bool:
     """Whether a dim surely takes several values, unlike one that is merely not understood."""
-    if isinstance(dim, int):
-        return False
-    return all(
-        op == "input"
-        or (op == "fresh" and origin == FROM_DATA)
-        or (op == "floor" and _of_inputs(solver, args[0]))
-        or (op == "or_copy" and _of_inputs(solver, args[0]))
-        for op, args, origin in (solver.unknowns[index] for index in dim.unknowns)
+    return isinstance(dim, Poly) and all(
+        operation.varies_with_first and _of_inputs(solver, args[0])
+        if isinstance(operation, Formula)
+        else operation in (INPUT, COUNT)
+        for operation, args, *_ in (solver.unknowns[index] for index in dim.unknowns)
     )

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._shapes.solver import Solver
 
 INTEGER_RANGES = {
     ir.DataType.BOOL: (0, 1),
@@ -61,8 +62,24 @@ class Fact:
     def with_dims(self, dims: Dims | None) -> Fact:
         """The same elements in another shape."""
         if dims is None or not all(isinstance(dim, int) for dim in dims):
-            return Fact(dims)
+            return Fact(dims, dtype=self.dtype)
         return Fact(dims, self.elements, self.dtype)
+
+    def with_type(self, dtype: ir.DataType | None) -> Fact:
+        """The fact with an element type, if it had none and is no sequence's."""
+        if dtype is None or self.dtype is not None or self.items is not None:
+            return self
+        return Fact(self.dims, self._elements, dtype)
+
+    def resolved(self, solver: Solver) -> Fact:
+        """The fact with every learned equality applied."""
+        if self.items is not None:
+            return Fact(items=tuple(item.resolved(solver) for item in self.items))
+        dims = self.dims and solver.resolve_all(self.dims)
+        elements = self._elements and solver.resolve_all(self._elements)
+        if dims == self.dims and elements == self._elements:
+            return self
+        return Fact(dims, elements, self.dtype)
 
 
 UNKNOWN = Fact()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, UNKNOWN, Fact
+from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, Fact
 from onnx_reshape_rules._shapes.poly import Dim, static
 from onnx_reshape_rules._shapes.solver import Solver
 
@@ -17,20 +17,20 @@ def merged(
     solvers = [source for source, _ in sources]
 
     def choice(column: Sequence[Any]) -> Dim:
-        column = [source.resolve(dim) for source, dim in zip(solvers, column)]
-        low = min(source.lower(dim) for source, dim in zip(solvers, column))
-        if len(set(column)) == 1 and solver.knows(column[0]):
-            return column[0]
-        return solver.unknown("choice", key, *column, low=low, origin=origin)
+        resolved = [source.resolve(dim) for source, dim in zip(solvers, column)]
+        for dim in (*resolved, *column):
+            if solver.knows(dim) and [source.resolve(dim) for source in solvers] == resolved:
+                return dim
+        low = min(source.lower(dim) for source, dim in zip(solvers, resolved))
+        return solver.opaque("choice", key, *resolved, low=low, origin=origin)
 
+    dtypes = {fact.dtype for _, fact in sources}
+    dtype = dtypes.pop() if len(dtypes) == 1 else None
     shapes = [fact.dims for _, fact in sources if fact.dims is not None]
     if len(shapes) < len(sources) or len(set(map(len, shapes))) != 1:
-        return UNKNOWN
+        return Fact(dtype=dtype)
     dims = tuple(map(choice, zip(*shapes)))
     contents = [fact.elements for _, fact in sources if fact.elements is not None]
-    dtype, *other_types = {fact.dtype for _, fact in sources}
-    if len(contents) < len(sources) or static(dims) is None or other_types:
-        return Fact(dims)
-    if dtype not in INTEGER_RANGES:
-        return Fact(dims)
+    if len(contents) < len(sources) or static(dims) is None or dtype not in INTEGER_RANGES:
+        return Fact(dims, dtype=dtype)
     return Fact(dims, tuple(map(choice, zip(*contents))), dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
@@ -85,6 +86,9 @@ class Poly:
                 return monomial[0]
         return None
 
+    def at(self, values: Mapping[int, int]) -> int:
+        return sum(c * math.prod(values[u] for u in term) for term, c in self.terms.items())
+
     def linear_factor(self, unknown: int) -> int | None:
         """`c`, if the unknown appears only as the term `c * unknown`."""
         if any(unknown in monomial and len(monomial) > 1 for monomial in self.terms):
@@ -146,6 +150,13 @@ def substitute(poly: Poly, values: Mapping[int, Dim]) -> Dim:
         product(values[u] if u in values else variable(u) for u in monomial) * factor
         for monomial, factor in poly.terms.items()
     )
+
+
+def primitive_part(poly: Poly) -> tuple[Poly, int]:
+    """`core` and a positive `scale` such that `poly == scale * core + poly.constant`."""
+    terms = {monomial: factor for monomial, factor in poly.terms.items() if monomial}
+    scale = math.gcd(*terms.values())
+    return Poly({monomial: factor // scale for monomial, factor in terms.items()}), scale
 
 
 def divide_exactly(dividend: Dim, divisor: Dim) -> Dim | None:

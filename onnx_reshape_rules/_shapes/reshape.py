@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from onnx_reshape_rules._shapes.arithmetic import floor_divide
+from onnx_reshape_rules._shapes.operations import DIVIDE, OR_COPY
 from onnx_reshape_rules._shapes.poly import (
     Dim,
     Dims,
@@ -39,7 +40,7 @@ def reshaped_dims(
     def opaque(axis: int) -> Dim:
         if source is None or allowzero is None:
             return unexplained(axis)
-        return solver.unknown("reshaped", axis, allowzero, len(source), *source, *entries)
+        return solver.opaque("reshaped", axis, allowzero, len(source), *source, *entries)
 
     result: list[Dim] = []
     for axis, entry in enumerate(entries):
@@ -89,7 +90,7 @@ def _require_well_formed(source: Dims | None, entries: Dims, allowzero: bool | N
 def _size_or_copy(solver: Solver, entry: Dim, copied: Dim) -> Dim:
     if entry == 0:
         return copied
-    return solver.unknown("or_copy", entry, copied, low=max(0, min(1, solver.lower(copied))))
+    return solver.unknown(OR_COPY, entry, copied)
 
 
 def _require_nonzero(solver: Solver, dim: Dim) -> None:
@@ -119,7 +120,7 @@ def _inferred_size(
     if (exact := divide_exactly(count, divisor)) is not None:
         return exact
     if isinstance(divisor, Poly):
-        return solver.unknown("div", count, divisor, low=max(0, min(1, solver.lower(count))))
+        return solver.unknown(DIVIDE, count, divisor, low=max(0, min(1, solver.lower(count))))
     if isinstance(count, int):
         raise Impossible(f"the element counts differ: {divisor} does not divide {count}")
     return floor_divide(solver, count, divisor)

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, MutableMapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from typing import Any
 
 from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._shapes.bounds import UNBOUNDED, interval_lower, shifted_lower
+from onnx_reshape_rules._shapes.operations import INPUT, OPAQUE, QUOTIENT, Bound, Operation, Range
 from onnx_reshape_rules._shapes.poly import (
     Dim,
     Dims,
     Poly,
     TooLarge,
     divide_exactly,
-    from_terms,
+    primitive_part,
     substitute,
     variable,
 )
-
-Bound: TypeAlias = int | float
-"""An int, or an infinity."""
-
-# Where an unknown comes from, as bits. With neither set, it follows from input sizes alone.
-FROM_SIZES = 0
-FROM_DATA = 1  # a count of selected elements, as after NonZero
-UNEXPLAINED = 2  # an op that the analysis does not know, or a value given at run time
+from onnx_reshape_rules._shapes.unknowns import FROM_DATA as FROM_DATA
+from onnx_reshape_rules._shapes.unknowns import FROM_SIZES, Unknown, evaluate, new_unknown
+from onnx_reshape_rules._shapes.unknowns import UNEXPLAINED as UNEXPLAINED
 
 _RELAXATION_DEPTH = 3
 _MAX_RELAXED_TERMS = 10
@@ -33,12 +30,6 @@ _MAX_RELAXED_TERMS = 10
 
 class Impossible(Exception):
     """The node under analysis fails on every input."""
-
-
-class Unknown(NamedTuple):
-    op: str
-    args: tuple[Any, ...]
-    origin: int
 
 
 def _layered(table: MutableMapping[Any, Any]) -> MutableMapping[Any, Any]:
@@ -55,12 +46,13 @@ class Solver:
         self.learns = True
         """Whether a requirement is recorded, besides being checked."""
         self.unknowns: list[Unknown] = parent.unknowns if parent else []
+        self._inputs: list[int] = parent._inputs[:] if parent else []
         self.learned_late = False
         """Whether a fact arrived after an operation that could have used it."""
         self._interned: MutableMapping[Hashable, Poly] = {}
-        self._ranges: MutableMapping[int, tuple[Bound, Bound]] = {}
+        self._ranges: MutableMapping[int, Range] = {}
         self._equal: MutableMapping[int, Dim] = {}
-        self._minimums: MutableMapping[Dim, int] = {}
+        self._minimums: MutableMapping[Poly, int] = {}
         if parent:
             self._interned, self._ranges = _layered(parent._interned), _layered(parent._ranges)
             self._equal, self._minimums = _layered(parent._equal), _layered(parent._minimums)
@@ -72,25 +64,50 @@ class Solver:
 
     def unknown(
         self,
-        op: str,
+        operation: Operation,
         *args: Hashable,
-        low: Bound = 0,
+        low: Bound | None = None,
         high: Bound = math.inf,
         origin: int = FROM_SIZES,
     ) -> Dim:
-        """The result of `op` on `args`. The same operation gives the same unknown."""
+        """The result of an operation, within its own bounds or those given.
+
+        The same operation on the same arguments gives the same unknown.
+        """
+        least, most = operation.bounds(self, *args)
+        low, high = least if low is None else low, min(high, most)
         if low == high:
             return int(low)
-        poly = self._interned.get((op, args))
+        poly = self._interned.get((operation, args))
         if poly is None:
-            operands = [arg for arg in args if isinstance(arg, Poly)]
-            for operand in operands:
-                self._operands |= operand.unknowns
-            poly = self._interned[op, args] = variable(len(self.unknowns))
-            self.unknowns.append(Unknown(op, args, origin | self.origin(operands)))
+            for arg in args:
+                if isinstance(arg, Poly):
+                    self._operands |= arg.unknowns
+            if operation is INPUT:
+                self._inputs.append(len(self.unknowns))
+            poly = self._interned[operation, args] = variable(len(self.unknowns))
+            self.unknowns.append(new_unknown(self.unknowns, operation, args, origin))
         (index,) = poly.unknowns
         self._narrow(index, low, high)
         return self.resolve(poly)
+
+    def opaque(
+        self, *key: Hashable, low: Bound = 0, high: Bound = math.inf, origin: int = FROM_SIZES
+    ) -> Dim:
+        """A number without a formula. Equal keys give the same one, and nothing else reads them."""
+        return self.unknown(OPAQUE, *key, low=low, high=high, origin=origin)
+
+    def input(self, name: str, *key: Hashable, low: int = 0, high: Bound = math.inf) -> Dim:
+        """A size that the caller chooses."""
+        return self.unknown(INPUT, name, *key, low=low, high=high)
+
+    def inputs_equal_to(self, dim: Dim) -> list[int]:
+        """The inputs' unknowns that resolve to a dim, oldest first."""
+        return [index for index in self._inputs if self.resolve(variable(index)) == dim]
+
+    def evaluate(self, dim: Dim, given: Mapping[int, int]) -> int | None:
+        """A dim's value, if it follows from the values given for some unknowns."""
+        return evaluate(self.unknowns, dim, given)
 
     def definition(self, dim: Dim) -> Unknown | None:
         index = dim.sole_unknown if isinstance(dim, Poly) else None
@@ -111,7 +128,6 @@ class Solver:
     def resolve(self, dim: Dim) -> Dim:
         """The dim with every learned equality applied."""
         equal = self._equal
-        # An unknown only ever maps to older ones, so this ends.
         while isinstance(dim, Poly) and not equal.keys().isdisjoint(dim.unknowns):
             try:
                 dim = substitute(dim, equal)
@@ -165,11 +181,13 @@ class Solver:
         dim = self.resolve(dim)
         if isinstance(dim, int) or not depth or self.lower(dim) >= minimum:
             return
-        core, scale = _primitive_part(dim)
+        core, scale = primitive_part(dim)
         minimum = -((dim.constant - minimum) // scale)
         if (index := core.sole_unknown) is not None:
             self._narrow(index, minimum, math.inf)
-            self._push_into_operands(self.unknowns[index], minimum, depth - 1)
+            operation, args, *_ = self.unknowns[index]
+            for operand, least in operation.implied_minimums(minimum, *args):
+                self.assume_at_least(operand, least, depth - 1)
         elif (index := (-core).sole_unknown) is not None:
             self._narrow(index, -math.inf, -minimum)
         else:
@@ -181,15 +199,6 @@ class Solver:
                     if self._range(index)[0] == 0 and all(index in term for term in core.terms):
                         self.assume_at_least(variable(index), 1, depth - 1)
 
-    def _push_into_operands(self, unknown: Unknown, minimum: int, depth: int) -> None:
-        if unknown.op == "floor":
-            self.assume_at_least(unknown.args[0], minimum * unknown.args[1], depth)
-        elif unknown.op == "relu" and minimum >= 1:
-            self.assume_at_least(unknown.args[0], minimum, depth)
-        elif unknown.op == "broadcast" and minimum >= 1:
-            for operand in unknown.args:
-                self.assume_at_least(operand, 1, depth)
-
     def require_equal(self, left: Dim, right: Dim) -> Dim:
         """Records that two sizes must agree, and returns the better known of them."""
         if left == right:
@@ -198,20 +207,59 @@ class Solver:
         if self.nonzero(difference):
             raise Impossible("two sizes that must agree differ")
         if self.learns and isinstance(difference, Poly):
-            newest = max(difference.unknowns)
-            factor = difference.linear_factor(newest)
-            if factor is not None:
-                value = divide_exactly(variable(newest) * factor - difference, factor)
-                if value is not None:
-                    low = self._range(newest)[0]
-                    self._equal[newest] = value
-                    self._changed((newest,))
-                    if isinstance(low, int):
-                        self.assume_at_least(value, low)
+            self._solve(difference)
         return right if isinstance(right, int) else self.resolve(left)
 
-    def _range(self, index: int) -> tuple[Bound, Bound]:
-        return self._ranges.get(index, (-math.inf, math.inf))
+    def _solve(self, zero: Poly) -> None:
+        index = max(zero.unknowns, key=lambda index: self.unknowns[index].precedence)
+        factor = zero.linear_factor(index)
+        if factor is None:
+            return
+        multiple = variable(index) * factor - zero
+        if (value := divide_exactly(multiple, factor)) is not None:
+            self._equate(index, value)
+        elif self.assume_multiple(multiple, abs(factor)):
+            value = divide_exactly(self.resolve(multiple), factor)
+            assert value is not None
+            self._equate(index, value)
+
+    def assume_multiple(self, dim: Dim, modulus: int) -> bool:
+        """Writes the unknown `H` of a dim such as `H+2` as `4*k+2`. False for any other dim."""
+        dim = self.resolve(dim)
+        if isinstance(dim, int):
+            return False
+        inexact = [(term, c) for term, c in dim.terms.items() if term and c % modulus]
+        if len(inexact) != 1 or len(inexact[0][0]) != 1:
+            return False
+        (((index,), factor),) = inexact
+        common = math.gcd(factor, modulus)
+        if dim.constant % common:
+            return False
+        step = modulus // common
+        remainder = -dim.constant // common * pow(factor // common, -1, step) % step
+        was_operand = index in self._operands
+        quotient = self.unknown(QUOTIENT, variable(index), step)
+        if not was_operand:  # nothing that was computed before could have used this
+            self._operands.discard(index)
+        self._equate(index, quotient * step + remainder)
+        return True
+
+    def _equate(self, index: int, value: Dim) -> None:
+        """Replaces an unknown, and hands on all that was known of it."""
+        low, high = self._range(index)
+        minimums: list[tuple[Dim, int]]
+        minimums = [item for item in self._minimums.items() if index in item[0].unknowns]
+        self._equal[index] = value
+        self._changed((index,))
+        if isinstance(low, int):
+            minimums.append((value, low))
+        if isinstance(high, int):
+            minimums.append((-value, -high))
+        for dim, minimum in minimums:
+            self.assume_at_least(dim, minimum)
+
+    def _range(self, index: int) -> Range:
+        return self._ranges.get(index, UNBOUNDED)
 
     def _narrow(self, index: int, low: Bound, high: Bound) -> None:
         # Huge bounds are dropped, so that products of bounds stay within a float's range.
@@ -233,64 +281,25 @@ class Solver:
         dim = self.resolve(dim)
         if isinstance(dim, int):
             return dim
-        best = self._interval_lower(dim)
+        best = interval_lower(dim, self._ranges)
         try:
             if self._minimums:
-                core, scale = _primitive_part(dim)
+                core, scale = primitive_part(dim)
                 if core in self._minimums:
                     best = max(best, self._minimums[core] * scale + dim.constant)
             if len(dim.terms) > 1 and any(len(term) > 1 for term in dim.terms):
-                best = max(best, self._shifted_lower(dim))
+                best = max(best, shifted_lower(dim, self._ranges))
             if depth and len(dim.terms) <= _MAX_RELAXED_TERMS:
                 best = max(best, self._relaxed_lower(dim, depth - 1))
         except TooLarge:
             pass
         return best
 
-    def _interval_lower(self, poly: Poly) -> Bound:
-        bound: Bound = 0
-        for monomial, factor in poly.terms.items():
-            low: Bound = factor
-            high: Bound = factor
-            for index in monomial:
-                ends = [a * b if a and b else 0 for a in (low, high) for b in self._range(index)]
-                low, high = min(ends), max(ends)
-            bound += low
-        return bound
-
-    def _shifted_lower(self, poly: Poly) -> Bound:
-        """Counts each unknown from its minimum, which proves `(H - 2) * (W - 2) >= 1`."""
-        shifts: dict[int, Dim] = {}
-        for index in poly.unknowns:
-            low = self._range(index)[0]
-            if not isinstance(low, int):
-                return -math.inf
-            shifts[index] = variable(index) + low
-        shifted = substitute(poly, shifts)
-        assert isinstance(shifted, Poly)
-        grows = all(factor > 0 for monomial, factor in shifted.terms.items() if monomial)
-        return shifted.constant if grows else -math.inf
-
     def _relaxed_lower(self, poly: Poly, depth: int) -> Bound:
-        """Puts the newest floor or relu in terms of its operand, which proves `N >= N // 2`."""
+        """Puts the newest unknown in terms of its operands, which proves `N >= N // 2`."""
         for index in sorted(poly.unknowns, reverse=True):
-            op, args, _ = self.unknowns[index]
-            if op == "relu":
-                cases = [self._lower(substitute(poly, {index: v}), depth) for v in (0, args[0])]
-                return max(cases) if (poly.linear_factor(index) or 0) > 0 else min(cases)
-            if op == "floor" and (factor := poly.linear_factor(index)):
-                operand, divisor = args
-                rest = poly - variable(index) * factor
-                slack = divisor - 1 if factor > 0 else 0
-                bound = self._lower(rest * divisor + (operand - slack) * factor, depth)
-                return -(-bound // divisor) if isinstance(bound, int) else bound
+            operation, args, *_ = self.unknowns[index]
+            bound = operation.relaxed_lower(lambda dim: self._lower(dim, depth), poly, index, *args)
+            if bound is not None:
+                return bound
         return -math.inf
-
-
-def _primitive_part(poly: Poly) -> tuple[Poly, int]:
-    """`core` and a positive `scale` such that `poly == scale * core + poly.constant`."""
-    terms = {monomial: factor for monomial, factor in poly.terms.items() if monomial}
-    scale = math.gcd(*terms.values())
-    core = from_terms({monomial: factor // scale for monomial, factor in terms.items()})
-    assert isinstance(core, Poly)
-    return core, scale

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import graphlib
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -22,20 +23,21 @@ from onnx_reshape_rules._model.limits import (
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.call import Call, NotKnown, Scope
 from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
-from onnx_reshape_rules._shapes.declared import DimNames, declared_dims
+from onnx_reshape_rules._shapes.declared import DimNames, declared_dims, declared_type
 from onnx_reshape_rules._shapes.facts import UNKNOWN, Fact, TensorFacts
+from onnx_reshape_rules._shapes.malformed import ShapeFunctionWarning, onnx_objection
 from onnx_reshape_rules._shapes.merge import merged
 from onnx_reshape_rules._shapes.ops import TRANSFERS
-from onnx_reshape_rules._shapes.poly import Poly, static
+from onnx_reshape_rules._shapes.poly import Poly, TooLarge, static
 from onnx_reshape_rules._shapes.solver import FROM_SIZES, Impossible, Solver
+from onnx_reshape_rules._shapes.types import output_types
 
 LearnsFrom = Callable[[ir.Node], bool]
 """Whether to conclude anything from the fact that a node runs."""
 
 _MAX_PASSES = 3
 _FREE_VISITS = 10_000
-# What a malformed node, or an expression past the limits, raises in an op's function.
-_GIVES_UP = (NotKnown, ArithmeticError, LookupError, TypeError, ValueError)
+_CRASHES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Walker:
@@ -89,7 +91,8 @@ class Walker:
         for value in graph.initializers.values():
             facts[value] = self._initializer_fact(value)
         for index, value in enumerate(graph.inputs):
-            facts[value] = inputs[index] if index < len(inputs) else UNKNOWN
+            given = inputs[index] if index < len(inputs) else UNKNOWN
+            facts[value] = given.with_type(declared_type(value))
             if self._adopts and scope.depth and not scope.call_path:
                 facts[value] = self.names.adopt(scope, value, facts[value])
         for _ in range(_MAX_PASSES):
@@ -105,23 +108,33 @@ class Walker:
     def visit(self, node: ir.Node, scope: Scope, *, learns: bool = True) -> None:
         self._visits += 1
         scope.solver.learns, outputs = learns and self._learns_from(node), node.outputs
+        call, facts = Call(node, scope), scope.facts
         try:
-            results = self._transfer(Call(node, scope))
-            if isinstance(results, Fact):
-                results = (results,)
-            for value, fact in zip(outputs, results):
-                scope.facts[value] = fact if self._note_sizes(scope.solver, fact) else UNKNOWN
+            results = self._results(call)
         except Impossible as cause:
-            results = ()
+            results = []
             if not scope.call_path:
                 self.failures[node] = str(cause)
-        except _GIVES_UP:
-            results = ()
-        for value in outputs[len(results) :]:
-            scope.facts[value] = UNKNOWN
-        if self._adopts and not scope.call_path:
-            for value in outputs:
-                scope.facts[value] = self.names.adopt(scope, value, scope.facts[value])
+        results += [UNKNOWN] * (len(outputs) - len(results))
+        for index, (value, fact) in enumerate(zip(outputs, results)):
+            if fact.dtype is None:
+                fact = fact.with_type(output_types(call)[index] or declared_type(value))
+            if self._adopts and not scope.call_path:
+                fact = self.names.adopt(scope, value, fact)
+            facts[value] = fact
+
+    def _results(self, call: Call) -> list[Fact]:
+        try:
+            results = self._transfer(call)
+            listed = (results,) if isinstance(results, Fact) else results[: len(call.node.outputs)]
+            return [fact if self._note_sizes(call.solver, fact) else UNKNOWN for fact in listed]
+        except (NotKnown, TooLarge):
+            return []
+        except _CRASHES as error:
+            if objection := onnx_objection(call):
+                raise Impossible(f"it is malformed: {objection}") from error
+            warnings.warn(ShapeFunctionWarning.about(call.node, error), stacklevel=1)
+            return []
 
     def _transfer(self, call: Call) -> Fact | Sequence[Fact]:
         node, functions = call.node, self._model.functions
@@ -236,5 +249,5 @@ class Walker:
 
     def _initializer_fact(self, value: ir.Value) -> Fact:
         if value.const_value is None:
-            return Fact(static(declared_dims(value)))
+            return Fact(static(declared_dims(value)), dtype=declared_type(value))
         return self._tensors[value.const_value]

@@ -63,7 +63,7 @@ def test_squeeze_stays_open_while_a_dim_can_be_one():
         (ExplicitSqueezeAxes, "Squeeze(m)", "can be 1"),
         (ReshapeToUnitAxes, "Reshape(m, s)", "rank is unknown"),
         (ReshapeToUnitAxes, "Reshape(x, t)", "rank is unknown"),
-        (ReshapeToUnitAxes, "Reshape(x)", "lacks an input"),
+        (ReshapeToUnitAxes, "Reshape(x)", "malformed"),
     ],
 )
 def test_axes_need_both_ranks(rule, node, reason):

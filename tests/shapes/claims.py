@@ -1,7 +1,6 @@
 """Checking every claim of the shape analysis against the tensors that onnxruntime computes."""
 
 import copy
-import math
 
 import numpy as np
 import onnx
@@ -11,18 +10,6 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
 from tests.support import runs
-
-MEANINGS = {
-    "floor": lambda a, b: a // b,
-    "relu": lambda a: max(a, 0),
-    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
-    "or_copy": lambda entry, copied: entry or copied,
-    "div": lambda a, b: int(a / b),
-    "mod": lambda a, b: a % b,
-    "is_zero": lambda a: int(a == 0),
-    "is_positive": lambda a: int(a > 0),
-    "where": lambda c, a, b: a if c else b,
-}
 
 
 def all_tensors(model, feeds):
@@ -40,25 +27,10 @@ class Valuation:
     def __init__(self, solver):
         self.solver, self.values = solver, {}
 
-    def of_unknown(self, index):
-        op, args, _ = self.solver.unknowns[index]
-        if index not in self.values and op in MEANINGS:
-            operands = [self.evaluate(arg) for arg in args]
-            if None not in operands:
-                self.values[index] = MEANINGS[op](*operands)
-        return self.values.get(index)
-
-    def evaluate(self, dim):
-        if isinstance(dim, int):
-            return dim
-        if any(self.of_unknown(index) is None for index in dim.unknowns):
-            return None
-        return sum(c * math.prod(self.values[i] for i in term) for term, c in dim.terms.items())
-
     def check(self, claimed, actual, what):
         for dim in (claimed, self.solver.resolve(claimed)):
             assert self.solver.lower(dim) <= actual <= self.solver.upper(dim), what
-            if (value := self.evaluate(dim)) is not None:
+            if (value := self.solver.evaluate(dim, self.values)) is not None:
                 assert value == actual, what
             elif dim.sole_unknown is not None:
                 self.values[dim.sole_unknown] = actual
@@ -75,8 +47,13 @@ def assert_claims_hold(model, feeds, **options):
     for feed, tensors in observed:
         valuation = Valuation(analysis.scope(graph).solver)
         at = {name: np.shape(array) for name, array in feed.items()}
+        for index, (value, axis) in analysis.input_axes.items():
+            if value.name in at:
+                valuation.values[index] = at[value.name][axis]
         for value in values:
             fact, tensor = analysis.fact(value), tensors.get(value.name)
+            if isinstance(tensor, np.ndarray) and fact.dtype is not None:
+                assert fact.dtype.numpy() == tensor.dtype, f"{value.name} is {tensor.dtype}"
             if fact.dims is None or tensor is None:
                 continue
             what = f"{value.name} is {tensor.shape} at {at}, against {fact.dims}, {fact.elements}"
@@ -84,7 +61,7 @@ def assert_claims_hold(model, feeds, **options):
             for dim, size in zip(fact.dims, tensor.shape):
                 valuation.check(dim, size, what)
             if fact.elements is not None:
-                assert fact.dtype.numpy() == tensor.dtype, what
+                assert fact.dtype is not None, what
                 for element, actual in zip(fact.elements, tensor.ravel().tolist(), strict=True):
                     if fact.dtype in INTEGER_RANGES:
                         valuation.check(element, int(actual), what)

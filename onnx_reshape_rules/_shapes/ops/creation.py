@@ -62,7 +62,7 @@ def range_(call: Call) -> Fact:
     if dtypes & FLOAT_TYPES:
         return Fact((_float_range_length(call, start, limit, step),))
     if not isinstance(step, int) or step == 0:
-        return Fact((call.solver.unknown("range", start, limit, step),))
+        return Fact((call.solver.opaque("range", start, limit, step),))
     span = limit - start if step > 0 else start - limit
     length = ceil_divide(call.solver, relu(call.solver, span), abs(step))
     if (small := trackable((length,))) is None:

@@ -71,7 +71,7 @@ def _slice_length(solver: Solver, size: Dim, start: Dim, end: Dim, step: Dim) ->
             return ceil_divide(solver, relu(solver, last - first), step)
     if step == -1 and start == -1 and _is_endless(end) and solver.upper(end) < 0:
         return size
-    return solver.unknown("slice", size, start, end, step)
+    return solver.opaque("slice", size, start, end, step)
 
 
 def _clamped(solver: Solver, bound: Dim, size: Dim) -> Dim | None:

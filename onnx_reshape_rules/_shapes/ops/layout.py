@@ -60,7 +60,7 @@ def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
         return sizes[0]
     full = [dims[axis] for dims in shapes if all(map(call.solver.nonzero, dims))]
     if not full:
-        return call.solver.unknown(
+        return call.solver.opaque(
             "joined", axis, len(shapes), call.attr("axis"), *itertools.chain(*shapes)
         )
     size = full[0]

@@ -60,7 +60,7 @@ def _einsum_size(call: Call, left: Dim, right: Dim, letter: str) -> Dim:
     solver = call.solver
     if solver.nonzero(left) and solver.nonzero(right):
         return broadcast(solver, left, right)
-    return solver.unknown("einsum", left, right)
+    return solver.opaque("einsum", left, right)
 
 
 def _reduced(call: Call, axes: set[int]) -> Dims:

@@ -98,10 +98,10 @@ def float_op(solver: Solver, op: str, dtype: ir.DataType, *args: Any) -> Any:
         return int(result) if op in COMPARISONS else float(result)
     keys = [arg.hex() if isinstance(arg, float) else arg for arg in args]  # -0.0 is not 0.0
     if op in COMPARISONS:
-        return solver.unknown(op, dtype, *keys, high=1)
+        return solver.opaque(op, dtype, *keys, high=1)
     keeps_sign = op in _KEEPS_SIGN or (op == "Div" and isinstance(args[1], float) and args[1] > 0)
     natural = keeps_sign and all(_not_negative(solver, arg) for arg in args)
-    return solver.unknown(op, dtype, *keys, low=0 if natural else -math.inf)
+    return solver.opaque(op, dtype, *keys, low=0 if natural else -math.inf)
 
 
 def _not_negative(solver: Solver, element: Any) -> bool:
@@ -116,7 +116,7 @@ def cast(solver: Solver, element: Any, source: ir.DataType, to: ir.DataType) -> 
     if isinstance(element, Poly):
         natural = to == ir.DataType.BOOL or solver.lower(element) >= 0
         high = 1 if to == ir.DataType.BOOL else math.inf
-        return solver.unknown("Cast", to, element, low=0 if natural else -math.inf, high=high)
+        return solver.opaque("Cast", to, element, low=0 if natural else -math.inf, high=high)
     if not abs(element) < 2**53:
         raise NotKnown
     if to in FLOAT_TYPES:

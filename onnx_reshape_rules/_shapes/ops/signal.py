@@ -28,7 +28,7 @@ def stft(call: Call) -> Fact:
     if isinstance(step, int) and step > 0 and call.solver.lower(samples - length) >= 0:
         frames = floor_divide(call.solver, samples - length, step) + 1
     else:  # runtimes differ on a signal that is shorter than a frame
-        frames = call.solver.unknown("frames", samples, length, step)
+        frames = call.solver.opaque("frames", samples, length, step)
     return Fact((batch, frames, _bins(call, length, call.attr("onesided", 1)), 2))
 
 

@@ -61,7 +61,7 @@ def conv_transpose(call: Call) -> Fact:
         elif extent >= stride and not extra:
             sizes.append(size * stride)
         else:
-            sizes.append(call.solver.unknown("conv_transpose", size, extra, window))
+            sizes.append(call.solver.opaque("conv_transpose", size, extra, window))
     return Fact((batch, channels, *sizes))
 
 
@@ -91,7 +91,7 @@ def _pooled(call: Call, size: Dim, extent: int, stride: int, before: int, after:
         if isinstance(last, int):  # a window may not start in the right padding
             return last
     mode = (call.node.op_type, ceil, same, tuple(call.attr("dilations", None) or ()))
-    return solver.unknown("pool", size, extent, stride, before, after, mode)
+    return solver.opaque("pool", size, extent, stride, before, after, mode)
 
 
 def global_pool(call: Call) -> Fact:
@@ -129,7 +129,7 @@ def _scaled(call: Call, size: Dim, scale: Any) -> Dim:
             return floor_divide(call.solver, size * numerator, denominator)
         if isinstance(size, int):
             return math.floor(np.float32(size) * np.float32(scale))
-    return call.solver.unknown("scaled", size, scale)
+    return call.solver.opaque("scaled", size, scale)
 
 
 def grid_sample(call: Call) -> Fact:

@@ -9,6 +9,7 @@ from onnx_reshape_rules._rewriting.patch import Builder, Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.naming import dim_text
+from onnx_reshape_rules._shapes.operations import Floor
 from onnx_reshape_rules._shapes.poly import Dim, Poly, static
 
 
@@ -68,19 +69,14 @@ def _input_dims(site: Site) -> _Origins:
     scope, graph = site.call.scope, site.analysis.model.graph
     while scope.parent is not None:
         scope = scope.parent
-    origins: _Origins = {}
-    for value in graph.inputs if scope is site.analysis.scope(graph) else ():
-        for axis, dim in enumerate(site.analysis.fact(value).dims or ()):
-            if isinstance(dim, Poly) and dim.sole_unknown is not None:
-                origins.setdefault(dim.sole_unknown, (value, axis))
-    return origins
+    return site.analysis.input_axes if scope is site.analysis.scope(graph) else {}
 
 
 def _is_computable(site: Site, origins: _Origins, dim: Dim, depth: int = 4) -> bool:
     for index in dim.unknowns - origins.keys() if isinstance(dim, Poly) else ():
-        op, args, _ = site.solver.unknowns[index]
+        operation, args, *_ = site.solver.unknowns[index]
         # Div rounds toward 0, which is the floor only for an operand that is not negative.
-        if op != "floor" or not depth or site.solver.lower(args[0]) < 0:
+        if not isinstance(operation, Floor) or not depth or site.solver.lower(args[0]) < 0:
             return False
         if not _is_computable(site, origins, args[0], depth - 1):
             return False

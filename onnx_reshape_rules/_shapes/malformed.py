@@ -1,0 +1,62 @@
+"""Telling a malformed node from a bug in the function for its op."""
+
+from __future__ import annotations
+
+import contextlib
+
+import onnx
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._shapes.call import Call, NotKnown
+from onnx_reshape_rules._shapes.facts import Fact
+from onnx_reshape_rules._shapes.poly import static
+
+
+class ShapeFunctionWarning(RuntimeWarning):
+    """The function for an op raised on a node in which onnx finds no fault."""
+
+    @classmethod
+    def about(cls, node: ir.Node, error: Exception) -> ShapeFunctionWarning:
+        return cls(
+            f"the outputs of {graphs.qualified_op(node)} {graphs.label(node)} have unknown shapes: "
+            f"either the node is malformed, or this is a bug to report ({error!r})"
+        )
+
+
+def onnx_objection(call: Call) -> str | None:
+    """Why onnx refuses a node, given all that is known of its inputs."""
+    node = call.node
+    if node.domain or not onnx.defs.has(node.op_type):
+        return None
+    proto = onnx.NodeProto(op_type=node.op_type, name=node.name)
+    proto.input.extend(f"input{i}" if call.has(i) else "" for i in range(len(node.inputs)))
+    proto.output.extend(f"output{i}" for i in range(len(node.outputs)))
+    for name in node.attributes:
+        with contextlib.suppress(NotKnown):
+            if (attr := call.attribute(name)) is not None:
+                proto.attribute.append(ir.serde.serialize_attribute(attr))
+                proto.attribute[-1].name = name
+    facts = {name: fact for name, fact in zip(proto.input, call.facts) if fact}
+    types = {name: _type(fact) for name, fact in facts.items()}
+    data = {name: tensor for name, fact in facts.items() if (tensor := _tensor(fact))}
+    try:
+        schema = onnx.defs.get_schema(node.op_type, call.opset)
+        onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
+    except Exception as error:  # onnx raises five kinds
+        return str(error).strip().splitlines()[0]
+    return None
+
+
+def _type(fact: Fact) -> onnx.TypeProto:
+    if fact.dtype is None:
+        return onnx.TypeProto()
+    dims = None if fact.dims is None else [d if isinstance(d, int) else None for d in fact.dims]
+    return onnx.helper.make_tensor_type_proto(fact.dtype, dims)
+
+
+def _tensor(fact: Fact) -> onnx.TensorProto | None:
+    elements, dims = static(fact.elements), static(fact.dims)
+    if elements is None or dims is None or fact.dtype is None:
+        return None
+    return onnx.helper.make_tensor("", fact.dtype, dims, elements)
