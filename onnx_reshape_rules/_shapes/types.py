@@ -137,18 +137,16 @@ _ML = {
 }
 _MICROSOFT = {
     """BiasAdd BiasGelu BiasSoftmax BiasSplitGelu CDist DynamicQuantizeMatMul ExpandDims FastGelu
-    FusedConv FusedGemm FusedMatMul FusedMatMulActivation GatherND Gelu GemmFastGelu GridSample
-    GroupNorm Inverse MatMulBnb4 MatMulFpQ4 MatMulNBits MoE NhwcConv NhwcFusedConv NhwcMaxPool
-    PackedAttention PackedMultiHeadAttention QLinearAdd QLinearAveragePool
-    QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid
+    FusedConv FusedGemm FusedMatMul GatedRMSNorm GatherND Gelu GemmFastGelu GridSample GroupNorm
+    Inverse LinearAttention MRotaryEmbedding MatMulBnb4 MatMulNBits MoE NhwcMaxPool QLinearAdd
+    QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid
     QLinearSoftmax QMoE QuickGelu RotaryEmbedding TransposeMatMul Trilu""": (_FIRST,),
-    """Attention DecoderMaskedMultiHeadAttention DynamicQuantizeLSTM MultiHeadAttention
+    """Attention CausalConvWithState DynamicQuantizeLSTM LinearAttentionGate MultiHeadAttention
     SkipGroupNorm SparseAttention""": (_FIRST, _FIRST, _FIRST),
     "DequantizeLinear QLinearConcat QLinearWhere": (_like(1),),
     "EmbedLayerNormalization": (_like(2), _INT32, _like(2)),
     "GatherBlockQuantized MatMulIntegerToFloat": (_like(2),),
     "GroupQueryAttention": (_FIRST, _like(3), _like(4), _FIRST),
-    "MatMulInteger16": (_INT32,),
     "QAttention": (_like(2), _like(2)),
     "QEmbedLayerNormalization": (_FLOAT, _INT32),
     "QGemm": (_like(8, otherwise=_FLOAT),),
@@ -156,7 +154,14 @@ _MICROSOFT = {
     "QuantizeLinear": (_like(2, otherwise=_UINT8),),
     "SkipLayerNormalization SkipSimplifiedLayerNormalization": (_FIRST, _FLOAT, _FLOAT, _FIRST),
 }
-_LISTED = {"": _table(_STANDARD), "ai.onnx.ml": _table(_ML), "com.microsoft": _table(_MICROSOFT)}
+_BLOCKED = """AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput
+    Upsample"""
+_LISTED = {
+    "": _table(_STANDARD),
+    "ai.onnx.ml": _table(_ML),
+    "com.microsoft": _table(_MICROSOFT),
+    "com.microsoft.nchwc": _table({_BLOCKED: (_FIRST,)}),
+}
 """The ops whose types onnx's schemas do not settle."""
 
 

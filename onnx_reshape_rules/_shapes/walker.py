@@ -138,7 +138,7 @@ class Walker:
 
     def _transfer(self, call: Call) -> Fact | Sequence[Fact]:
         node, functions = call.node, self._model.functions
-        if call.opset < MIN_OPSET - 2:  # before opset 7, broadcasting had other rules
+        if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
             raise NotKnown
         function = functions.get(node.op_identifier()) if functions else None
         transfer = TRANSFERS.get(node.domain, {}).get(node.op_type)

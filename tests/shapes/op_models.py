@@ -8,6 +8,7 @@ import itertools
 import re
 
 from onnx_reshape_rules._shapes.ops import TRANSFERS, linear
+from tests.shapes import other_op_models as other
 from tests.support import parse
 
 END = 2**63 - 1
@@ -29,13 +30,16 @@ def build(inputs, body, opset=23):
     body = re.sub(r"#(f?)(\[[^\]]*\]|-?[\d.]+)", named, body)
     declared = f"<{', '.join(constants)}>" if constants else ""
     model = parse(f"({inputs}) => (float[] y) {declared} {{ {body} }}", opset)
+    if "ai.onnx.ml" in body:
+        model.opset_import.add(domain="ai.onnx.ml", version=3)
     model.graph.output[0].ClearField("type")
     return model
 
 
 def sizes_for(body):
     """onnxruntime aborts the process when some ops meet an empty tensor."""
-    aborts = any(op in body for op in ("LSTM", "GRU", "Unique<axis", "DFT", "STFT", "...j"))
+    fragile = "LSTM GRU Unique<axis DFT STFT ...j QLinearAveragePool QAttention FeatureVectorizer"
+    aborts = any(op in body for op in fragile.split())
     return (1, 2, 3, 5) if aborts else (0, 1, 2, 3, 5)
 
 
@@ -330,5 +334,6 @@ FAMILIES = {
     for family in (
         *(_keeps_shape, _broadcasts, _arithmetic, _creation, _indexing, _layout),
         *(_views, _linear, _spatial, _selection, _signal, _sequences, _contrib),
+        *(other.rarer, other.fused, other.quantised, other.attention, other.classical),
     )
 }

@@ -1,16 +1,28 @@
 """Each op's claims about ranks, dims and elements, against onnxruntime at sizes 0, 1 and odd."""
 
+import numpy as np
+import onnx
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
+from onnx_reshape_rules._model.protos import transformed
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.naming import shape_text
-from onnx_reshape_rules._shapes.ops import TRANSFERS
+from onnx_reshape_rules._shapes.ops import TRANSFERS, contrib
 from onnx_reshape_rules._shapes.poly import static
 from tests.shapes.claims import assert_claims_hold
 from tests.shapes.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
-from tests.support import EXPORTS, feeds_at, load, needs_recent_onnxruntime, stored_feeds
+from tests.support import (
+    EXPORTS,
+    feeds_at,
+    load,
+    needs_recent_onnxruntime,
+    parse,
+    session,
+    stored_feeds,
+)
 
 
 @needs_recent_onnxruntime
@@ -25,10 +37,63 @@ def test_claims_hold(family):
             raise AssertionError(f"{row}: {error}") from error
 
 
+IN_NODE_TESTS = """DequantizePacked Expm1 GeGLU GroupedMatMul ImageDecoder Log1p LogCumSumExp Pack
+    SwiGLU TreeEnsemble Unpack"""
+# Read from their schemas: they need a GPU, or inputs and outputs that share a buffer.
+NOT_RUN = "BiasAdd BiasSoftmax BiasSplitGelu GemmFastGelu GroupNorm SkipGroupNorm SparseAttention"
+TESTED_BELOW = ("DictVectorizer", *contrib.BLOCKED)
+
+
 def test_every_supported_op_has_a_model():
     models = [build(*row) for rows in FAMILIES.values() for row in rows]
     covered = {(node.domain, node.op_type) for model in models for node in model.graph.node}
-    assert {(domain, op) for domain, ops in TRANSFERS.items() for op in ops} <= covered
+    missing = {op for domain, ops in TRANSFERS.items() for op in ops if (domain, op) not in covered}
+    assert missing <= {*IN_NODE_TESTS.split(), *NOT_RUN.split(), *TESTED_BELOW}
+
+
+def test_claims_hold_on_a_model_saved_at_the_highest_optimisation_level(tmp_path):
+    model = parse("""(float[N,16,H,W] x) => (float[?,?,?,?] y, float[?,?,?,?] z)
+        <float[4] scales = {1,1,2,2}> {
+        a = Conv<pads=[1,1,1,1]>(x, w) b = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)
+        c = AveragePool<kernel_shape=[2,1]>(b)
+        d = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(c, , scales)
+        y = GlobalAveragePool(d) z = GlobalMaxPool(d) }""")
+    weights = np.ones((20, 16, 3, 3), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    analysis = assert_claims_hold(load(tmp_path / "saved.onnx"), feeds_at(model, (1, 4, 7)))
+    assert [analysis.fact(y).dims[1:] for y in analysis.model.graph.outputs] == [(20, 1, 1)] * 2
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize(
+    ("inputs", "body", "feed"),
+    [
+        (
+            "map(int64, float) x",
+            "y = ai.onnx.ml.DictVectorizer<int64_vocabulary=[4,5]>(x)",
+            {4: 1.0},
+        ),
+        (
+            "float[3,16] x",
+            """w = Cast<to=22>(x) s = ReduceMax(x, #[1])
+            y = com.microsoft.GatherBlockQuantized<block_size=16>(w, #[0,2], s)""",
+            np.ones((3, 16), np.float32),
+        ),
+    ],
+)
+def test_claims_hold_on_data_that_numpy_cannot_hold(inputs, body, feed):
+    model = build(inputs, body)
+    (result,) = session(model).run(None, {"x": feed})
+
+    def judge(editable):
+        fact = Analysis(editable, Assumptions()).fact(editable.graph.outputs[0])
+        assert fact.dims == result.shape
+        assert fact.dtype in (None, ir.DataType.from_numpy(result.dtype))
+
+    transformed(model, judge)
 
 
 @pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)

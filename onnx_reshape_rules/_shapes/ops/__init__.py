@@ -2,23 +2,29 @@
 
 from onnx_reshape_rules._shapes.call import Transfer
 from onnx_reshape_rules._shapes.ops import (
+    attention,
     contrib,
     creation,
     elementwise,
+    encodings,
     indexing,
     layout,
     linear,
+    ml,
     selection,
     sequences,
     signal,
     spatial,
     views,
+    windows,
 )
 
 TRANSFERS: dict[str, dict[str, Transfer]] = {
     "": {
+        **attention.TRANSFERS,
         **creation.TRANSFERS,
         **elementwise.TRANSFERS,
+        **encodings.TRANSFERS,
         **indexing.TRANSFERS,
         **layout.TRANSFERS,
         **linear.TRANSFERS,
@@ -27,8 +33,11 @@ TRANSFERS: dict[str, dict[str, Transfer]] = {
         **signal.TRANSFERS,
         **spatial.TRANSFERS,
         **views.TRANSFERS,
+        **windows.TRANSFERS,
     },
+    "ai.onnx.ml": ml.TRANSFERS,
     "com.microsoft": contrib.TRANSFERS,
+    "com.microsoft.nchwc": contrib.BLOCKED,
 }
 """By domain, then by op type."""
 

@@ -1,28 +1,133 @@
-"""onnxruntime's own ops, which its quantiser and transformer optimiser leave in models."""
+"""onnxruntime's own ops, as its optimisers, its quantiser and onnxruntime-genai write them."""
 
 from __future__ import annotations
 
-from onnx_reshape_rules._shapes.call import Call, Transfer
+import functools
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._shapes.arithmetic import broadcast_shapes, floor_divide
+from onnx_reshape_rules._shapes.call import Call, NotKnown, Transfer, normalized, replaced
 from onnx_reshape_rules._shapes.facts import Fact
+from onnx_reshape_rules._shapes.ops import attention, indexing, linear, spatial, windows
 from onnx_reshape_rules._shapes.ops.elementwise import same_shape
-from onnx_reshape_rules._shapes.ops.linear import matmul, recurrent
+from onnx_reshape_rules._shapes.ops.layout import joined
+from onnx_reshape_rules._shapes.ops.views import unsqueezed
+from onnx_reshape_rules._shapes.poly import Dims
 
 
-def matmul_n_bits(call: Call) -> Fact:
+def matmul_packed_weights(call: Call) -> Fact:
+    if not call.attr("transB", 1):
+        raise NotKnown
     return Fact((*call.dims()[:-1], call.attr("N")))
 
 
-def skip_layer_normalization(call: Call) -> list[Fact]:
+def fused_matmul(call: Call) -> Fact:
+    return Fact(linear.multiplied(call, _operand(call, 0, "A"), _operand(call, 1, "B")))
+
+
+def _operand(call: Call, index: int, letter: str) -> Dims:
+    dims = call.dims(index)
+    if len(dims) > 2 and call.attr(f"transBatch{letter}", 0):
+        dims = (*dims[1:-1], dims[0], dims[-1])
+    if len(dims) > 1 and call.attr(f"trans{letter}", 0):
+        dims = (*dims[:-2], dims[-1], dims[-2])
+    return dims
+
+
+def skip_normalization(call: Call) -> list[Fact]:
     return [same_shape(call), Fact(), Fact(), same_shape(call)]
 
 
-_SAME_SHAPE = "BiasGelu DequantizeLinear FastGelu Gelu QuantizeLinear QuickGelu RotaryEmbedding"
+def _broadcast_of(*indices: int) -> Transfer:
+    return lambda call: Fact(broadcast_shapes(call.solver, [call.dims(i) for i in indices]))
+
+
+def qlinear_concat(call: Call) -> Fact:
+    return Fact(joined(call, [call.dims(index) for index in range(2, len(call.facts), 3)]))
+
+
+def gather_block_quantized(call: Call) -> Fact:
+    data, dtype = call.dims(), call.fact().dtype
+    if dtype is None:
+        raise NotKnown
+    if dtype == ir.DataType.UINT8:  # a byte holds several values of the last axis
+        data = replaced(data, len(data) - 1, data[-1] * (8 // call.attr("bits", 4)))
+    axis = normalized(call.attr("gather_axis", 0), len(data))
+    return Fact((*data[:axis], *call.dims(1), *data[axis + 1 :]))
+
+
+def bias_split_gelu(call: Call) -> Fact:
+    *leading, width = call.dims()
+    return Fact((*leading, floor_divide(call.solver, width, 2)))
+
+
+def expand_dims(call: Call) -> Fact:
+    return Fact(unsqueezed(call.dims(), call.ints(1)))
+
+
+def distances(call: Call) -> Fact:
+    return Fact((call.dims(0)[0], call.dims(1)[0]))
+
+
+def _twice(call: Call) -> list[Fact]:
+    return [same_shape(call)] * 2
+
+
+_SAME_SHAPE = """BiasAdd BiasGelu BiasSoftmax DequantizeLinear FastGelu GatedRMSNorm Gelu GroupNorm
+    Inverse MRotaryEmbedding MoE QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QMoE QuantizeLinear
+    QuickGelu RotaryEmbedding Trilu"""
+_MATMULS = "DynamicQuantizeMatMul GemmFastGelu MatMulIntegerToFloat"
 
 TRANSFERS: dict[str, Transfer] = {
-    "DynamicQuantizeLSTM": recurrent,
-    "MatMulNBits": matmul_n_bits,
-    "SkipLayerNormalization": skip_layer_normalization,
-    "SkipSimplifiedLayerNormalization": skip_layer_normalization,
-    **dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), matmul),
+    **attention.MICROSOFT,
+    "BiasSplitGelu": bias_split_gelu,
+    "CDist": distances,
+    "DynamicQuantizeLSTM": linear.recurrent,
+    "ExpandDims": expand_dims,
+    "FusedConv": windows.conv,
+    "FusedGemm": linear.gemm,
+    "GatherBlockQuantized": gather_block_quantized,
+    "GatherND": indexing.gather_nd,
+    "GridSample": spatial.grid_sample,
+    "NhwcMaxPool": windows.pool,
+    "QGemm": functools.partial(linear.gemm, second=3),
+    "QLinearAveragePool": windows.pool,
+    "QLinearConcat": qlinear_concat,
+    "QLinearConv": windows.TRANSFERS["QLinearConv"],
+    "QLinearGlobalAveragePool": windows.global_pool,
+    "QLinearWhere": _broadcast_of(0, 1, 4),
+    **dict.fromkeys(("FusedMatMul", "TransposeMatMul"), fused_matmul),
+    **dict.fromkeys(("LinearAttentionGate", "SkipGroupNorm"), _twice),
+    **dict.fromkeys(("MatMulBnb4", "MatMulNBits"), matmul_packed_weights),
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), _broadcast_of(0, 3)),
+    **dict.fromkeys(
+        ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), skip_normalization
+    ),
+    **dict.fromkeys(_MATMULS.split(), linear.matmul),
     **dict.fromkeys(_SAME_SHAPE.split(), same_shape),
 }
+
+
+def reorder_input(call: Call) -> Fact:
+    """The channels are padded to a block whose size depends on the processor."""
+    return Fact(replaced(windows.channels_first(call, call.dims()), 1, call.fresh("channels")))
+
+
+def reorder_output(call: Call) -> Fact:
+    return Fact(windows.laid_out(call, replaced(call.dims(), 1, call.attr("channels"))))
+
+
+def upsample_blocks(call: Call) -> Fact:
+    return Fact(tuple(dim * scale for dim, scale in zip(call.dims(), call.attr("scales"))))
+
+
+BLOCKED: dict[str, Transfer] = {
+    "Conv": windows.conv,
+    "ReorderInput": reorder_input,
+    "ReorderOutput": reorder_output,
+    "Upsample": upsample_blocks,
+    **dict.fromkeys(("AveragePool", "MaxPool"), windows.pool),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), windows.global_pool),
+}
+"""The domain com.microsoft.nchwc, of a model that was saved at the highest optimisation level."""

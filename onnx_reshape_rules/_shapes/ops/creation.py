@@ -25,6 +25,8 @@ _LIST_TYPES = {
 
 def constant(call: Call) -> Fact:
     (name,) = call.node.attributes
+    if name in ("value_string", "value_strings"):
+        return Fact(() if name == "value_string" else (len(call.attr(name)),))
     tensor = call.attr(name) if name == "value" else listed_tensor(name, call.attr(name))
     if tensor is None:
         raise NotKnown
@@ -82,6 +84,10 @@ def random(call: Call) -> Fact:
     return Fact(tuple(call.attr("shape")))
 
 
+def multinomial(call: Call) -> Fact:
+    return Fact((call.dims()[0], call.attr("sample_size", 1)))
+
+
 def window(call: Call) -> Fact:
     return Fact((call.scalar(0),))
 
@@ -97,6 +103,7 @@ def one_hot(call: Call) -> Fact:
 TRANSFERS: dict[str, Transfer] = {
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
+    "Multinomial": multinomial,
     "OneHot": one_hot,
     "Range": range_,
     "Shape": shape,

@@ -112,6 +112,12 @@ def layer_normalization(call: Call) -> list[Fact]:
     return [Fact(dims), statistics, statistics]
 
 
+def batch_normalization(call: Call) -> list[Fact]:
+    if len(call.node.outputs) == 1:
+        return [same_shape(call)]
+    return [same_shape(call), Fact(call.maybe_dims(3)), Fact(call.maybe_dims(4))]
+
+
 def prelu(call: Call) -> Fact:
     # The slope may only broadcast to the input, but onnxruntime lets it go both ways.
     return Fact(broadcast_shapes(call.solver, [call.dims(0), call.dims(1)]))
@@ -119,17 +125,19 @@ def prelu(call: Call) -> Fact:
 
 COMPUTED = tuple(sorted({*scalars.INTEGER_OPS, *scalars.FLOAT_OPS} - {"fmod"}))
 _BROADCAST = "BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat Sum"
-_SAME_SHAPE = """Acos Acosh Asin Asinh Atan Atanh BatchNormalization Bernoulli BitwiseNot Celu Clip
-    Cos Cosh CumProd CumSum DequantizeLinear Elu Erf Exp EyeLike Gelu GroupNormalization
-    HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LeakyRelu Log
-    LogSoftmax LpNormalization MeanVarianceNormalization Mish QuantizeLinear RMSNormalization
-    RandomNormalLike RandomUniformLike RegexFullMatch ReverseSequence RotaryEmbedding Scatter
-    ScatterElements ScatterND Selu Shrink Sigmoid SimplifiedLayerNormalization Sin Sinh Softmax
-    Softplus Softsign Swish Tan Tanh TensorScatter ThresholdedRelu Trilu"""
+_SAME_SHAPE = """Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Celu Clip Cos Cosh
+    CumProd CumSum DequantizeLinear Elu Erf Exp Expm1 EyeLike GeGLU Gelu GroupNormalization
+    HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LeakyRelu Log Log1p
+    LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization Mish QuantizeLinear
+    RMSNormalization RandomNormalLike RandomUniformLike RegexFullMatch ReverseSequence
+    RotaryEmbedding Scatter ScatterElements ScatterND Selu Shrink Sigmoid
+    SimplifiedLayerNormalization Sin Sinh Softmax Softplus Softsign SwiGLU Swish Tan Tanh
+    TensorScatter ThresholdedRelu Trilu"""
 
 TRANSFERS: dict[str, Transfer] = {
     **dict.fromkeys((*COMPUTED, *_BROADCAST.split()), elementwise),
     **dict.fromkeys(_SAME_SHAPE.split(), same_shape),
+    "BatchNormalization": batch_normalization,
     "Cast": cast,
     "CastLike": cast_like,
     "Dropout": dropout,

@@ -1,10 +1,10 @@
-"""Products, reductions, recurrent layers and attention."""
+"""Products, reductions, losses and recurrent layers."""
 
 from __future__ import annotations
 
 import functools
 
-from onnx_reshape_rules._shapes.arithmetic import broadcast, broadcast_shapes, floor_divide
+from onnx_reshape_rules._shapes.arithmetic import broadcast, broadcast_shapes
 from onnx_reshape_rules._shapes.call import Call, NotKnown, Transfer, normalized
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, Fact
 from onnx_reshape_rules._shapes.ops import scalars
@@ -19,18 +19,35 @@ ELEMENT_REDUCTIONS = {
 
 
 def matmul(call: Call, second: int = 1) -> Fact:
-    left, right = call.dims(0), call.dims(second)
+    return Fact(multiplied(call, call.dims(0), call.dims(second)))
+
+
+def multiplied(call: Call, left: Dims, right: Dims) -> Dims:
     call.solver.require_equal(left[-1], right[-2 if len(right) > 1 else 0])
     batch = broadcast_shapes(call.solver, [left[:-2], right[:-2]])
-    return Fact((*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ())))
+    return (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
-def gemm(call: Call) -> Fact:
-    left, right = (call.maybe_dims(index) or call.fresh_dims(2, index) for index in (0, 1))
-    rows, inner = left[::-1] if call.attr("transA", 0) else left
-    other_inner, columns = right[::-1] if call.attr("transB", 0) else right
-    call.solver.require_equal(inner, other_inner)
-    return Fact((rows, columns))
+def gemm(call: Call, second: int = 1) -> Fact:
+    takes_any_rank = call.opset >= 29 and not call.node.domain
+    left = call.dims() if takes_any_rank else call.maybe_dims() or call.fresh_dims(2)
+    if len(left) != 2 and not takes_any_rank:
+        raise NotKnown  # onnxruntime takes a vector for a row, if its inference cannot object
+    if call.attr("transA", 0):
+        left = (*left[:-2], *left[-2:][::-1])
+    right = call.maybe_dims(second) or call.fresh_dims(2, second)
+    inner, columns = right[::-1] if call.attr("transB", 0) else right
+    call.solver.require_equal(left[-1], inner)
+    return Fact((*left[:-1], columns))
+
+
+def grouped_matmul(call: Call) -> Fact:
+    return Fact((*call.dims(2), call.dims(1)[1 if call.attr("transB", 0) else 2]))
+
+
+def loss(call: Call) -> list[Fact]:
+    is_reduced = call.attr("reduction", "mean") != "none"
+    return [Fact(() if is_reduced else call.maybe_dims(1)), Fact(call.maybe_dims())]
 
 
 def einsum(call: Call) -> Fact:
@@ -97,32 +114,17 @@ def recurrent(call: Call) -> list[Fact]:
     return [Fact((first, directions, second, hidden)), state, state]
 
 
-def attention(call: Call) -> list[Fact]:
-    query, key, value = call.dims(0), call.dims(1), call.dims(2)
-    if len(query) == 4:
-        output: Dims = (*query[:3], value[3])
-    else:
-        heads = call.attr("kv_num_heads")
-        key, value = (
-            (dims[0], heads, dims[1], floor_divide(call.solver, dims[2], heads))
-            for dims in (key, value)
-        )
-        output = (*query[:2], value[3] * call.attr("q_num_heads"))
-    if not call.has(4) or call.maybe_dims(4) is None:
-        return [Fact(output)]
-    length = call.dims(4)[2] + key[2]
-    return [Fact(output), *(Fact((query[0], dims[1], length, dims[3])) for dims in (key, value))]
-
-
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 
 TRANSFERS: dict[str, Transfer] = {
-    "Attention": attention,
+    "Det": lambda call: Fact(call.dims()[:-2]),
     "Einsum": einsum,
     "Gemm": gemm,
+    "GroupedMatMul": grouped_matmul,
     "QLinearMatMul": functools.partial(matmul, second=3),
     **dict.fromkeys(("MatMul", "MatMulInteger"), matmul),
     **dict.fromkeys(("ArgMax", "ArgMin"), arg_reduce),
+    **dict.fromkeys(("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), loss),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), recurrent),
     **{f"Reduce{kind}": reduce for kind in _REDUCTIONS.split()},
 }

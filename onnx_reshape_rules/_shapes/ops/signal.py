@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._shapes.arithmetic import floor_divide
-from onnx_reshape_rules._shapes.call import Call, NotKnown, Transfer, normalized, replaced
+from onnx_reshape_rules._shapes.call import Call, Transfer, normalized, replaced
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.poly import Dim
 
@@ -14,10 +14,10 @@ def _bins(call: Call, length: Dim, onesided: bool) -> Dim:
 
 def dft(call: Call) -> Fact:
     dims, onesided = call.dims(), call.attr("onesided", 0)
-    if onesided and call.attr("inverse", 0):
-        raise NotKnown
     axis = call.ints(2)[0] if call.has(2) else call.attr("axis", 1 if call.opset < 20 else -2)
     axis = normalized(axis, len(dims))
+    if onesided and call.attr("inverse", 0):  # runtimes differ on the length, and on the parts
+        return Fact((*replaced(dims, axis, call.fresh(axis))[:-1], call.fresh("parts")))
     length = call.scalar(1) if call.has(1) else dims[axis]
     return Fact((*replaced(dims, axis, _bins(call, length, onesided))[:-1], 2))
 
@@ -32,4 +32,8 @@ def stft(call: Call) -> Fact:
     return Fact((batch, frames, _bins(call, length, call.attr("onesided", 1)), 2))
 
 
-TRANSFERS: dict[str, Transfer] = {"DFT": dft, "STFT": stft}
+def mel_weight_matrix(call: Call) -> Fact:
+    return Fact((_bins(call, call.scalar(1), onesided=True), call.scalar(0)))
+
+
+TRANSFERS: dict[str, Transfer] = {"DFT": dft, "MelWeightMatrix": mel_weight_matrix, "STFT": stft}
