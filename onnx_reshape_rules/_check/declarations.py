@@ -8,9 +8,8 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._check.findings import Finding
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._rewriting.pins import declared_text
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
+from onnx_reshape_rules._shapes.declared import declared_dims, declared_text, unreliable_names
 from onnx_reshape_rules._shapes.naming import shape_text
 
 

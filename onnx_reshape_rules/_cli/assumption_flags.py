@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Iterable
 from typing import Any
+
+from onnx_reshape_rules._model.limits import INT64_MAX
 
 
 def add_assumption_flags(command: argparse.ArgumentParser) -> None:
@@ -22,7 +25,16 @@ def add_assumption_flags(command: argparse.ArgumentParser) -> None:
         default=[],
         type=_input_shape,
         metavar="NAME:1,3,224,224",
-        help="pin an input's dims; repeatable",
+        help="pin an input's dims; -1 or a name leaves one dynamic; repeatable",
+    )
+    command.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        type=_dim,
+        metavar="NAME=SIZE",
+        help="pin a dim (batch=1), or promise a range (seq=1..4096, seq=1..) "
+        "with a step (height=32..2048:32); repeatable",
     )
     command.add_argument(
         "--freeze-initializers",
@@ -32,24 +44,49 @@ def add_assumption_flags(command: argparse.ArgumentParser) -> None:
 
 
 def assumption_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    shapes: dict[str, list[int]] = {}
-    for name, shape in arguments.input_shape:
-        if shapes.setdefault(name, shape) != shape:
-            raise ValueError(f"--input-shape gives {name!r} both {shapes[name]} and {shape}")
     options = {
         "assume_nonempty": arguments.assume_nonempty,
         "trust_annotations": arguments.trust_annotations,
-        "input_shapes": shapes,
+        "input_shapes": _once_each("--input-shape", arguments.input_shape),
+        "dims": _once_each("--dim", arguments.dim),
         "freeze_initializers": arguments.freeze_initializers,
     }
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _input_shape(text: str) -> tuple[str, list[int]]:
+def _once_each(flag: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for name, value in pairs:
+        if given.setdefault(name, value) != value:
+            raise ValueError(f"{flag} gives {name!r} both {given[name]} and {value}")
+    return given
+
+
+def _input_shape(text: str) -> tuple[str, list[int | str | None]]:
     name, _, shape = text.rpartition(":")
-    sizes = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", shape.strip(" \t[](),"))
-    if not name or not (all(size.isdecimal() for size in sizes) or sizes == [""]):
+    shape = shape.strip(" \t[](),")
+    # An x is a separator only between sizes, since a name may hold one.
+    if re.fullmatch(r"[-\d?\s,xX\N{MULTIPLICATION SIGN}]*[\d?]", shape):
+        shape = re.sub(r"[xX\N{MULTIPLICATION SIGN}]", ",", shape)
+    words = re.split(r"\s*,\s*|\s+", shape) if shape else []
+    if not name or not all(re.fullmatch(r"\d+|-1|\?|[^\W\d][\w.]*", word) for word in words):
         raise argparse.ArgumentTypeError(
-            f"expected NAME:SIZES with whole numbers, such as x:1,3,224,224, not {text!r}"
+            "expected NAME:SIZES with whole numbers, -1 or dim names, "
+            f"such as x:1,3,224,224, not {text!r}"
         )
-    return name.strip(), [int(size) for size in sizes if size]
+    return name.strip(), [
+        None if word in ("-1", "?", "None") else int(word) if word.isdecimal() else word
+        for word in words
+    ]
+
+
+def _dim(text: str) -> tuple[str, int | range]:
+    match = re.fullmatch(r"(.+)=\s*(\d+)(\.\.(\d*)(?::(0*[1-9]\d*))?)?\s*", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(
+            "expected NAME=SIZE, NAME=LOW..HIGH or NAME=LOW..HIGH:STEP, "
+            f"such as batch=1 or height=32..2048:32, not {text!r}"
+        )
+    name, low, dots, high, step = match.groups()
+    sizes = range(int(low), int(high) + 1 if high else INT64_MAX, int(step or 1))
+    return name.strip(), sizes if dots else int(low)

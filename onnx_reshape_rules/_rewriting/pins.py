@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import dataclasses
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.pinned_sizes import Misfit, PinnedSizes, misfit_error
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions, InputShapes
-from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.declared import Declared, declared_dims
+from onnx_reshape_rules._shapes.malformed import onnx_objection
+from onnx_reshape_rules._shapes.solver import UNEXPLAINED
+from onnx_reshape_rules._shapes.view import is_constant
 
 
 def apply_input_options(
     model: ir.Model, assumptions: Assumptions, *, must_run: bool = True
 ) -> bool:
-    """Applies `input_shapes` and `freeze_initializers`, and says whether anything changed.
+    """Applies `input_shapes`, `dims` and `freeze_initializers`, and says whether anything changed.
 
     Raises ValueError, with the model as it was, if the shapes do not fit it.
     """
-    changed = bool(assumptions.input_shapes) and _pin(model, assumptions, must_run)
+    changed = False
+    if assumptions.input_shapes or assumptions.dims:
+        try:
+            changed = _pin(model, assumptions, must_run)
+        except Misfit as misfit:
+            raise misfit_error(model, *misfit.args) from None
     if assumptions.freeze_initializers:
         inputs = model.graph.inputs
         for index in reversed(range(len(inputs))):
@@ -31,33 +40,56 @@ def apply_input_options(
 
 
 def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool) -> bool:
-    shapes = assumptions.input_shapes or {}
-    sizes = _named_sizes(model, shapes)
+    sizes = PinnedSizes(model, assumptions)
     before = {value: value.shape for value in model.graph.inputs}
-    facts_only = Assumptions(freeze_initializers=assumptions.freeze_initializers)
     for value in before:
-        _declare(value, shapes.get(value.name or "", _follow(value, sizes)))
-    if all(declared is value.shape for value, declared in before.items()):
+        _declare(
+            value, sizes.of_input(value), creates=value.name in (assumptions.input_shapes or {})
+        )
+    changed = any(declared is not value.shape for value, declared in before.items())
+    if not changed and not (assumptions.dims and must_run):
         return False
-    analysis = Analysis(model, facts_only)
-    if must_run and (obstacle := _obstacle(analysis)):
+    facts_only = Assumptions(
+        freeze_initializers=assumptions.freeze_initializers,
+        dims=assumptions.dims,
+        shape_functions=assumptions.shape_functions,
+    )
+    try:
+        analysis = Analysis(model, facts_only)
+        if must_run and (obstacle := _obstacle(analysis)):
+            given = [name for name in ("input_shapes", "dims") if getattr(assumptions, name)]
+            raise Misfit(" and ".join(given), f"at these sizes {obstacle}")
+    except BaseException:
         for value, shape in before.items():
             value.shape = shape
-        raise _misfit(model, f"at these sizes {obstacle}")
-    for graph in graphs.nested_graphs(model.graph):
-        for value in graphs.values_of(graph):
-            if value.shape is None or value in before:
-                continue
-            _declare(value, _follow(value, sizes))
-            dims = analysis.fact(value).dims
-            if dims is not None and len(dims) == len(value.shape):
-                _declare(value, [dim if isinstance(dim, int) else None for dim in dims])
-    return True
+        raise
+    if changed:
+        sizes.remember()
+        for graph in graphs.nested_graphs(model.graph):
+            for value in graphs.values_of(graph):
+                if value.shape is not None and value not in before:
+                    _declare(value, _following(analysis, value, sizes.of_other(value)))
+    return changed
+
+
+def _following(analysis: Analysis, value: ir.Value, by_name: Declared) -> Declared:
+    """A declared shape takes the sizes that are proven, and goes by its names where none is."""
+    dims, scope = analysis.fact(value).dims, analysis.scope(value.graph)
+    if scope is None or dims is None or len(dims) != len(by_name):
+        return by_name
+    return tuple(
+        dim
+        if isinstance(dim, int)
+        else named
+        if isinstance(named, str) or scope.solver.origin([dim]) & UNEXPLAINED
+        else None
+        for dim, named in zip(dims, by_name)
+    )
 
 
 def _obstacle(analysis: Analysis) -> str | None:
     """Why the pinned model is invalid. ONNX's checker holds it to its defaults too."""
-    model, failures = analysis.model, analysis.failures
+    model = analysis.model
     for value in model.graph.inputs:
         if (default := value.const_value) is not None:
             sizes = default.shape.numpy()
@@ -65,62 +97,35 @@ def _obstacle(analysis: Analysis) -> str | None:
                 isinstance(d, int) and d != n for d, n in zip(declared_dims(value) or (), sizes)
             ):
                 return f"the default of {value.name!r} does not fit: its shape is {list(sizes)}"
-    if not failures and any(graphs.is_overridable(value, model) for value in model.graph.inputs):
-        failures = Analysis(model, Assumptions(freeze_initializers=True)).failures
-    for node, cause in failures.items():
-        return f"{node.op_type} {graphs.label(node)} fails: {cause}"
+    if not analysis.failures and any(graphs.is_overridable(v, model) for v in model.graph.inputs):
+        frozen = dataclasses.replace(analysis.assumptions, freeze_initializers=True)
+        analysis = Analysis(model, frozen)
+    for node, cause in analysis.failures.items():
+        return _failure(model, node, cause)
+    # A runtime's inference visits every branch when it loads a model, taken or not.
+    for node in graphs.all_nodes(model):
+        call = None if graphs.subgraphs(node) or node.op_type == "Constant" else analysis.call(node)
+        if call and (objection := onnx_objection(call, lambda value: is_constant(value, model))):
+            return _failure(model, node, objection)
     return None
 
 
-def _follow(value: ir.Value, sizes: Mapping[str, int]) -> list[int | None]:
-    return [sizes.get(dim) if isinstance(dim, str) else None for dim in declared_dims(value) or ()]
+def _failure(model: ir.Model, node: ir.Node, cause: str) -> str:
+    where = next(where for found, where in graphs.located_nodes(model) if found is node)
+    place = f" (in {where}, which a runtime checks even if it never runs)" if where else ""
+    return f"{node.op_type} {graphs.label(node)} fails{place}: {cause}"
 
 
-def _declare(value: ir.Value, sizes: Sequence[int | None]) -> None:
+def _declare(value: ir.Value, dims: Declared, *, creates: bool = False) -> None:
     if value.shape is None:
-        if sizes and None not in sizes:
-            value.shape = ir.Shape(sizes)
-    elif any(size is not None and size != dim for size, dim in zip(sizes, value.shape)):
+        if creates:
+            value.shape = ir.Shape(dims)
+    elif any(new is not None and new != old for new, old in zip(dims, declared_dims(value) or ())):
         shape = value.shape.copy()  # a copy keeps the denotations
-        for axis, size in enumerate(sizes):
-            if size is not None:
-                shape[axis] = size
+        for axis, dim in enumerate(dims):
+            if dim is not None:
+                shape[axis] = dim
         value.shape = shape
-
-
-def _named_sizes(model: ir.Model, shapes: InputShapes) -> dict[str, int]:
-    inputs = {value.name: value for value in model.graph.inputs}
-    unreliable = unreliable_names(model.graph.inputs)
-    sizes: dict[str, int] = {}
-    for name, shape in shapes.items():
-        if name not in inputs or not isinstance(inputs[name].type, ir.TensorType | None):
-            raise _misfit(model, f"the model has no tensor input named {name!r}")
-        declared = declared_dims(inputs[name])
-        if declared is not None and len(declared) != len(shape):
-            raise _misfit(model, f"{name!r} has rank {len(declared)}, not {len(shape)}")
-        for axis, (dim, size) in enumerate(zip(declared or (), shape)):
-            if isinstance(dim, int) and dim != size:
-                raise _misfit(model, f"dim {axis} of {name!r} is fixed at {dim}, not {size}")
-            if (
-                isinstance(dim, str)
-                and dim not in unreliable
-                and sizes.setdefault(dim, size) != size
-            ):
-                raise _misfit(model, f"dim {dim!r} is given as both {sizes[dim]} and {size}")
-    return sizes
-
-
-def _misfit(model: ir.Model, problem: str) -> ValueError:
-    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
-    listed = ", ".join(f"{value.name} {declared_text(value)}" for value in inputs)
-    return ValueError(f"input_shapes: {problem}. The model's inputs are: {listed}")
-
-
-def declared_text(value: ir.Value) -> str:
-    declared = declared_dims(value)
-    if declared is None:
-        return "[unknown rank]"
-    return f"[{', '.join('?' if dim is None else str(dim) for dim in declared)}]"
 
 
 def inner_values(model: ir.Model) -> list[ir.Value]:

@@ -14,7 +14,7 @@ from onnx_reshape_rules._shapes.poly import (
     from_terms,
     variable,
 )
-from onnx_reshape_rules._shapes.solver import Impossible, Solver
+from onnx_reshape_rules._shapes.solver import FROM_DATA, Impossible, Solver
 
 _MAX_BROADCAST_OPERANDS = 8
 
@@ -144,11 +144,25 @@ def broadcast(solver: Solver, left: Dim, right: Dim) -> Dim:
         # Covers `n` against `min(n, k)`: the smaller one cannot win unless it alone is 0.
         if solver.lower(size - other) >= 0 and solver.zero_implies(other, size):
             return size
+    for size, other in ((left, right), (right, left)):
+        if (entry := _uncopied(solver, size, other)) is not None:
+            return broadcast(solver, entry, other)
     operands = {*_broadcast_operands(solver, left), *_broadcast_operands(solver, right)}
     if len(operands) > _MAX_BROADCAST_OPERANDS:
         operands = {left, right}
     low = min(solver.lower(left), solver.lower(right))
     return solver.unknown(operations.BROADCAST, *sorted(operands, key=hash), low=max(low, 0))
+
+
+def _uncopied(solver: Solver, size: Dim, other: Dim) -> Dim | None:
+    """The entry of a size `(n or 32)` that meets `n`: at 0 they would not broadcast."""
+    unknown = solver.definition(size)
+    if not unknown or unknown.operation is not operations.OR_COPY or unknown.origin & FROM_DATA:
+        return None
+    entry, copied = solver.resolve_all(unknown.args)
+    if solver.lower(copied) >= 2 and solver.zero_implies(entry, other):
+        solver.require_at_least(entry, 1)
+    return entry if solver.nonzero(entry) else None
 
 
 def _broadcast_operands(solver: Solver, dim: Dim) -> Dims:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.call import Scope
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.operations import COUNT, INPUT, QUOTIENT, Formula
-from onnx_reshape_rules._shapes.poly import Dim, Poly
-from onnx_reshape_rules._shapes.solver import UNEXPLAINED, Impossible, Solver
+from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly
+from onnx_reshape_rules._shapes.solver import (
+    FROM_CONSTANT,
+    FROM_SIZES,
+    UNEXPLAINED,
+    Impossible,
+    Solver,
+)
 
 _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "unk", "unknown", "dynamic", "dyn"})
 
@@ -26,6 +34,13 @@ def declared_dims(value: ir.Value) -> Declared | None:
     )
 
 
+def declared_text(value: ir.Value) -> str:
+    declared = declared_dims(value)
+    if declared is None:
+        return "[unknown rank]"
+    return f"[{', '.join('?' if dim is None else str(dim) for dim in declared)}]"
+
+
 def declared_type(value: ir.Value) -> ir.DataType | None:
     """A tensor's declared element type. Runtimes enforce it, so it is never stale."""
     declared = value.type
@@ -37,38 +52,58 @@ def unreliable_names(inputs: Iterable[ir.Value]) -> set[str]:
     unreliable = set()
     for value in inputs:
         names = [dim for dim in declared_dims(value) or () if isinstance(dim, str)]
-        unreliable |= {name for name in names if _is_placeholder(name) or names.count(name) > 1}
+        unreliable |= {name for name in names if is_placeholder(name) or names.count(name) > 1}
     return unreliable
 
 
-def _is_placeholder(name: str) -> bool:
+def is_placeholder(name: str) -> bool:
     return name.strip().lower() in _PLACEHOLDERS
 
 
 class DimNames:
     """The dim that each believable name stands for."""
 
-    def __init__(self, inputs: Iterable[ir.Value]) -> None:
-        self._unreliable = unreliable_names(inputs)
+    def __init__(self, inputs: Iterable[ir.Value], assumptions: Assumptions) -> None:
+        self._assumptions, self._unreliable = assumptions, unreliable_names(inputs)
+        self._empty_by_default = {
+            dim
+            for value in inputs
+            if value.const_value is not None
+            for dim, size in zip(declared_dims(value) or (), value.const_value.shape)
+            if size == 0
+        }
         self._dims: dict[str, Dim] = {}
+        self._input_shapes: set[Dims] = set()
         self.input_axes: dict[int, tuple[ir.Value, int]] = {}
 
     def input_fact(self, solver: Solver, value: ir.Value) -> Fact:
         declared = declared_dims(value)
         if declared is None:
             return Fact(dtype=declared_type(value))
-        dims: list[Dim] = []
-        for axis, dim in enumerate(declared):
-            if isinstance(dim, int):
-                dims.append(dim)
-            elif dim is None or dim in self._unreliable:
-                dims.append(solver.input(f"{value.name}[{axis}]", value))
-            else:
-                dims.append(self._dims.setdefault(dim, solver.input(dim)))
-        for axis, size in enumerate(dims):
-            if isinstance(size, Poly) and size.sole_unknown is not None:
-                self.input_axes.setdefault(size.sole_unknown, (value, axis))
+        dims = [self._input_dim(solver, value, axis, dim) for axis, dim in enumerate(declared)]
+        self._input_shapes.add(tuple(dims))
         return Fact(tuple(dims), dtype=declared_type(value))
+
+    def _input_dim(self, solver: Solver, value: ir.Value, axis: int, name: int | str | None) -> Dim:
+        if isinstance(name, int):
+            return name
+        if name in self._dims:
+            return self._dims[name]
+        is_believed = name is not None and name not in self._unreliable
+        key = (str(name),) if is_believed else (f"{value.name}[{axis}]", value)
+        may_be_empty = name in self._empty_by_default and (is_believed or value.is_initializer())
+        sizes = self._assumptions.sizes_of(name) or range(2**63)
+        high = sizes[-1] if sizes[-1] < 2**62 else math.inf
+        dim = solver.input(
+            *key, low=sizes[0], high=high, origin=FROM_CONSTANT if may_be_empty else FROM_SIZES
+        )
+        if isinstance(dim, Poly):
+            (index,) = dim.unknowns
+            self.input_axes[index] = (value, axis)
+            solver.assume_multiple(dim - sizes[0], sizes.step)
+        if is_believed:
+            self._dims[str(name)] = dim
+        return dim
 
     def adopt(self, scope: Scope, value: ir.Value, fact: Fact) -> Fact:
         """Fills the gaps in a fact from the value's annotation."""
@@ -90,7 +125,7 @@ class DimNames:
             return dim
         if isinstance(declared, str) and declared not in self._dims:
             # In a body, a name may stand for another size on each run. A formula is never used.
-            is_name = declared.isidentifier() and not _is_placeholder(declared)
+            is_name = declared.isidentifier() and not is_placeholder(declared)
             if scope.depth == 0 and is_name and declared not in self._unreliable:
                 self._dims[declared] = dim
             return dim
@@ -113,9 +148,25 @@ class DimNames:
                     return True
             elif said in self._dims and isinstance(dim, Poly):
                 named = solver.resolve(self._dims[said])
-                if named != dim and _of_inputs(solver, dim) and _of_inputs(solver, named):
+                if named != dim and self._clash(solver, named, dim):
                     return True
         return False
+
+    def _clash(self, solver: Solver, named: Dim, dim: Poly) -> bool:
+        """Whether a name is surely wrong for a dim.
+
+        A decoder's mask of `total` positions is `past+seq` long in every real call, and no node
+        need say so. But `seq` is not `past+seq`, and one axis of an input is not another.
+        """
+        if solver.nonzero(named - dim):
+            return True
+        if isinstance(named, int) or not (_of_inputs(solver, dim) and _of_inputs(solver, named)):
+            return False
+        both = named.unknowns | dim.unknowns
+        return not named.unknowns.isdisjoint(dim.unknowns) or any(
+            both <= {u for d in solver.resolve_all(dims) if isinstance(d, Poly) for u in d.unknowns}
+            for dims in self._input_shapes
+        )
 
 
 def has_gaps(solver: Solver, fact: Fact) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+from collections.abc import Callable
 
 import onnx
 import onnx_ir as ir
@@ -24,8 +24,8 @@ class ShapeFunctionWarning(RuntimeWarning):
         )
 
 
-def onnx_objection(call: Call) -> str | None:
-    """Why onnx refuses a node, given all that is known of its inputs."""
+def onnx_objection(call: Call, reads: Callable[[ir.Value | None], bool] = bool) -> str | None:
+    """Why onnx refuses a node, given its inputs' shapes and the contents of those it `reads`."""
     node = call.node
     if node.domain or not onnx.defs.has(node.op_type):
         return None
@@ -33,30 +33,37 @@ def onnx_objection(call: Call) -> str | None:
     proto.input.extend(f"input{i}" if call.has(i) else "" for i in range(len(node.inputs)))
     proto.output.extend(f"output{i}" for i in range(len(node.outputs)))
     for name in node.attributes:
-        with contextlib.suppress(NotKnown):
-            if (attr := call.attribute(name)) is not None:
-                proto.attribute.append(ir.serde.serialize_attribute(attr))
-                proto.attribute[-1].name = name
+        try:
+            attr = call.attribute(name)
+        except NotKnown:
+            return None
+        if attr is not None:
+            proto.attribute.append(ir.serde.serialize_attribute(attr))
+            proto.attribute[-1].name = name
     facts = {name: fact for name, fact in zip(proto.input, call.facts) if fact}
-    types = {name: _type(fact) for name, fact in facts.items()}
-    data = {name: tensor for name, fact in facts.items() if (tensor := _tensor(fact))}
+    types = {name: _type(fact, fact.dtype) for name, fact in facts.items() if fact.dtype}
+    read = [name for name, value in zip(proto.input, node.inputs) if name and reads(value)]
+    data = {name: tensor for name in read if (tensor := _tensor(name, facts[name]))}
     try:
-        schema = onnx.defs.get_schema(node.op_type, call.opset)
-        onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
+        if len(types) == len(facts):
+            schema = onnx.defs.get_schema(node.op_type, call.opset)
+            onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
+        elif not graphs.subgraphs(node):
+            context = onnx.checker.C.CheckerContext()
+            context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": call.opset}
+            onnx.checker.check_node(proto, context)
     except Exception as error:  # onnx raises five kinds
         return str(error).strip().splitlines()[0]
     return None
 
 
-def _type(fact: Fact) -> onnx.TypeProto:
-    if fact.dtype is None:
-        return onnx.TypeProto()
+def _type(fact: Fact, dtype: ir.DataType) -> onnx.TypeProto:
     dims = None if fact.dims is None else [d if isinstance(d, int) else None for d in fact.dims]
-    return onnx.helper.make_tensor_type_proto(fact.dtype, dims)
+    return onnx.helper.make_tensor_type_proto(dtype, dims)
 
 
-def _tensor(fact: Fact) -> onnx.TensorProto | None:
+def _tensor(name: str, fact: Fact) -> onnx.TensorProto | None:
     elements, dims = static(fact.elements), static(fact.dims)
     if elements is None or dims is None or fact.dtype is None:
         return None
-    return onnx.helper.make_tensor("", fact.dtype, dims, elements)
+    return onnx.helper.make_tensor(name, fact.dtype, dims, elements)

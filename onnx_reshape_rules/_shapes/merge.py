@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, Fact
 from onnx_reshape_rules._shapes.poly import Dim, static
-from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules._shapes.solver import FROM_CONSTANT, Solver
 
 
 def merged(
@@ -22,7 +22,8 @@ def merged(
             if solver.knows(dim) and [source.resolve(dim) for source in solvers] == resolved:
                 return dim
         low = min(source.lower(dim) for source, dim in zip(solvers, resolved))
-        return solver.opaque("choice", key, *resolved, low=low, origin=origin)
+        constant = FROM_CONSTANT if any(isinstance(dim, int) for dim in resolved) else 0
+        return solver.opaque("choice", key, *resolved, low=low, origin=origin | constant)
 
     dtypes = {fact.dtype for _, fact in sources}
     dtype = dtypes.pop() if len(dtypes) == 1 else None

@@ -17,9 +17,9 @@ from onnx_reshape_rules._shapes.poly import (
     variable,
     without_common,
 )
+from onnx_reshape_rules._shapes.remainders import require_exact_divisions, rule_out_copies
 from onnx_reshape_rules._shapes.solver import (
     FROM_DATA,
-    FROM_SIZES,
     UNEXPLAINED,
     Impossible,
     Solver,
@@ -36,6 +36,8 @@ def reshaped_dims(
     """The output dims. `allowzero` is None where it is a function's attribute."""
     _require_well_formed(source, entries, allowzero)
     inferred = entries.index(-1) if -1 in entries else None
+    if solver.learns and source is not None and inferred is None and allowzero is False:
+        rule_out_copies(solver, source, entries)
 
     def opaque(axis: int) -> Dim:
         if source is None or allowzero is None:
@@ -123,7 +125,9 @@ def _inferred_size(
         return solver.unknown(DIVIDE, count, divisor, low=max(0, min(1, solver.lower(count))))
     if isinstance(count, int):
         raise Impossible(f"the element counts differ: {divisor} does not divide {count}")
-    return floor_divide(solver, count, divisor)
+    if solver.learns and allowzero is False and not solver.origin([count]) & FROM_DATA:
+        solver.assume_multiple(count, divisor)
+    return floor_divide(solver, solver.resolve(count), divisor)
 
 
 def _require_same_count(solver: Solver, source: Dims, result: Dims) -> None:
@@ -141,8 +145,10 @@ def _require_same_count(solver: Solver, source: Dims, result: Dims) -> None:
         raise Impossible("the element counts differ")
     # A size baked into one target is the user's to mend. Learning it would bake it into all.
     baked = isinstance(before, int) or isinstance(after, int)
-    if not (baked and solver.origin([before, after]) in (FROM_SIZES, FROM_DATA)):
+    if not (baked and not solver.origin([before, after]) & UNEXPLAINED):
         solver.require_equal(before, after)
+        if solver.learns and solver.resolve(before) != solver.resolve(after):
+            require_exact_divisions(solver, solver.resolve_all(source), solver.resolve_all(result))
 
 
 def baked_size(solver: Solver, source: Dims, result: Dims) -> tuple[Poly, int] | None:

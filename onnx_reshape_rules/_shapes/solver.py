@@ -20,6 +20,7 @@ from onnx_reshape_rules._shapes.poly import (
     substitute,
     variable,
 )
+from onnx_reshape_rules._shapes.unknowns import FROM_CONSTANT as FROM_CONSTANT
 from onnx_reshape_rules._shapes.unknowns import FROM_DATA as FROM_DATA
 from onnx_reshape_rules._shapes.unknowns import FROM_SIZES, Unknown, evaluate, new_unknown
 from onnx_reshape_rules._shapes.unknowns import UNEXPLAINED as UNEXPLAINED
@@ -97,9 +98,16 @@ class Solver:
         """A number without a formula. Equal keys give the same one, and nothing else reads them."""
         return self.unknown(OPAQUE, *key, low=low, high=high, origin=origin)
 
-    def input(self, name: str, *key: Hashable, low: int = 0, high: Bound = math.inf) -> Dim:
+    def input(
+        self,
+        name: str,
+        *key: Hashable,
+        low: int = 0,
+        high: Bound = math.inf,
+        origin: int = FROM_SIZES,
+    ) -> Dim:
         """A size that the caller chooses."""
-        return self.unknown(INPUT, name, *key, low=low, high=high)
+        return self.unknown(INPUT, name, *key, low=low, high=high, origin=origin)
 
     def inputs_equal_to(self, dim: Dim) -> list[int]:
         """The inputs' unknowns that resolve to a dim, oldest first."""
@@ -116,6 +124,10 @@ class Solver:
     def knows(self, dim: Dim) -> bool:
         """Whether a dim means anything here, rather than only inside a fork."""
         return isinstance(dim, int) or all(index in self._ranges for index in dim.unknowns)
+
+    def shares(self, other: Solver, dim: Dim) -> bool:
+        """Whether a dim that another solver made means the same here."""
+        return other.unknowns is self.unknowns and self.knows(dim)
 
     def origin(self, dims: Iterable[object]) -> int:
         bits = FROM_SIZES
@@ -153,7 +165,9 @@ class Solver:
 
     def nonzero(self, dim: Dim) -> bool:
         low = self.lower(dim)
-        return low >= 1 or (low < 0 and self.upper(dim) <= -1)
+        if low >= 0 or isinstance(dim, int):
+            return low != 0
+        return self.upper(dim) <= -1 or dim.constant % primitive_part(dim)[1] != 0
 
     def zero_implies(self, dim: Dim, other: Dim) -> bool:
         """Whether the size `other` is 0 whenever `dim` is."""

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from onnx_reshape_rules._shapes.operations import INPUT, QUOTIENT, Formula, Operation
 from onnx_reshape_rules._shapes.poly import Dim, Poly
 
-# Where an unknown comes from, as bits. With neither set, it follows from input sizes alone.
+# Where an unknown comes from, as bits. With none set, it follows from input sizes alone.
 FROM_SIZES = 0
-FROM_DATA = 1  # a count of selected elements, as after NonZero
-UNEXPLAINED = 2  # an op that the analysis does not know, or a value given at run time
+FROM_CONSTANT = 1  # a constant, which may be or become empty whatever `assume_nonempty` says
+FROM_DATA = 2  # a count of selected elements, as after NonZero
+UNEXPLAINED = 4  # an op that the analysis does not know, or a value given at run time
 
 
 class Unknown(NamedTuple):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.kernels import is_understood
 from onnx_reshape_rules._model.limits import (
     INT64_MAX,
     MAX_CALL_DEPTH,
@@ -23,13 +24,14 @@ from onnx_reshape_rules._model.limits import (
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.call import Call, NotKnown, Scope
 from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
+from onnx_reshape_rules._shapes.custom import ShapeFunctionError, custom_facts
 from onnx_reshape_rules._shapes.declared import DimNames, declared_dims, declared_type
 from onnx_reshape_rules._shapes.facts import UNKNOWN, Fact, TensorFacts
 from onnx_reshape_rules._shapes.malformed import ShapeFunctionWarning, onnx_objection
 from onnx_reshape_rules._shapes.merge import merged
 from onnx_reshape_rules._shapes.ops import TRANSFERS
 from onnx_reshape_rules._shapes.poly import Poly, TooLarge, static
-from onnx_reshape_rules._shapes.solver import FROM_SIZES, Impossible, Solver
+from onnx_reshape_rules._shapes.solver import FROM_CONSTANT, FROM_SIZES, Impossible, Solver
 from onnx_reshape_rules._shapes.types import output_types
 
 LearnsFrom = Callable[[ir.Node], bool]
@@ -57,10 +59,10 @@ class Walker:
         self.scopes: dict[ir.Graph, Scope] = {}
         self.failures: dict[ir.Node, str] = {}
         """The nodes that fail on every input, and why."""
-        self.names = DimNames(model.graph.inputs)
+        self.names = DimNames(model.graph.inputs, assumptions)
         self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
-        self._visits = 0
+        self._visits, self._custom = 0, assumptions.shape_functions
         self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts, tensors)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
         self._run(model.graph, self._main, inputs)
@@ -118,7 +120,8 @@ class Walker:
         results += [UNKNOWN] * (len(outputs) - len(results))
         for index, (value, fact) in enumerate(zip(outputs, results)):
             if fact.dtype is None:
-                fact = fact.with_type(output_types(call)[index] or declared_type(value))
+                derived = output_types(call)[index] if self._is_understood(call) else None
+                fact = fact.with_type(derived or declared_type(value))
             if self._adopts and not scope.call_path:
                 fact = self.names.adopt(scope, value, fact)
             facts[value] = fact
@@ -130,6 +133,8 @@ class Walker:
             return [fact if self._note_sizes(call.solver, fact) else UNKNOWN for fact in listed]
         except (NotKnown, TooLarge):
             return []
+        except ShapeFunctionError:
+            raise
         except _CRASHES as error:
             if objection := onnx_objection(call):
                 raise Impossible(f"it is malformed: {objection}") from error
@@ -142,18 +147,27 @@ class Walker:
             raise NotKnown
         function = functions.get(node.op_identifier()) if functions else None
         transfer = TRANSFERS.get(node.domain, {}).get(node.op_type)
-        if transfer is not None and function is None:
+        custom = self._custom.get(graphs.qualified_op(node)) if self._custom else None
+        if transfer and function is None and custom is None and self._is_understood(call):
             return transfer(call)
         bodies = graphs.subgraphs(node)
         if not call.scope.call_path:
             self._forget([body for _, body in bodies])
-        if function is not None:
+        if function is not None and custom is None:
             return self._follow_call(call, function)
-        if not node.domain and node.op_type in CONTROL_FLOW and call.opset >= MIN_OPSET:
-            return CONTROL_FLOW[node.op_type](self, call)
+        flow = None if node.domain or call.opset < MIN_OPSET else CONTROL_FLOW.get(node.op_type)
+        if flow and custom is None and self._is_understood(call):
+            return flow(self, call)
         for _, body in bodies:
             self.enter(call, body, call.solver.fork(), ())
-        raise NotKnown
+        if custom is None:
+            raise NotKnown
+        return custom_facts(custom, call)
+
+    def _is_understood(self, call: Call) -> bool:
+        domain = call.node.domain
+        version = self._model.opset_imports.get(domain, 1) if domain else call.opset
+        return is_understood(call.node.op_type, version, domain)
 
     def _forget(self, bodies: list[ir.Graph]) -> None:
         """Drops what an earlier visit found, as a loop's first guess may have been wrong."""
@@ -172,6 +186,7 @@ class Walker:
         if len(dims) > MAX_TRACKED_ELEMENTS:
             return False
         nonempty = self._assumptions.assume_nonempty and 0 not in dims
+        nonempty = nonempty and not solver.origin(dims) & FROM_CONSTANT
         for dim in dims:
             if isinstance(dim, Poly):
                 if nonempty and solver.origin([dim]) == FROM_SIZES and solver.upper(dim) >= 1:

@@ -55,7 +55,7 @@ def test_ways_to_write_a_shape(command, tmp_path, sizes):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--input-shape", "x:2,N"], "expected NAME:SIZES"),
+        (["--input-shape", "x:2,1.5"], "expected NAME:SIZES"),
         (["--input-shape", "z:2,12"], "inputs are: x [N, 12]"),
         (["--backend", "npu"], "helayers"),
         (["--tolerance", "1"], "--verify"),

@@ -118,6 +118,8 @@ def run_optimize(
         )
         return outcome.finished(analysis, options.target)
     options = dataclasses.replace(options, trust_annotations=analysis.uses_annotations)
+    if any(v.const_value is not None and not v.const_value.size for v in model.graph.inputs):
+        options = dataclasses.replace(options, assume_nonempty=False)  # the default gets hidden
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)

@@ -1,0 +1,198 @@
+"""`dims` and `input_shapes`."""
+
+import onnx_ir as ir
+import pytest
+from onnxscript.rewriter import RewritePass
+
+from onnx_reshape_rules import ReshapeCleanupPass, check, cleanup, optimize, reshape_rules
+from tests.support import (
+    DATA,
+    assert_contract,
+    feeds_at,
+    load,
+    op_types,
+    parse,
+    stored_feeds,
+    targets,
+)
+
+
+def rewrite(model, **options):
+    """Without the pass manager of `onnxscript.rewriter.rewrite`, which wraps errors."""
+    editable = model if isinstance(model, ir.Model) else ir.from_proto(model)
+    return ir.to_proto(RewritePass(reshape_rules(**options))(editable).model)
+
+
+each_entry_point = pytest.mark.parametrize("entry_point", [cleanup, rewrite, optimize])
+CACHE = DATA / "wanted" / "pin-dims-by-name-kv-cache.onnxtxt"
+
+
+def interface(model):
+    graph = ir.from_proto(model).graph
+    return " ".join(str(value.shape) for value in (*graph.inputs, *graph.outputs))
+
+
+@each_entry_point
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dims": {"seq": 1, "past": 7}},
+        {"dims": {"seq": range(1, 2)}, "input_shapes": {"k0": ["batch", 2, 7, None]}},
+        {"input_shapes": {"x": [None, 1, 8], "k1": [None, None, 7, None]}},
+    ],
+)
+def test_a_name_is_pinned_everywhere(entry_point, options):
+    result = entry_point(load(CACHE), **options)
+    assert interface(result) == "[batch,1,8] [batch,2,7,4] [batch,2,7,4] [batch,8,8]"
+    assert None not in targets(result)
+    assert_contract(load(CACHE), result, stored_feeds(CACHE), same_interface=False)
+
+
+HALVE = """(float[N,H] x) => (float[?,?,?] y) <int64[1] two = {2}> {
+    n = Shape<end=1>(x) h = Shape<start=1>(x) half = Div(h, two)
+    t = Concat<axis=0>(n, half, two) y = Reshape<allowzero=1>(x, t) }"""
+LIMIT = """(float[S] x) => (float[?] y) <int64[1] zero = {0}, int64[1] most = {3}> {
+    c = Slice(x, zero, most) t = Shape(c) y = Reshape(x, t) }"""
+
+
+@each_entry_point
+@pytest.mark.parametrize(
+    ("text", "dims", "sizes"),
+    [
+        (HALVE, {"N": range(1, 9)}, (1, 2, 4)),
+        (HALVE, {"H": range(8, 0, -2), "N": range(1, 2**70)}, (2, 4)),
+        (LIMIT, {"S": range(4)}, (0, 1, 3)),
+    ],
+)
+def test_a_range_frees_a_target_and_keeps_the_interface(entry_point, text, dims, sizes):
+    model = parse(text)
+    result = entry_point(model, dims=dims)
+    assert None not in targets(result)
+    assert_contract(model, result, feeds_at(model, sizes))
+
+
+def test_a_name_in_input_shapes_renames_a_dim():
+    model = parse("(float[?,n] x, float[m,n] z) => (float[m,n] y) { y = Add(x, z) }")
+    result = cleanup(model, input_shapes={"x": ["batch", None], "z": ["batch", "w"]}, dims={"w": 3})
+    assert interface(result) == "[batch,3] [batch,3] [batch,3]"
+
+
+def test_a_wrong_name_on_an_output_becomes_no_wrong_size():
+    model = parse("(float[S] x, float[P] z) => (float[S] y) { y = Concat<axis=0>(x, z) }")
+    assert interface(cleanup(model, dims={"S": 1})) == "[1] [P] [S]"
+
+
+def test_a_name_that_repeats_is_pinned_each_time():
+    model = parse("(float[N,S,S] x) => (float[N,K] y) { y = Flatten(x) }")
+    assert interface(cleanup(model, dims={"S": 3})) == "[N,3,3] [N,9]"
+
+
+def test_a_pass_can_run_again_on_a_model_that_it_pinned():
+    model = ir.from_proto(load(CACHE))
+    run = ReshapeCleanupPass(dims={"seq": 1, "batch": 2}, input_shapes={"x": ["batch", None, 8]})
+    assert (run(model).modified, run(model).modified) == (True, False)
+    with pytest.raises(ValueError, match="already pinned at 1"):
+        cleanup(model, dims={"seq": 2})
+
+
+@pytest.mark.parametrize("entry_point", [cleanup, rewrite, optimize, check])
+@pytest.mark.parametrize(
+    ("options", "error", "text"),
+    [
+        ({"dims": {"bach": 1}}, ValueError, "no dim named 'bach'.*dims are: batch, seq, past"),
+        ({"dims": {"total": 8}}, ValueError, "only an output.*batch, seq, past"),
+        ({"dims": {"seq": range(4, 4)}}, ValueError, "empty.*batch, seq, past"),
+        ({"dims": {"seq": range(-1, 4)}}, ValueError, "cannot be -1"),
+        ({"dims": {"seq": 2**63}}, ValueError, "cannot be"),
+        ({"dims": {"past": 0}, "assume_nonempty": True}, ValueError, "assume_nonempty"),
+        ({"dims": {"seq": 2}, "input_shapes": {"x": [1, 1, 8]}}, ValueError, "both 1 and 2"),
+        ({"dims": {"seq": range(2, 9, 2)}, "input_shapes": {"x": [1, 3, 8]}}, ValueError, "both"),
+        ({"dims": {"seq": 1}, "input_shapes": {"x": [1, "s", 8]}}, ValueError, "renames"),
+        ({"input_shapes": {"x": [1, 1, "width"]}}, ValueError, "fixed at 8"),
+        ({"input_shapes": {"x": [1, "total", 8]}}, ValueError, "already names"),
+        ({"input_shapes": {"x": ["1", 1, 8]}}, TypeError, "as ints"),
+        ({"dims": {"seq": (1, 8)}}, TypeError, "an int or a range"),
+        ({"dims": {"seq": True}}, TypeError, "an int or a range"),
+        ({"dims": ["seq"]}, TypeError, "must map"),
+    ],
+)
+def test_a_misfit_changes_nothing(entry_point, options, error, text):
+    model = ir.from_proto(load(CACHE))
+    before = ir.to_proto(model)
+    with pytest.raises(error, match=text):
+        entry_point(model, **options)
+    assert ir.to_proto(model) == before
+
+
+@each_entry_point
+@pytest.mark.parametrize("sizes", [5, range(5, 9), range(1, 99, 2)])
+def test_a_promise_must_let_the_model_run(entry_point, sizes):
+    model = parse("(float[N,K] x, float[4,2] w) => (float[N,2] y) { y = MatMul(x, w) }")
+    with pytest.raises(ValueError, match=r"MatMul y fails.*x \[N, K\].*dims are: N, K"):
+        entry_point(model, dims={"K": sizes})
+
+
+@each_entry_point
+def test_a_pin_that_would_not_load_is_refused(entry_point):
+    path = DATA / "faults" / "pin-gives-lstm-rank4-in-untaken-branch.onnxtxt"
+    with pytest.raises(ValueError, match=r"LSTM h fails \(in else_branch"):
+        entry_point(load(path), input_shapes={"x": [1, 2, 2]})
+    result = entry_point(load(path), dims={"T": 1})
+    assert op_types(result).count("If") == 1
+    assert_contract(load(path), result, stored_feeds(path)[1:2], same_interface=False)
+
+
+@each_entry_point
+def test_a_pin_is_held_to_checks_that_only_onnx_makes(entry_point):
+    model = parse("""(float[2,T] x, bool c) => (float[] y) <int64[1] one = {1}> {
+        y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) },
+            else_branch = b () => (float[] q) { s = Squeeze(x) q = Softmax<axis=1>(s) }> }""")
+    with pytest.raises(ValueError, match="Softmax q fails"):
+        entry_point(model, dims={"T": 1})
+
+
+@each_entry_point
+@pytest.mark.parametrize("backend", [None, "tvm"])
+def test_assume_nonempty_says_nothing_of_a_constant(entry_point, backend):
+    path = DATA / "faults" / "function-called-with-empty.onnxtxt"
+    result = entry_point(load(path), assume_nonempty=True, backend=backend)
+    assert_contract(load(path), result, stored_feeds(path)[:2])
+
+
+@each_entry_point
+def test_assume_nonempty_says_nothing_of_a_default(entry_point):
+    model = parse("""(float[N,4] x, float[P,4] past) => (float[?,?] y, float[?,?] z)
+        <float[0,4] past = {}, int64[1] four = {4}> {
+        y = Neg(x) p = Shape<end=1>(past) t = Concat<axis=0>(four, p)
+        z = Reshape<allowzero=1>(past, t) }""")
+    result = entry_point(model, assume_nonempty=True, backend="tvm")
+    assert_contract(model, result, feeds_at(model, (1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--dim seq=1 --dim past=7", "[batch,8,8]"),
+        ("--input-shape x:-1,1,8 --input-shape k0:batch,2,7,4", "[batch,8,8]"),
+        ("--input-shape x:-1x1x8 --dim past=7..7 --dim batch=2..64:2", "[batch,8,8]"),
+        ("--input-shape x:max_batch,?,8 --dim seq=1..", "[max_batch,total,8]"),
+    ],
+)
+def test_the_flags(command, tmp_path, flags, expected):
+    assert command("clean", CACHE, "-o", tmp_path / "o.onnx", *flags.split())[0] == 0
+    assert interface(load(tmp_path / "o.onnx")).endswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "text"),
+    [
+        ("--dim seq", "NAME=LOW..HIGH"),
+        ("--dim seq=1..8:0", "NAME=LOW..HIGH"),
+        ("--dim seq=8..1", "empty"),
+        ("--dim seq=1 --dim seq=2", "both 1 and 2"),
+        ("--dim sek=1", "batch, seq, past"),
+    ],
+)
+def test_a_wrong_flag_writes_nothing(command, tmp_path, flags, text):
+    code, _, error = command("clean", CACHE, "-o", tmp_path / "o.onnx", *flags.split())
+    assert (code, text in error, list(tmp_path.iterdir())) == (2, True, [])
