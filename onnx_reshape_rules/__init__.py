@@ -6,7 +6,8 @@ from onnx_reshape_rules._check.run import check
 from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
 from onnx_reshape_rules._passes.optimize.pipeline import optimize
 from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._verify.run import Verification, verify
+from onnx_reshape_rules._verify.result import Verification
+from onnx_reshape_rules._verify.run import verify
 
 __version__ = "0.1.0"
 

@@ -11,13 +11,22 @@ from onnx_reshape_rules._model.limits import INT64_MAX
 
 
 def add_assumption_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--assume-nonempty", action="store_true", help="promise that sizes make no tensor empty"
-    )
+    add_size_flags(command)
     command.add_argument(
         "--trust-annotations",
         action=argparse.BooleanOptionalAction,
         help="believe declared shapes where the analysis knows nothing (on with --optimize)",
+    )
+    command.add_argument(
+        "--freeze-initializers",
+        action="store_true",
+        help="take initializers off the inputs, which makes them constants",
+    )
+
+
+def add_size_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--assume-nonempty", action="store_true", help="promise that sizes make no tensor empty"
     )
     command.add_argument(
         "--input-shape",
@@ -36,22 +45,23 @@ def add_assumption_flags(command: argparse.ArgumentParser) -> None:
         help="pin a dim (batch=1), or promise a range (seq=1..4096, seq=1..) "
         "with a step (height=32..2048:32); repeatable",
     )
-    command.add_argument(
-        "--freeze-initializers",
-        action="store_true",
-        help="take initializers off the inputs, which makes them constants",
-    )
 
 
 def assumption_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     options = {
-        "assume_nonempty": arguments.assume_nonempty,
+        **size_keywords(arguments),
         "trust_annotations": arguments.trust_annotations,
-        "input_shapes": _once_each("--input-shape", arguments.input_shape),
-        "dims": _once_each("--dim", arguments.dim),
         "freeze_initializers": arguments.freeze_initializers,
     }
     return {name: value for name, value in options.items() if value is not None}
+
+
+def size_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "assume_nonempty": arguments.assume_nonempty,
+        "input_shapes": _once_each("--input-shape", arguments.input_shape),
+        "dims": _once_each("--dim", arguments.dim),
+    }
 
 
 def _once_each(flag: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

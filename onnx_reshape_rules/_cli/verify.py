@@ -5,10 +5,13 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from onnx_reshape_rules._cli.assumption_flags import add_size_flags, size_keywords
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._verify.run import Comparison
-from onnx_reshape_rules._verify.runtime import Runner, require_onnxruntime
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._verify.compare import Default
+from onnx_reshape_rules._verify.comparison import Comparison
+from onnx_reshape_rules._verify.runtime import DEFAULT_TIMEOUT, Runner, require_onnxruntime
 
 _EXIT_CODES = {"same": 0, "different": 1, "not verified": 2}
 
@@ -16,7 +19,7 @@ _EXIT_CODES = {"same": 0, "different": 1, "not verified": 2}
 def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", type=Path, metavar="ORIGINAL")
     command.add_argument("rewritten", type=Path, metavar="REWRITTEN")
-    command.add_argument("--assume-nonempty", action="store_true", help="try no empty inputs")
+    add_size_flags(command)
     add_verify_flags(command, "0")
 
 
@@ -25,14 +28,20 @@ def add_verify_flags(command: argparse.ArgumentParser, default: str) -> None:
     command.add_argument(
         "--tolerance", type=float, help=f"absolute and relative, for floats (default: {default})"
     )
+    command.add_argument(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help=f"for each run of a model (default: {DEFAULT_TIMEOUT:g})",
+    )
 
 
 def wants_verifying(arguments: argparse.Namespace) -> bool:
     """Whether a command that rewrites was given --verify. Asked before the model is read."""
     if arguments.verify:
         require_onnxruntime()
-    elif arguments.feeds or arguments.tolerance is not None:
-        raise ValueError("--feeds and --tolerance go with --verify")
+    elif (arguments.feeds, arguments.tolerance, arguments.timeout) != (None, None, None):
+        raise ValueError("--feeds, --tolerance and --timeout go with --verify")
     return bool(arguments.verify)
 
 
@@ -46,8 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
 def compare(
     arguments: argparse.Namespace, original: Runner, rewritten: Runner, default_tolerance: float
 ) -> int:
-    tolerance = default_tolerance if arguments.tolerance is None else arguments.tolerance
-    comparison = Comparison(original, rewritten, tolerance, progress)
-    result = comparison.run(arguments.feeds, arguments.assume_nonempty)
+    tolerance = Default(default_tolerance) if arguments.tolerance is None else arguments.tolerance
+    timeout = DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
+    comparison = Comparison(original, rewritten, tolerance, progress, timeout)
+    result = comparison.run(arguments.feeds, Assumptions(**size_keywords(arguments)))
     say(*str(result).split("\n"))
     return _EXIT_CODES[result.status]

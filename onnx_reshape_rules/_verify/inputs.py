@@ -5,130 +5,214 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._rewriting.pins import apply_input_options
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
+from onnx_reshape_rules._verify.demands import Demands, Sizes
+from onnx_reshape_rules._verify.hints import Hint
+from onnx_reshape_rules._verify.values import filled, hinted
 
-Sizes = dict[Hashable, int]
-"""A size for each dynamic dim."""
+Shapes = dict[str, tuple[int, ...]]
 
-_USUAL_SIZES = (4, 8, 32, 64, 2, 1, 3, 16, 128, 224, 256, *range(5, 33), 384, 512, 640)
-_MAX_ELEMENTS = 2**24
+_USUAL_SIZES = (4, 8, 32, 64, 2, 1, 3, 16, 128, 224, 256)
+_RARER_SIZES = (*range(5, 33), 384, 512, 640)
+_MAX_INPUT_ELEMENTS = 2**24
+_MAX_TENSOR_ELEMENTS = 2**27
 _MAX_VARIED_DIMS = 12
-INTEGER_FILLS = ("random", "ones", "target")
-"""Tried in turn until the model runs."""
-FURTHER_FILLS = ("random", "random", "ones", "zeros")
-"""All tried at one size, so that a switch or a mask takes both of its values."""
+_SOLVED_GUESSES = 12
+
+
+class CannotMakeInputs(ValueError):
+    pass
 
 
 class Inputs:
-    """The inputs of `model`. Dims that `rewritten` pins are held at that size."""
+    """The inputs of `model` that keep a promise, and the sizes that `rewritten` pins."""
 
-    def __init__(self, model: ir.Model, rewritten: ir.Model) -> None:
-        self._model = model
+    def __init__(
+        self, model: ir.Model, rewritten: ir.Model, promise: Assumptions | None = None
+    ) -> None:
+        self._promise = promise = promise or Assumptions()
+        self._model = model = private_copy(model)
+        apply_input_options(model, promise, must_run=False)
         self._axes: dict[ir.Value, list[Hashable]] = {}
         self._dynamic: dict[Hashable, int] = {}
         """The first axis at which each dynamic dim appears."""
         self.pinned: Sizes = {}
+        counterparts = {value.name: value for value in rewritten.graph.inputs}
         unreliable = unreliable_names(model.graph.inputs)
-        counterparts = {value.name: declared_dims(value) for value in rewritten.graph.inputs}
         for value in model.graph.inputs:
-            if value.is_initializer():
-                continue
-            pinned = counterparts.get(value.name) or ()
-            shape = pinned if value.shape is None and pinned else value.shape
-            if shape is None or value.dtype is None:
-                raise ValueError(f"the input {value.name!r} declares no rank or type; give feeds")
-            keys = self._axes[value] = []
-            for axis, dim in enumerate(getattr(dim, "value", dim) for dim in shape):
-                is_named = isinstance(dim, str) and dim not in unreliable
-                is_static = isinstance(dim, int) and dim >= 0
-                keys.append(dim if is_named or is_static else (value.name, axis))
-                if not is_static:
-                    self._dynamic.setdefault(keys[-1], axis)
-                    if len(pinned) == len(shape) and isinstance(size := pinned[axis], int):
-                        self.pinned[keys[-1]] = size
-        self._dynamic = {key: axis for key, axis in self._dynamic.items() if key not in self.pinned}
+            if not value.is_initializer():
+                self._add(value, counterparts.get(value.name, value), unreliable)
+        self._ranges: Mapping[Any, range] = {
+            **{name: sizes for name in promise.dims or () if (sizes := promise.sizes_of(name))},
+            **{key: range(size, size + 1) for key, size in self.pinned.items()},
+        }
+        # Batches last, since a model seldom demands anything of them.
+        free = [key for key in self._dynamic if key not in self.pinned]
+        self._free = sorted(free, key=lambda key: not self._dynamic[key])
+        self._analysis = analysis = Analysis(model, Assumptions(freeze_initializers=True))
+        axes = analysis.input_axes.items()
+        keys = {unknown: self._axes[v][axis] for unknown, (v, axis) in axes if v in self._axes}
+        self._demands = Demands(analysis, keys, self._allowed)
 
-    def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]] | None:
-        """None if the inputs would be too large to try."""
-        sizes = {**sizes, **self.pinned}
+    def _add(self, value: ir.Value, counterpart: ir.Value, unreliable: set[str]) -> None:
+        if value.shape is None:
+            value.shape = counterpart.shape
+        if value.shape is None or value.dtype is None:
+            raise CannotMakeInputs(
+                f"the input {value.name!r} declares no rank or type; give its shape, or feeds"
+            )
+        pinned = declared_dims(counterpart) or ()
+        keys = self._axes[value] = []
+        for axis, dim in enumerate(getattr(dim, "value", dim) for dim in value.shape):
+            is_named = isinstance(dim, str) and dim not in unreliable
+            is_static = isinstance(dim, int) and dim >= 0
+            keys.append(dim if is_named or is_static else f"{value.name}[{axis}]")
+            if not is_static:
+                self._dynamic.setdefault(keys[-1], axis)
+                if len(pinned) == len(value.shape) and isinstance(size := pinned[axis], int):
+                    self.pinned[keys[-1]] = size
+
+    def _allowed(self, key: Hashable, size: int) -> int:
+        """The promised size that is next from `size` up, or else the largest."""
+        if (sizes := self._ranges.get(key)) is None:
+            return size
+        return min(max(size + (sizes.start - size) % sizes.step, sizes.start), sizes[-1])
+
+    def _kept(self, sizes: Sizes) -> Sizes:
+        return {key: self._allowed(key, sizes.get(key, 0)) for key in self._dynamic}
+
+    def shapes(self, sizes: Sizes) -> Shapes | None:
+        """None if the inputs would be too large to try, or empty a tensor against the promise."""
+        sizes = self._kept(sizes)
         shapes = {
             str(value.name): tuple(key if isinstance(key, int) else sizes[key] for key in keys)
             for value, keys in self._axes.items()
         }
-        is_least = max((sizes[key] for key in self._dynamic), default=0) <= 1
-        return shapes if is_least or sum(map(math.prod, shapes.values())) <= _MAX_ELEMENTS else None
+        if self._promise.assume_nonempty and (
+            any(not sizes[key] for key in self._free) or self._demands.empties_a_tensor(sizes)
+        ):
+            return None
+        if all(sizes[key] <= self._allowed(key, 1) for key in self._free):
+            return shapes
+        count, least = sum(map(math.prod, shapes.values())), self._kept({})
+        largest = max(_MAX_TENSOR_ELEMENTS, 4 * self._demands.largest_tensor(least))
+        fits = count <= _MAX_INPUT_ELEMENTS and self._demands.largest_tensor(sizes) <= largest
+        return shapes if fits else None
+
+    def broken_promise(self, shapes: Shapes) -> str | None:
+        """How shapes of the user's own go against a size that was promised."""
+        for value, keys in self._axes.items():
+            for axis, (key, size) in enumerate(zip(keys, shapes.get(str(value.name), ()))):
+                if size != (key if isinstance(key, int) else self._allowed(key, size)):
+                    return f"dim {axis} of {value.name!r} may not be {size}"
+        return None
 
     def first_guesses(self) -> Iterator[Sizes]:
         """Sizes at which the model may run, likeliest first."""
+        seen = set()
+        for sizes in self._guesses():
+            if (key := tuple(sizes.values())) not in seen:
+                seen.add(key)
+                yield sizes
+
+    def _guesses(self) -> Iterator[Sizes]:
+        for graph, least in itertools.product(self._demands.graphs, (2, 1)):
+            # A size of 1 inside the model would hide a wrong order of axes.
+            yield self._solved(self._uniform(4, 2), graph, least)
+        for key in self._free[:_MAX_VARIED_DIMS]:  # a decoder's mask spans two other dims
+            yield self._kept({**self._uniform(4, 2), key: 8})
         written = self._sizes_in_targets()
-        for size, batch in itertools.product((*_USUAL_SIZES, *written), (2, 1, None)):
-            yield {
-                key: size if axis or batch is None else batch for key, axis in self._dynamic.items()
-            }
-        yield from self._random_sizes(300, (1, 2, 3, 4, 6, 8))
-        yield from self._random_sizes(300, (1, 2, *written))
+        uniform = itertools.product((*_USUAL_SIZES, *written, *_RARER_SIZES), (2, 1, None))
+        for guesses in (
+            itertools.starmap(self._uniform, uniform),
+            self._random_sizes(300, (1, 2, 3, 4, 6, 8)),
+            self._random_sizes(300, (1, 2, *written)),
+        ):
+            for number, sizes in enumerate(guesses):
+                yield sizes
+                if number < _SOLVED_GUESSES:
+                    yield self._solved(sizes)
 
     def variations(self, base: Sizes) -> Iterator[Sizes]:
         """Sizes around one that runs: each dim at 0, at 1, off by one, and multiplied."""
-        keys = list(self._dynamic)
+        keys = [key for key in self._dynamic if key not in self.pinned]
         by_axis = [[k for k in keys if self._dynamic[k] == a] for a in set(self._dynamic.values())]
         for group in (*([key] for key in keys[:_MAX_VARIED_DIMS]), *by_axis, keys):
             for factor, extra in ((0, 0), (0, 1), (1, 1), (2, 0), (3, 0)):
-                yield {**base, **{key: base[key] * factor + extra for key in group}}
-        yield {key: base[key] * (1 + index % 3) for index, key in enumerate(keys)}
+                sizes = {**base, **{key: base[key] * factor + extra for key in group}}
+                yield from (sizes, self._solved(sizes, least=0, held=group))
+        unequal = {**base, **{key: base[key] * (1 + index % 3) for index, key in enumerate(keys)}}
+        yield from (unequal, self._solved(unequal))
+        yield from ({**base, key: self._ranges[key][-1]} for key in keys if key in self._ranges)
         yield from self._random_sizes(24, (0, 1, 2, 3, 4))
+
+    def around_thresholds(self, base: Sizes) -> Iterator[Sizes]:
+        """Sizes on both sides of each comparison that the model makes of them."""
+        usual = self._demands.of(self._model.graph)
+        for demand in self._demands.thresholds():
+            sizes = self._demands.solved(self._kept(base), [demand], self._free)
+            held = [key for key in self._free if sizes[key] != base[key]]
+            yield sizes
+            yield self._demands.solved(sizes, usual, [k for k in self._free if k not in held])
+
+    def _solved(
+        self,
+        sizes: Sizes,
+        graph: ir.Graph | None = None,
+        least: int = 1,
+        held: Collection[Hashable] = (),
+    ) -> Sizes:
+        demands = self._demands.of(self._model.graph if graph is None else graph, least)
+        movable = [key for key in self._free if key not in held]
+        return self._demands.solved(self._kept(sizes), demands, movable)
+
+    def _uniform(self, size: int, batch: int | None) -> Sizes:
+        return self._kept(
+            {k: size if axis or not batch else batch for k, axis in self._dynamic.items()}
+        )
 
     def _random_sizes(self, count: int, choices: tuple[int, ...]) -> Iterator[Sizes]:
         rng = random.Random(0)
-        return ({key: rng.choice(choices) for key in self._dynamic} for _ in range(count))
+        return (self._kept({k: rng.choice(choices) for k in self._dynamic}) for _ in range(count))
 
     def _sizes_in_targets(self) -> list[int]:
-        analysis = Analysis(self._model, Assumptions(), learns_from=lambda node: False)
         reshapes = [node for node in graphs.all_nodes(self._model) if node.op_type == "Reshape"]
-        shapes = [analysis.fact(node.outputs[0]).dims or () for node in reshapes]
+        shapes = [self._analysis.fact(node.outputs[0]).dims or () for node in reshapes]
         return sorted({dim for dims in shapes for dim in dims if isinstance(dim, int) and dim})[:32]
 
     @property
     def has_integers(self) -> bool:
-        return any(value.dtype and value.dtype.is_integer() for value in self._axes)
+        return any(value.dtype and not value.dtype.is_floating_point() for value in self._axes)
 
-    def feed(self, shapes: dict[str, tuple[int, ...]], fill: str, seed: int) -> dict[str, Any]:
-        rng = np.random.default_rng(seed)
+    def feed(
+        self, shapes: Shapes, fill: str, seed: int, hints: Collection[Hint] = (), share: float = 1
+    ) -> dict[str, Any]:
+        """`share` is the part of an input's elements that a hint for it decides."""
+        dynamic = (
+            size
+            for keys, shape in zip(self._axes.values(), shapes.values())
+            for key, size in list(zip(keys, shape))[1:]
+            if key in self._dynamic
+        )
+        longest = max(dynamic, default=2)
         feed: dict[str, Any] = {}
         for value, (name, shape) in zip(self._axes, shapes.items()):
-            arrays = [_array(value, shape, fill, rng)]
+            # A generator for each input keeps a switch's value while other inputs change size.
+            rng = np.random.default_rng([seed, len(feed)])
             is_sequence = isinstance(value.type, ir.SequenceType)
-            feed[name] = [*arrays, _array(value, shape, fill, rng)] if is_sequence else arrays[0]
+            arrays = [filled(value, shape, fill, longest, rng) for _ in range(1 + is_sequence)]
+            for hint in (hint for hint in hints if hint.name == name):
+                arrays = [hinted(array, hint, share, rng) for array in arrays]
+            feed[name] = arrays if is_sequence else arrays[0]
         return feed
-
-
-def _array(value: ir.Value, shape: tuple[int, ...], fill: str, rng: np.random.Generator) -> Any:
-    dtype = value.dtype
-    assert dtype is not None
-    if dtype == ir.DataType.STRING:
-        return np.asarray(rng.integers(0, 10, shape)).astype(str).astype(object)
-    if dtype != ir.DataType.BOOL and not dtype.is_integer():
-        return np.asarray(rng.uniform(-1, 1, shape)).astype(dtype.numpy())
-    if fill == "random":
-        return np.asarray(rng.integers(0, _integer_limit(value), shape)).astype(dtype.numpy())
-    array = np.full(shape, fill != "zeros", dtype.numpy())
-    if fill == "target" and dtype == ir.DataType.INT64 and array.ndim == 1:
-        array[-1:] = -1
-    return array
-
-
-def _integer_limit(value: ir.Value) -> int:
-    """Token ids stay within their table. 0 and 1 suit masks, and nearly any other index."""
-    tables = [u.inputs[0] for u, index in value.uses() if u.op_type == "Gather" and index == 1]
-    rows = [t.shape[0] for t in tables if t is not None and t.shape and len(t.shape) > 1]
-    is_byte = value.dtype in (ir.DataType.UINT8, ir.DataType.INT8)
-    return min((n for n in rows if isinstance(n, int) and n > 0), default=100 if is_byte else 2)

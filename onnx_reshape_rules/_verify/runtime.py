@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.inliner
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs, reading, weights
-from onnx_reshape_rules._model.protos import from_proto, require_model
+from onnx_reshape_rules._model.protos import from_proto, require_model, sort_nodes
+from onnx_reshape_rules._verify import branches, draws
 
 ModelSource = onnx.ModelProto | ir.Model | str | os.PathLike[str]
+
+DEFAULT_TIMEOUT = 60.0
+_LEAST_TIME_TO_LOAD = 600.0
 
 
 class RunFailed(Exception):
     """onnxruntime could not load or run the model."""
+
+
+class TimedOut(RunFailed):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"it did not finish within the time limit of {seconds:g} s")
 
 
 def require_onnxruntime() -> None:
@@ -34,27 +45,50 @@ def require_onnxruntime() -> None:
 
 class Runner:
     def __init__(self, source: ModelSource | reading.Stored) -> None:
-        proto, folder = _stored(source)
-        self.model = source if isinstance(source, ir.Model) else from_proto(proto)
-        self._is_random = any(map(_is_random, weights.nodes_in(proto)))
-        self._proto, self._folder = _seeded(proto) if self._is_random else proto, str(folder)
+        proto, self._folder = _stored(source)
         self.output_names = [output.name for output in proto.graph.output]
+        self.timeout = DEFAULT_TIMEOUT
+        """The seconds that one run may take."""
+        self._proto = proto = _probed_copy(proto)
+        unseeded = draws.mark(proto)
+        self.model = from_proto(proto)
+        with contextlib.suppress(ValueError):  # onnxruntime will name the cycle
+            sort_nodes(self.model)
+        ir.external_data.set_base_dir(self.model.graph, self._folder)
+        self.draws = draws.in_order_of_use(self.model, unseeded)
+        """The random ops that have no seed of their own. A change takes effect at `load`."""
+        self.branches = branches.watch(proto.graph)
+        self.taken: set[str] = set()
+        """The branches that the last run took."""
+        self.seconds = 0.0
+        """How long the last run took."""
         self._worker: subprocess.Popen[bytes] | None = None
+        self._is_random = any(map(draws.is_random, weights.nodes_in(proto)))
+        self._has_drawn = False
 
     def load(self) -> None:
+        self.close()
+        draws.seed(self.draws)
         self._worker = subprocess.Popen(
             [sys.executable, str(Path(__file__).with_name("worker.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
-        # A random generator's state outlives a run, so such a model is loaded for each.
-        self._ask((self._proto.SerializeToString(), self._folder, self._is_random))
+        self._load((self._proto.SerializeToString(), str(self._folder)))
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         if self._worker is None:
             self.load()
-        return self._ask(dict(feed))
+        elif self._has_drawn:  # a random generator's state outlives a run
+            self._load(None)
+        self._has_drawn = self._is_random
+        started = time.monotonic()
+        outputs = self._ask(dict(feed), self.timeout)
+        self.seconds = time.monotonic() - started
+        if self.branches:
+            self.taken = {name for name, ran in zip(self.branches, outputs.pop()) if ran}
+        return outputs
 
     def close(self) -> None:
         if self._worker is not None:
@@ -62,15 +96,28 @@ class Runner:
                 self._worker.kill()
             self._worker = None
 
-    def _ask(self, request: object) -> Any:
+    def _load(self, request: tuple[bytes, str] | None) -> None:
+        self._has_drawn = False
+        self._ask(request, max(self.timeout, _LEAST_TIME_TO_LOAD))
+
+    def _ask(self, request: object, seconds: float) -> Any:
         assert self._worker and self._worker.stdin and self._worker.stdout
+        alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._worker.kill)
+        deadline = time.monotonic() + seconds
         try:
+            alarm.start()
             pickle.dump(request, self._worker.stdin)
             self._worker.stdin.flush()
             outputs, error = pickle.load(self._worker.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self.close()
+            if time.monotonic() >= deadline:
+                raise TimedOut(seconds) from None
             raise RunFailed("onnxruntime crashed") from None
+        finally:
+            alarm.cancel()
+        if time.monotonic() >= deadline:  # the alarm may have gone off after the answer
+            self.close()
         if error is not None:
             raise RunFailed(_brief(error))
         return outputs
@@ -90,19 +137,18 @@ def _stored(source: ModelSource | reading.Stored) -> reading.Stored:
     return reading.Stored(proto, weights.follow_links(proto, home, home.glob("*.onnx")))
 
 
-def _is_random(node: onnx.NodeProto) -> bool:
-    is_inference = node.op_type == "Dropout" and len(node.input) <= 2
-    return not node.domain and node.op_type in graphs.RANDOM_OPS and not is_inference
+def _probed_copy(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy if seeds or probes will go in. Each call of a function needs its own of both."""
 
+    def is_probed(node: onnx.NodeProto) -> bool:
+        return draws.is_random(node) or node.op_type in graphs.CONTROL_FLOW
 
-def _seeded(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """One seed for every random op, since an optimiser may rename and reorder them."""
-    proto = copy.deepcopy(proto)
-    for node in filter(_is_random, weights.nodes_in(proto)):
-        if all(attr.name != "seed" for attr in node.attribute):
-            seed = 1 if node.op_type == "Dropout" else 1.0
-            node.attribute.append(onnx.helper.make_attribute("seed", seed))
-    return proto
+    if not any(map(is_probed, weights.nodes_in(proto))):
+        return proto
+    if any(is_probed(node) for function in proto.functions for node in function.node):
+        with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
+            return onnx.inliner.inline_local_functions(proto)
+    return onnx.ModelProto.FromString(proto.SerializeToString())
 
 
 def _brief(error: str) -> str:

@@ -1,13 +1,15 @@
 """Runs one model in a process of its own: onnxruntime aborts on some empty inputs, as for LSTM.
 
-Run as a script, so that it imports onnxruntime alone. It reads a pickled (model, data folder,
-whether to reload for each run) and then feeds, and answers each with (outputs, error).
+Run as a script, so that it imports onnxruntime alone. Each pickled request is a (model, data
+folder) to load, None to load it again, or a feed. Each answer is (outputs, error).
 """
 
 import os
 import pickle
+import queue
 import signal
 import sys
+import threading
 from typing import Any
 
 import onnxruntime
@@ -20,29 +22,39 @@ def _session(model: bytes, folder: str) -> Any:
     options.add_session_config_entry("session.disable_prepacking", "1")  # it changes the rounding
     # Spinning threads would slow the other model's process.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if folder:
-        key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, folder)
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _listen(requests: queue.SimpleQueue[Any]) -> None:
+    """Ends this process when the parent is gone, even in the middle of an endless run."""
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
 
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides, and then ends this process
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # onnxruntime prints to standard output too
-    model, folder, reloads = pickle.load(sys.stdin.buffer)
-    session, feed = None, None
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    session: Any = None
+    source: Any = None
     while True:
-        answer: tuple[Any, str | None]
+        request, outputs, failure = requests.get(), None, None
         try:
-            if session is None or reloads:
-                session = _session(model, folder)
-            answer = None if feed is None else session.run(None, feed), None
+            if isinstance(request, dict):
+                outputs = session.run(None, request)
+            else:
+                source = request or source
+                session = _session(*source)
         except Exception as error:  # onnxruntime's errors share no narrower base
-            answer = None, str(error)
-        pickle.dump(answer, answers)
+            failure = str(error)
+        pickle.dump((outputs, failure), answers)
         answers.flush()
-        feed = pickle.load(sys.stdin.buffer)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,246 @@
+"""Running two models side by side, and weighing what that shows."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._verify import branches, compare, draws
+from onnx_reshape_rules._verify.feeds import Feed, Feeds, listed
+from onnx_reshape_rules._verify.hints import hints_in
+from onnx_reshape_rules._verify.inputs import CannotMakeInputs, Inputs, Shapes
+from onnx_reshape_rules._verify.result import Verification, shapes_text
+from onnx_reshape_rules._verify.runtime import DEFAULT_TIMEOUT, RunFailed, Runner, TimedOut
+from onnx_reshape_rules._verify.search import Search, Trial
+
+_MAX_TIMEOUTS = 2
+_CLEARLY_SLOWER = 10
+_MAX_SHOWN_VALUES = 4
+_FEW_ELEMENTS = 16
+_FLOAT16_NOTE = (
+    f"float16 has a tolerance of {compare.FLOAT16_TOLERANCE:g} "
+    "times the sum of a value's size and its output's mean size"
+)
+_NO_SIZES = "No size keeps the promises and is small enough to try."
+
+
+class _Concluded(Exception):
+    """The result is final, so the search ends."""
+
+
+class Comparison:
+    def __init__(
+        self,
+        original: Runner,
+        rewritten: Runner,
+        tolerance: float,
+        progress: Callable[[str], None] = lambda text: None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        if not isinstance(tolerance, int | float) or not tolerance >= 0:
+            raise ValueError(f"tolerance must be a number that is not negative, not {tolerance!r}")
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        original.timeout = rewritten.timeout = timeout
+        self._models = self._original, self._rewritten = original, rewritten
+        self._tolerance, self._progress = tolerance, progress
+        analysis = Analysis(original.model, Assumptions())
+        self._always_empty = {
+            str(v.name) for v in original.model.graph.outputs if 0 in (analysis.fact(v).dims or ())
+        }
+        is_default = isinstance(tolerance, compare.Default)
+        self._scales = dict.fromkeys(compare.float16_outputs(analysis) if is_default else (), 0.0)
+        """The typical size of each output that is allowed float16's tolerance."""
+        self._reset()
+
+    def _reset(self) -> None:
+        self._result = Verification()
+        self._notes: list[str] = []
+        self._first_refusal = ""
+        self._timeouts = 0
+        self._unproven = dict.fromkeys(self._original.output_names, "empty")
+        self._covered: set[tuple[int, str]] = set()
+        self._doubts: list[tuple[Shapes, Feed, str, Any, Any]] = []
+
+    def run(self, feeds: Feeds | None, promise: Assumptions) -> Verification:
+        own_feeds = None if feeds is None else listed(feeds)
+        with contextlib.closing(self._original), contextlib.closing(self._rewritten):
+            result = self._run(own_feeds, promise)
+            if result.status == "different" and self._pairs_draws_anew():
+                self._reset()
+                second = self._run(own_feeds, promise)
+                return second if second.status == "same" else result
+            return result
+
+    def _pairs_draws_anew(self) -> bool:
+        def pairs() -> set[tuple[int, int]]:
+            return set(zip(map(id, self._original.draws), map(id, self._rewritten.draws)))
+
+        before = pairs()
+        by_name = draws.paired_by_name(self._original.draws, self._rewritten.draws)
+        self._original.draws, self._rewritten.draws = by_name
+        return pairs() != before
+
+    def _run(self, feeds: list[Feed] | None, promise: Assumptions) -> Verification:
+        try:
+            self._original.load()
+        except RunFailed as error:
+            return Verification(detail=f"the original does not load: {error}")
+        try:
+            self._rewritten.load()
+        except RunFailed as error:
+            return Verification("different", f"the rewritten model does not load: {error}")
+        names = self._original.output_names, self._rewritten.output_names
+        if names[0] != names[1]:
+            return Verification("different", f"the outputs are {names[1]}, not {names[0]}")
+        try:
+            with contextlib.suppress(_Concluded):
+                if feeds is None:
+                    self._try_made_inputs(promise)
+                else:
+                    self._try_feeds(feeds, promise)
+        except CannotMakeInputs as error:
+            return Verification(detail=str(error))
+        if not self._result.detail:
+            with contextlib.suppress(_Concluded):
+                self._settle_doubts()
+                self._weigh(has_feeds=feeds is not None)
+        return self._result
+
+    def _try_made_inputs(self, promise: Assumptions) -> None:
+        models = self._original.model, self._rewritten.model
+        inputs = Inputs(*models, promise)
+        if inputs.pinned:
+            self._notes.append("dims that the rewritten model pins were tried at that size only")
+        Search(inputs, hints_in(*models), self).run()
+
+    def _try_feeds(self, feeds: list[Feed], promise: Assumptions) -> None:
+        model = self._original.model
+        promised = Inputs(model, model, promise) if promise.dims or promise.input_shapes else None
+        for feed in feeds:
+            shapes = {name: getattr(array, "shape", ()) for name, array in feed.items()}
+            if promised and (broken := promised.broken_promise(shapes)):
+                raise ValueError(f"the feeds go against the sizes that were given: {broken}")
+            self.trial(shapes, feed)
+
+    @property
+    def is_exact(self) -> bool:
+        return not self._tolerance and not self._scales
+
+    @property
+    def is_satisfied(self) -> bool:
+        return self._unproven.keys() <= self._always_empty and not self._untaken()
+
+    def trial(self, shapes: Shapes, feed: Feed) -> Trial | None:
+        self._progress(f"verifying at {shapes_text(shapes)}")
+        if (expected := self._expected(shapes, feed)) is None:
+            return None
+        names = self._original.output_names
+        for name, wanted, actual in zip(names, expected, self._actual(shapes, feed)):
+            if name in self._scales:
+                self._scales[name] = max(self._scales[name], compare.typical_size(wanted))
+            if (how := self._difference(name, wanted, actual)) is None:
+                continue
+            # One small output may be near 0 by chance, and say nothing of its typical size.
+            if name in self._scales and getattr(wanted, "size", 0) <= _FEW_ELEMENTS:
+                self._doubts.append((shapes, feed, name, wanted, actual))
+            else:
+                self._differs(shapes, feed, f"output {name!r}: {how}", name)
+        self._result.compared.append(shapes)
+        if shapes in self._result.refused:
+            self._result.refused.remove(shapes)
+        shares = [compare.finite_share(output) for output in expected]
+        for name, share in zip(names, shares):
+            if share:
+                self._unproven.pop(name, None)
+            elif share == 0 and name in self._unproven:
+                self._unproven[name] = "NaN or infinite"
+        taken = frozenset(
+            (n, place) for n, model in enumerate(self._models) for place in model.taken
+        )
+        if 0 not in shares:
+            self._covered |= taken
+        return Trial(taken, sum(filter(None, shares)) / max(len(shares), 1))
+
+    def _difference(self, name: str, wanted: Any, actual: Any) -> str | None:
+        how = compare.difference(wanted, actual, self._tolerance)
+        if how is None or name not in self._scales:
+            return how
+        how = compare.difference(wanted, actual, compare.FLOAT16_TOLERANCE, self._scales[name])
+        return how and f"{how}, though {_FLOAT16_NOTE}"
+
+    def _settle_doubts(self) -> None:
+        for shapes, feed, name, wanted, actual in self._doubts:
+            if how := self._difference(name, wanted, actual):
+                self._differs(shapes, feed, f"output {name!r}: {how}", name)
+
+    def _expected(self, shapes: Shapes, feed: Feed) -> list[Any] | None:
+        try:
+            return self._original.run(feed)
+        except RunFailed as error:
+            result = self._result
+            if shapes not in result.refused and shapes not in result.compared:
+                result.refused.append(shapes)
+            self._first_refusal = self._first_refusal or str(error)
+            if isinstance(error, TimedOut):
+                self._first_refusal, self._timeouts = str(error), self._timeouts + 1
+                if self._timeouts == _MAX_TIMEOUTS:
+                    self._notes.append(f"the search was cut short by the original: {error}")
+                    raise _Concluded from None
+            return None
+
+    def _actual(self, shapes: Shapes, feed: Feed) -> list[Any]:
+        try:
+            return self._rewritten.run(feed)
+        except RunFailed as error:
+            names = ", ".join(map(repr, self._original.output_names))
+            detail = f"the rewritten model fails to give {names}: {error}"
+            is_slow = self._original.seconds * _CLEARLY_SLOWER > self._original.timeout
+            if isinstance(error, TimedOut) and is_slow:
+                self._result.detail = f"{detail}. Raise the limit."
+                raise _Concluded from None
+            self._differs(shapes, feed, detail)
+
+    def _differs(self, shapes: Shapes, feed: Feed, how: str, output: str | None = None) -> NoReturn:
+        small = {n: a for n, a in feed.items() if getattr(a, "size", 0) == 1 and a.ndim <= 1}
+        shown = [f"{name}={a.item()!r}" for name, a in small.items()][:_MAX_SHOWN_VALUES]
+        result = self._result
+        result.status, result.input_shapes, result.output = "different", shapes, output
+        result.detail = f"{how} (with {', '.join(shown)})" if shown else how
+        raise _Concluded
+
+    def _untaken(self) -> list[str]:
+        own, other = (
+            [place for place in model.branches if (number, place) not in self._covered]
+            for number, model in enumerate(self._models)
+        )
+        # An optimiser may have lifted a branch out of another.
+        known = {branches.innermost_step(place) for place in own}
+        new = [p for p in branches.outermost(other) if branches.innermost_step(p) not in known]
+        return branches.outermost(own) + [f"{place}, in the rewritten model" for place in new]
+
+    def _weigh(self, has_feeds: bool) -> None:
+        result, unproven = self._result, self._unproven
+        advice = "" if has_feeds else " Give it feeds of your own."
+        if not result.compared:
+            cause = f"It said: {self._first_refusal}" if result.refused else _NO_SIZES
+            result.detail = f"the original ran on no input.{advice} {cause}"
+            return
+        result.untaken = self._untaken()
+        lacking = [name for name in unproven if name not in self._always_empty]
+        if len(unproven) == len(set(self._original.output_names)):
+            lacking = list(unproven)
+        if lacking:
+            name, more = lacking[0], f" (so are {len(lacking) - 1} more)" * (len(lacking) > 1)
+            result.detail = (
+                f"output {name!r} is {unproven[name]} throughout on all {len(result.compared)} "
+                f"inputs that ran{more}, which is no evidence.{advice}"
+            )
+            return
+        notes = self._notes + [_FLOAT16_NOTE] * bool(self._scales)
+        if self._tolerance:
+            notes.append(f"floats may differ by a tolerance of {self._tolerance:g}")
+        result.status, result.detail = "same", "; ".join(notes)

@@ -1,0 +1,163 @@
+"""Choosing the inputs to compare on: one that runs, then others that reach further."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from onnx_reshape_rules._verify import values
+from onnx_reshape_rules._verify.demands import Sizes
+from onnx_reshape_rules._verify.hints import Hint
+from onnx_reshape_rules._verify.inputs import Inputs, Shapes
+
+_MAX_HINTS = 48
+_MAX_ROUTES = 8
+_MAX_THRESHOLDS = 48
+_GUESSES_PER_HINT = 60
+_RANDOM_TRIES = 48
+
+
+class Trial(NamedTuple):
+    """A run on which both models agreed."""
+
+    taken: frozenset[tuple[int, str]]
+    """The branches, each with the number of its model."""
+    evidence: float
+    """From 0 to 1: how much of the outputs was neither empty nor NaN."""
+
+
+class Judge(Protocol):
+    @property
+    def is_exact(self) -> bool: ...
+
+    @property
+    def is_satisfied(self) -> bool:
+        """Whether each output has given evidence, and each branch was taken."""
+
+    def trial(self, shapes: Shapes, feed: Mapping[str, Any]) -> Trial | None:
+        """None if the original refuses the feed. A difference ends the search by an exception."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    sizes: Sizes
+    fill: str = "random"
+    hints: tuple[Hint, ...] = ()
+    share: float = 1
+    seed: int = 0
+
+    def but(self, **changes: Any) -> Recipe:
+        return dataclasses.replace(self, **changes)
+
+    def with_hint(self, hint: Hint) -> Recipe:
+        return self.but(hints=(*(h for h in self.hints if h.name != hint.name), hint))
+
+
+class Search:
+    def __init__(self, inputs: Inputs, hints: list[Hint], judge: Judge) -> None:
+        self._inputs, self._hints, self._judge = inputs, hints[:_MAX_HINTS], judge
+        self._seeds = itertools.count(1)
+        self._tried: set[object] = set()
+        self._taken: set[tuple[int, str]] = set()
+        self._routes: list[Recipe] = []
+        """The first recipe that ran, and each that took a new branch."""
+        self._first_trials: list[Trial] = []
+
+    def run(self) -> None:
+        self._start()
+        for route in self._each_route():
+            self._steer(route)
+            self._vary(self._best_fill(route))
+
+    def _each_route(self) -> Iterable[Recipe]:
+        """The list grows meanwhile. Routes past the limit are run once, and not varied."""
+        yield from itertools.islice(self._routes, _MAX_ROUTES)
+        if done := len(self._routes):
+            self._try_at_random()
+            yield from itertools.islice(self._routes, done, _MAX_ROUTES)
+
+    def _start(self) -> None:
+        fills = values.INTEGER_FILLS if self._inputs.has_integers else ("random", "lengths")
+        magic = {hint.name: hint for hint in reversed(self._hints) if not hint.side}
+        for sizes in self._inputs.first_guesses():
+            recipes = [Recipe(sizes, fill) for fill in fills]
+            recipes.insert(1, Recipe(sizes, hints=tuple(magic.values())))
+            if any(map(self._try_once, recipes)):
+                return
+        usual = Recipe(next(self._inputs.first_guesses()))
+        for recipe in (*map(usual.with_hint, self._hints), *self._fills_of(usual, values.FILLS)):
+            if self._try_once(recipe):
+                return
+
+    def _steer(self, route: Recipe) -> None:
+        """Tries the values and the sizes that the models compare their inputs with."""
+        is_first = route is self._routes[0]
+        for hint in self._hints:
+            if not is_first and self._judge.is_satisfied:
+                return
+            recipe = route.with_hint(hint)
+            if recipe == route or self._try_once(recipe):
+                self._try_once(recipe.but(share=0.5))
+            elif not hint.side and not self._judge.is_satisfied:  # a branch may need other sizes
+                guesses = itertools.islice(self._inputs.first_guesses(), _GUESSES_PER_HINT)
+                any(self._try_once(recipe.but(sizes=sizes)) for sizes in guesses)
+        for sizes in itertools.islice(self._inputs.around_thresholds(route.sizes), _MAX_THRESHOLDS):
+            self._try_once(route.but(sizes=sizes))
+
+    def _best_fill(self, route: Recipe) -> Recipe:
+        """Tries every fill, and keeps the one that tells the most on the same branches."""
+        recipes = [route, *self._fills_of(route, values.FURTHER_FILLS)]
+        trials = [self._first_trials[self._routes.index(route)], *map(self._try, recipes[1:])]
+        if self._judge.is_exact or not self._judge.is_satisfied:
+            recipes += self._fills_of(route, values.EXTREME_FILLS)
+            trials += map(self._try, recipes[len(trials) :])
+        scores = [
+            trial.evidence if trial and trials[0] and trial.taken == trials[0].taken else -1
+            for trial in trials
+        ]
+        return recipes[scores.index(max(scores))]
+
+    def _fills_of(self, route: Recipe, fills: Iterable[str]) -> list[Recipe]:
+        return [route.but(fill=fill, seed=next(self._seeds)) for fill in fills]
+
+    def _vary(self, route: Recipe) -> None:
+        for sizes in self._inputs.variations(route.sizes):
+            self._try_once(route.but(sizes=sizes))
+
+    def _try_at_random(self) -> None:
+        """For what takes several inputs at once."""
+        rng = random.Random(0)
+        for number in range(_RANDOM_TRIES):
+            if self._judge.is_satisfied:
+                return
+            recipe = rng.choice(self._routes).but(
+                fill=values.ANY_FILL, share=1, seed=next(self._seeds)
+            )
+            exact = [hint for hint in self._hints if not hint.side]
+            choices = self._hints if number % 2 else exact
+            for hint in rng.sample(choices, len(choices)):
+                recipe = recipe.with_hint(hint) if number % 3 < 2 or rng.random() < 0.3 else recipe
+            self._try(recipe)
+
+    def _try_once(self, recipe: Recipe) -> Trial | None:
+        shapes = self._inputs.shapes(recipe.sizes)
+        key = (str(shapes), recipe.fill, frozenset(recipe.hints), recipe.share, recipe.seed)
+        if key in self._tried:
+            return None
+        self._tried.add(key)
+        return self._try(recipe)
+
+    def _try(self, recipe: Recipe) -> Trial | None:
+        if (shapes := self._inputs.shapes(recipe.sizes)) is None:
+            return None
+        feed = self._inputs.feed(shapes, recipe.fill, recipe.seed, recipe.hints, recipe.share)
+        trial = self._judge.trial(shapes, feed)
+        if trial and not (self._routes and trial.taken <= self._taken):
+            self._routes.append(recipe)
+            self._first_trials.append(trial)
+            self._taken |= trial.taken
+        return trial

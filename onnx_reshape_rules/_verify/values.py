@@ -1,0 +1,93 @@
+"""Ways to fill an input."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._verify.hints import MOVES, Hint
+
+
+class Fill(NamedTuple):
+    floats: tuple[float, float] = (-1, 1)
+    integers: tuple[int, int] = (0, 2)
+    """From the first, and below the second. 0 and 1 suit masks, and nearly any index."""
+
+
+FILLS = {
+    "random": Fill(),
+    "ones": Fill(integers=(1, 2)),
+    "zeros": Fill(integers=(0, 1)),
+    "target": Fill(integers=(1, 2)),  # and a vector ends in -1, as a Reshape's target may
+    "lengths": Fill((0.1, 1), (1, 2)),  # and a vector holds the longest dynamic size
+    "counts": Fill((1, 2), (0, 5)),
+    "negative": Fill((-2, -0.1), (-1, 2)),
+    "wide": Fill((-16, 16), (0, 100)),
+    "pixels": Fill((0, 255)),
+    "faint": Fill((-0.01, 0.01)),
+}
+ANY_FILL = "any"
+"""Each input takes one of the others."""
+
+INTEGER_FILLS = ("random", "ones", "target")
+"""Tried in turn until the model runs."""
+FURTHER_FILLS = ("random", "random", "ones", "zeros", "lengths", "counts", "negative")
+"""All tried at one size, so that a switch or a mask takes both of its values."""
+EXTREME_FILLS = ("wide", "pixels", "faint")
+"""They magnify rounding, so under a tolerance they are a last resort."""
+
+
+def filled(
+    value: ir.Value, shape: tuple[int, ...], fill: str, longest: int, rng: np.random.Generator
+) -> Any:
+    dtype = value.dtype
+    assert dtype is not None
+    fill = str(rng.choice(list(FILLS))) if fill == ANY_FILL else fill
+    if dtype == ir.DataType.STRING:
+        return np.asarray(rng.integers(0, 10, shape)).astype(str).astype(object)
+    if dtype != ir.DataType.BOOL and not dtype.is_integer():
+        return np.asarray(rng.uniform(*FILLS[fill].floats, shape)).astype(dtype.numpy())
+    low, high = FILLS[fill].integers
+    limit = _natural_limit(value)
+    if dtype == ir.DataType.BOOL:
+        low, high = max(low, 0), min(high, 2)
+    elif limit and fill not in ("zeros", "target"):
+        low, high = 0, limit
+    elif fill == "lengths" and len(shape) <= 1:
+        low, high = longest, longest + 1
+    array = np.asarray(rng.integers(low, high, shape)).astype(dtype.numpy())
+    if fill == "target" and dtype == ir.DataType.INT64 and array.ndim == 1:
+        array[-1:] = -1
+    return array
+
+
+def _natural_limit(value: ir.Value) -> int | None:
+    """Token ids stay within their table, and bytes take all their values."""
+    rows, pending = [], [value]
+    while pending:
+        for user, index in pending.pop().uses():
+            if index == 0 and user.op_type in MOVES:
+                pending += user.outputs
+            elif index == 1 and user.op_type == "Gather" and (table := user.inputs[0]):
+                axis = user.attributes.get("axis")
+                if table.shape and len(table.shape) > 1 and not (axis and axis.value):
+                    rows.append(table.shape[0])
+    is_byte = value.dtype in (ir.DataType.UINT8, ir.DataType.INT8)
+    return min((n for n in rows if isinstance(n, int) and n > 0), default=256 if is_byte else None)
+
+
+def hinted(array: Any, hint: Hint, share: float, rng: np.random.Generator) -> Any:
+    """The array, with about that share of its elements taken from the hint."""
+    values = np.resize(np.array(hint.values), array.shape)
+    if (values.dtype.kind == "U") != (array.dtype == object):
+        return array
+    if array.dtype.kind == "f":
+        gap = np.maximum(np.abs(values), 1) * rng.uniform(0.002, 0.02, array.shape)
+        values = values + hint.side * gap
+    elif array.dtype != object:
+        values = (np.rint(values) if values.dtype.kind == "f" else values) + hint.side
+    with np.errstate(all="ignore"):
+        values = np.asarray(values).astype(array.dtype)
+    return np.where(rng.random(array.shape) < share, values, array)
