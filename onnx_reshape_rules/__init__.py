@@ -5,6 +5,7 @@ from onnx_reshape_rules._check.findings import Finding
 from onnx_reshape_rules._check.run import check
 from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
 from onnx_reshape_rules._passes.optimize.pipeline import optimize
+from onnx_reshape_rules._passes.rebatch.run import rebatch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.run import verify
@@ -20,6 +21,7 @@ __all__ = [
     "check",
     "cleanup",
     "optimize",
+    "rebatch",
     "reshape_rules",
     "verify",
 ]

@@ -5,7 +5,7 @@ Ops that only move axes (Reshape, Transpose and their kin) are layouts, and are 
 
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.roles import along, elementwise, indexing, products
+from onnx_reshape_rules._axes.roles import along, elementwise, fixed, indexing, products
 from onnx_reshape_rules._axes.roles.lanes import Describe, Lane, Restated, Role, Roles
 from onnx_reshape_rules._shapes.call import Call, NotKnown
 from onnx_reshape_rules._shapes.solver import Impossible
@@ -15,6 +15,7 @@ __all__ = ["TABLE", "Lane", "Restated", "Role", "Roles", "roles_of"]
 TABLE: dict[str, Describe] = {
     **along.TABLE,
     **elementwise.TABLE,
+    **fixed.TABLE,
     **indexing.TABLE,
     **products.TABLE,
 }

@@ -11,6 +11,7 @@ from onnx_reshape_rules._axes.roles.lanes import (
     Restated,
     Roles,
     aligned,
+    lane,
     present,
     spread,
 )
@@ -107,10 +108,34 @@ def tile(call: Call) -> Roles:
     return Roles(aligned(call, (0,), repeated), restate=restate)
 
 
-def trilu(call: Call) -> Roles:
+def last_axes(call: Call, count: int) -> Roles:
+    """Any further input is a parameter that runs along those axes at most."""
     rank = len(call.dims())
-    lanes = aligned(call, (0,), {rank - 2, rank - 1})
-    return Roles(lanes, last=lanes[-2:])
+    if rank < count or any(len(call.dims(index)) > count for index in present(call)[1:]):
+        raise NotKnown
+    lanes = aligned(call, (0,), range(rank - count, rank))
+    return Roles(lanes, last=lanes[-count:])
+
+
+def quantized_concat(call: Call) -> Roles:
+    axis, data = normalized(call.attr("axis"), len(call.dims(2))), present(call)[2::3]
+    return Roles(aligned(call, data, {axis}), data, any_rank=False)
+
+
+def quantized_softmax(call: Call) -> Roles:
+    return one_axis(call, -1) if call.attr("opset") >= 13 else trailing_axes(call, -1)
+
+
+def one_hot(call: Call) -> Roles:
+    rank = len(call.dims())
+    axis = normalized(call.attr("axis", -1), rank + 1)
+    lanes = [lane(call, {0: a}, a + (a >= axis)) for a in range(rank)]
+    lanes.insert(axis, lane(call, {}, axis, along=True))
+
+    def restate(moves: Moves, rank: int) -> Restated:
+        return Restated({"axis": moves.get(axis, -1)})
+
+    return Roles(tuple(lanes), restate=restate, last=tuple(lanes[axis:]))
 
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
@@ -129,5 +154,10 @@ TABLE: dict[str, Describe] = {
     "Pad": pad,
     "Split": functools.partial(one_axis, default=0),
     "Tile": tile,
-    "Trilu": trilu,
+    "Trilu": functools.partial(last_axes, count=2),
+    "OneHot": one_hot,
+    "com.microsoft.BiasGelu": functools.partial(last_axes, count=1),
+    "com.microsoft.FastGelu": functools.partial(last_axes, count=1),
+    "com.microsoft.QLinearConcat": quantized_concat,
+    "com.microsoft.QLinearSoftmax": quantized_softmax,
 }

@@ -31,6 +31,11 @@ def broadcasting(call: Call) -> Roles:
     return Roles(aligned(call, data), data, broadcasts=broadcasts, elementwise=True)
 
 
+def quantized_broadcasting(call: Call) -> Roles:
+    """Each operand is followed by its scale and its zero point."""
+    return Roles(aligned(call, (0, 3)), (0, 3), broadcasts=(0, 3), elementwise=True)
+
+
 def dropout(call: Call) -> Roles:
     if call.has(2) and call.ints(2) != (0,):
         raise NotKnown
@@ -65,13 +70,14 @@ def expand(call: Call) -> Roles:
     def restate(moves: Moves, rank: int) -> Restated:
         return Restated(inputs={1: spread(stretched, moves, rank, 1)})
 
-    return Roles(lanes, restate=restate)
+    return Roles(lanes, restate=restate, holds_sizes=True)
 
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh
     Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not
     Reciprocal RegexFullMatch Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt
-    Swish Tan Tanh ThresholdedRelu com.microsoft.Gelu com.microsoft.QuickGelu"""
+    Swish Tan Tanh ThresholdedRelu com.microsoft.Gelu com.microsoft.QuickGelu
+    com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid"""
 _BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater
     GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu StringConcat Sub Sum Where
     Xor"""
@@ -84,4 +90,6 @@ TABLE: dict[str, Describe] = {
     **dict.fromkeys(_QUANTIZATION.split(), quantization),
     "Dropout": dropout,
     "Expand": expand,
+    "com.microsoft.QLinearAdd": quantized_broadcasting,
+    "com.microsoft.QLinearMul": quantized_broadcasting,
 }

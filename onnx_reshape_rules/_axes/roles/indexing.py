@@ -1,10 +1,18 @@
-"""Slice and the Gather family."""
+"""Slice, and the Gather and Scatter families."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles.lanes import Describe, Moves, Restated, Roles, aligned, lane
+from onnx_reshape_rules._axes.roles.lanes import (
+    Describe,
+    Moves,
+    Restated,
+    Roles,
+    aligned,
+    lane,
+    present,
+)
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
 from onnx_reshape_rules._shapes.ops.indexing import slice_bounds
@@ -31,7 +39,8 @@ def slice_(call: Call) -> Roles:
             return Restated(inputs={3: axes})
         return Restated(inputs={1: starts, 2: ends, 3: axes, 4: steps})
 
-    return Roles(aligned(call, (0,), {axis for axis, *_ in cuts}), restate=restate)
+    lanes = aligned(call, (0,), {axis for axis, *_ in cuts})
+    return Roles(lanes, restate=restate, holds_sizes=len(cuts) < len(listed))
 
 
 def gather(call: Call) -> Roles:
@@ -44,7 +53,8 @@ def gather(call: Call) -> Roles:
         *(lane(call, {1: a}, axis + a) for a in range(picks)),
         *(lane(call, {0: a}, a - 1 + picks) for a in range(axis + 1, rank)),
     )
-    return Roles(lanes, (0, 1), lambda moves, _: Restated({"axis": moves[axis]}))
+    openings = (lane(call, {0: 0}, 0), lane(call, {1: 0}, axis))
+    return Roles(lanes, (0, 1), lambda moves, _: Restated({"axis": moves[axis]}), openings=openings)
 
 
 def gather_nd(call: Call) -> Roles:
@@ -69,7 +79,42 @@ def gather_nd(call: Call) -> Roles:
     def restate(moves: Moves, rank: int) -> Restated:
         return Restated({"batch_dims": moves[shared] or None})
 
-    return Roles(lanes, (0, 1), restate, first=first, last=(coordinates,))
+    openings = (
+        *([lane(call, {0: 0, 1: 0}, 0)] if call.opset >= 12 else []),
+        lane(call, {1: shared}, shared),
+        lane(call, {0: rest}, len(picks)),
+    )
+    return Roles(lanes, (0, 1), restate, first=first, last=(coordinates,), openings=openings)
 
 
-TABLE: dict[str, Describe] = {"Gather": gather, "GatherND": gather_nd, "Slice": slice_}
+def scatter_nd(call: Call) -> Roles:
+    """The updates have the axes of the indices, then the rest of the data's."""
+    rank, (*picks, depth) = len(call.dims(0)), call.dims(1) or (None,)
+    if not isinstance(depth, int) or not 0 < depth <= rank:
+        raise NotKnown
+    first = (
+        *(lane(call, {0: a}, a, along=True) for a in range(depth)),
+        *(lane(call, {1: a, 2: a}, None, along=True) for a in range(len(picks))),
+    )
+    coordinates = lane(call, {1: len(picks)}, None, along=True)
+    rest = [lane(call, {0: a, 2: a - depth + len(picks)}, a) for a in range(depth, rank + 1)]
+    lanes = (*first, coordinates, *rest[:-1])
+    return Roles(lanes, (0, 1, 2), first=first, last=(coordinates,), openings=(rest[0],))
+
+
+def by_elements(call: Call) -> Roles:
+    """Indices that are shorter than the data on some axis use only its beginning."""
+    data, indices = call.dims(0), call.dims(1)
+    axis = normalized(call.attr("axis", 0), len(data))
+    along = {axis, *(a for a, (size, used) in enumerate(zip(data, indices)) if size != used)}
+    lanes = aligned(call, present(call), along)
+    return Roles(lanes, present(call), lambda moves, _: Restated({"axis": moves[axis]}))
+
+
+TABLE: dict[str, Describe] = {
+    **dict.fromkeys(("GatherElements", "Scatter", "ScatterElements"), by_elements),
+    "Gather": gather,
+    "GatherND": gather_nd,
+    "ScatterND": scatter_nd,
+    "Slice": slice_,
+}

@@ -65,6 +65,10 @@ class Roles:
     """Lanes that must stay the first axes, in this order, of each tensor that has them."""
     last: tuple[Lane, ...] = ()
     """Lanes that must stay the last axes, in this order, of each tensor that has them."""
+    openings: tuple[Lane, ...] | None = None
+    """Where a new BATCH lane could go. None stands for the front of all data and outputs."""
+    holds_sizes: bool = False
+    """Whether a parameter may hold the size of a BATCH lane, until the node is restated."""
 
     def lane_of_input(self, index: int, axis: int) -> Lane:
         return next(lane for lane in self.lanes if lane.inputs[index] == axis)

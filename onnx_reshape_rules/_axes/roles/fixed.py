@@ -1,0 +1,140 @@
+"""Ops whose definition says which axis is the batch. Their weights count as parameters."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from onnx_reshape_rules._axes.roles.lanes import Describe, Lane, Role, Roles, lane, present
+from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
+from onnx_reshape_rules._shapes.facts import UNKNOWN
+
+
+def _batch_on(
+    call: Call,
+    inputs: Mapping[int, int],
+    outputs: Sequence[int] = (),
+    broadcasts: Sequence[int] = (),
+) -> Roles:
+    """One BATCH lane, by default on the outputs' first axes. Each other axis is its own lane."""
+    data, count = present(call, list(inputs)), len(call.node.outputs)
+    places = tuple(outputs[:count]) or (0,) * count
+    lanes = [Lane(lane(call, {i: inputs[i] for i in data}, None).inputs, places, Role.BATCH)]
+    for index in data:
+        axes = (axis for axis in range(len(call.dims(index))) if axis != inputs[index])
+        lanes += [lane(call, {index: axis}, None, along=True) for axis in axes]
+    for index, value in enumerate(call.node.outputs):
+        for axis in range(len(call.scope.facts.get(value, UNKNOWN).dims or ())):
+            if axis != places[index]:
+                only = tuple(axis if other == index else None for other in range(count))
+                lanes.append(Lane((None,) * len(call.facts), only, Role.ALONG))
+    return Roles(tuple(lanes), data, broadcasts=present(call, broadcasts), any_rank=False)
+
+
+def images(call: Call) -> Roles:
+    """MaxPool's indices, and statistics in training, span the batch."""
+    if any(value.name for value in call.node.outputs[1:]) or call.attr("training_mode", 0):
+        raise NotKnown
+    return _batch_on(call, {0: 0})
+
+
+def recurrent(call: Call) -> Roles:
+    if call.attr("layout", 0):
+        return _batch_on(call, dict.fromkeys((0, 4, 5, 6), 0))
+    return _batch_on(call, {0: 1, 4: 0, 5: 1, 6: 1}, (2, 1, 1))
+
+
+def resize(call: Call) -> Roles:
+    """The first axis is a batch if it is provably left as it is."""
+    dims, mode = call.dims(), call.attr("coordinate_transformation_mode", "")
+    rounds_down = call.attr("mode", "nearest") == "nearest" and "floor" in call.attr(
+        "nearest_mode", "round_prefer_floor"
+    )
+    if mode == "tf_crop_and_resize" or (mode == "tf_half_pixel_for_nn" and not rounds_down):
+        raise NotKnown
+    axes = [normalized(axis, len(dims)) for axis in call.attr("axes", range(len(dims)))]
+    if 0 not in axes:
+        is_kept = True
+    elif call.has(3) and (sizes := call.vector(3)):
+        stretches = call.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
+        is_kept = stretches and sizes[axes.index(0)] == dims[0]
+    else:
+        position = 2 if call.node.op_type == "Resize" and call.opset >= 11 else 1
+        scales = call.elements(position) if call.has(position) else call.attr("scales")
+        is_kept = bool(scales) and (scales or ())[axes.index(0)] == 1
+    if not is_kept:
+        raise NotKnown
+    return _batch_on(call, {0: 0})
+
+
+def attention(call: Call, stacked: Sequence[int], masks: Sequence[int]) -> Roles:
+    """A mask has a batch axis only at rank 4."""
+    full = [index for index in present(call, masks) if len(call.dims(index)) == 4]
+    return _batch_on(call, dict.fromkeys((*stacked, *full), 0), broadcasts=full)
+
+
+def fused_attention(call: Call, stacked: Sequence[int], padding: int, bias: int) -> Roles:
+    """A padding mask of rank 1 packs several lists, and Attention stacks its two caches."""
+    has_cache = call.node.op_type == "Attention" and (call.has(4) or len(call.node.outputs) > 1)
+    if has_cache or len(call.facts) > 8 or (call.has(padding) and len(call.dims(padding)) < 2):
+        raise NotKnown
+    return attention(call, (*stacked, padding), (bias,))
+
+
+def rotary_embedding(call: Call) -> Roles:
+    return _batch_on(call, dict.fromkeys((0, 3) if call.has(3) else (0, 1, 2), 0))
+
+
+def skip_normalization(call: Call) -> Roles:
+    is_stacked = len(call.dims(1)) == len(call.dims(0))
+    return _batch_on(call, dict.fromkeys((0, 1) if is_stacked else (0,), 0))
+
+
+def reverse_sequence(call: Call) -> Roles:
+    axis = call.attr("batch_axis", 1)
+    return _batch_on(call, {0: axis, 1: 0}, (axis,))
+
+
+def fourier(call: Call) -> Roles:
+    axis = call.ints(2)[0] if call.has(2) else call.attr("axis", -2 if call.opset >= 20 else 1)
+    if normalized(axis, len(call.dims())) == 0:
+        raise NotKnown
+    return _batch_on(call, {0: 0})
+
+
+def mean_variance(call: Call) -> Roles:
+    if 0 in (normalized(axis, len(call.dims())) for axis in call.attr("axes", (0, 2, 3))):
+        raise NotKnown
+    return _batch_on(call, {0: 0})
+
+
+def _first_axis_of(*data: int) -> Describe:
+    return lambda call: _batch_on(call, dict.fromkeys(data, 0))
+
+
+_IMAGES = """AveragePool BatchNormalization Col2Im Conv ConvInteger ConvTranspose DepthToSpace
+    GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization InstanceNormalization LRN
+    LpPool MaxPool QLinearConv SpaceToDepth STFT com.microsoft.QLinearAveragePool
+    com.microsoft.QLinearGlobalAveragePool"""
+
+TABLE: dict[str, Describe] = {
+    **dict.fromkeys(_IMAGES.split(), images),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), recurrent),
+    **dict.fromkeys(("Resize", "Upsample"), resize),
+    "Attention": functools.partial(attention, stacked=(0, 1, 2, 4, 5, 6), masks=(3,)),
+    "DFT": fourier,
+    "DeformConv": _first_axis_of(0, 2, 4),
+    "GridSample": _first_axis_of(0, 1),
+    "MeanVarianceNormalization": mean_variance,
+    "ReverseSequence": reverse_sequence,
+    "RotaryEmbedding": rotary_embedding,
+    "TensorScatter": _first_axis_of(0, 1, 2),
+    "com.microsoft.Attention": functools.partial(fused_attention, stacked=(0,), padding=3, bias=5),
+    "com.microsoft.EmbedLayerNormalization": _first_axis_of(0, 1, 7, 8),
+    "com.microsoft.FusedConv": _first_axis_of(0, 3),
+    "com.microsoft.MultiHeadAttention": functools.partial(
+        fused_attention, stacked=(0, 1, 2, 6, 7), padding=4, bias=5
+    ),
+    "com.microsoft.SkipLayerNormalization": skip_normalization,
+    "com.microsoft.SkipSimplifiedLayerNormalization": skip_normalization,
+}

@@ -1,0 +1,129 @@
+"""Constants that hold a batch above 1: proving that all samples get the same, and keeping one."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.roles import Role, roles_of
+from onnx_reshape_rules._passes.rebatch.contents import Contents
+from onnx_reshape_rules._passes.rebatch.places import Place, by_sample, possible_places
+from onnx_reshape_rules._passes.rebatch.refusal import Refusal
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
+from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._shapes.view import is_constant
+
+_SMALL = 4096
+"""Elements up to which what the model computes is rather stored."""
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The first sample of a tensor that only a run computes."""
+
+    axis: int
+    indices: tuple[int, ...]
+
+
+class FirstSamples:
+    def __init__(self, analysis: Analysis, count: int) -> None:
+        self._analysis, self._count = analysis, count
+        self.contents = Contents(analysis)
+        self.found: dict[tuple[ir.Node | ir.Graph, int], np.ndarray | Pick] = {}
+        """By a node and the position of its input, or a graph and that of its output."""
+
+    def cut(self, holder: ir.Node | ir.Graph, index: int, value: ir.Value, place: Place) -> None:
+        dims = self._analysis.fact(value).dims
+        size = None if dims is None else dims[place.axis]
+        if not isinstance(size, int) or not isinstance(place.outer, int):
+            raise NotKnown
+        if size % (place.outer * self._count):
+            raise Refusal(f"{value.name!r} does not divide among the samples")
+        array, is_repeated = self.contents.of(value), self._is_repeated(value, place.axis)
+        if array is not None and not (is_repeated and array.size > _SMALL * self._count):
+            if (first := _common(by_sample(array, place, self._count))) is None:
+                raise Refusal(f"{value.name!r} gives each sample other values")
+            self.found[holder, index] = first
+        elif is_repeated:
+            picked = by_sample(np.arange(size), Place(0, place.outer), self._count)[0]
+            self.found[holder, index] = Pick(place.axis, tuple(picked.tolist()))
+        else:
+            raise Refusal(f"{value.name!r} cannot be proven to give all samples the same")
+
+    def _is_repeated(self, value: ir.Value, axis: int) -> bool:
+        """Whether the graph shows that nothing changes along an axis, whatever the contents."""
+        pending, seen = [(value, axis)], set()
+        while pending:
+            value, axis = item = pending.pop()
+            dims, node = self._analysis.fact(value).dims, value.producer()
+            if item in seen or (dims and dims[axis] == 1):
+                continue
+            seen.add(item)
+            call = node and self._analysis.call(node)
+            if not call or node is None or node.domain or is_constant(value, self._analysis.model):
+                return False
+            if node.op_type == "ConstantOfShape":
+                continue
+            if (roles := roles_of(call)) is None or dims is None:
+                return False
+            lane = roles.lane_of_output(node.outputs.index(value), axis)
+            if lane.role is Role.ALONG and node.op_type not in ("Expand", "Tile"):
+                return False
+            sources = zip(node.inputs, lane.inputs)
+            pending += [(v, at) for v, at in sources if v is not None and at is not None]
+        return True
+
+    def cut_indices(
+        self, call: Call, data: Place | None, picks: Place | None
+    ) -> tuple[Place, Place]:
+        """Where the samples are in the data and in the indices, of which one may be known."""
+        assert call.node.inputs[1] is not None
+        indices, shape = self.contents.of(call.node.inputs[1]), call.dims(0)
+        if indices is None or call.attr("batch_dims", 0):
+            raise Refusal(
+                "samples may mix, as it picks among them by indices that are not constant"
+            )
+        is_flat, first = call.node.op_type == "Gather", 0
+        if is_flat:
+            indices, first = indices[..., None], normalized(call.attr("axis", 0), len(shape))
+        if (sizes := static(shape[first : first + indices.shape[-1]])) is None:
+            raise NotKnown
+        datas = (
+            [Place(data.axis - first, data.outer)] if data else possible_places(sizes, self._count)
+        )
+        all_picks = [picks] if picks else possible_places(indices.shape[:-1], self._count)
+        for at, along in itertools.product(datas, all_picks):
+            if at.axis < len(sizes) and along.axis < indices.ndim - 1:
+                own = _own_indices(indices, sizes[at.axis], at, along, self._count)
+                if own is not None:
+                    self.found[call.node, 1] = own[..., 0] if is_flat else own
+                    return Place(at.axis + first, at.outer), along
+        raise Refusal(
+            "samples mix, as its indices do not pick the same from each sample's own data"
+        )
+
+
+def _own_indices(
+    indices: np.ndarray, size: int, at: Place, along: Place, count: int
+) -> np.ndarray | None:
+    """The indices of one sample into its own data, if they are the same for all."""
+    assert isinstance(at.outer, int)
+    inner, coordinate = size // (at.outer * count), indices[..., at.axis]
+    if not inner or ((coordinate < -size) | (coordinate >= size)).any():
+        return None
+    coordinate, own = coordinate % size, indices.copy()
+    own[..., at.axis] = coordinate // (inner * count) * inner + coordinate % inner
+    owners = by_sample(coordinate // inner % count, along, count)
+    if any((owner != sample).any() for sample, owner in enumerate(owners)):
+        return None
+    return _common(by_sample(own, along, count))
+
+
+def _common(samples: np.ndarray) -> np.ndarray | None:
+    """The first sample, if all have the very same bits."""
+    first = np.ascontiguousarray(samples[0])
+    return first if all(other.tobytes() == first.tobytes() for other in samples) else None

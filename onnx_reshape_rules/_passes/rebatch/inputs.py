@@ -1,0 +1,119 @@
+"""Reading what the caller asks for: the new batch, and where each input holds its samples."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
+from onnx_reshape_rules._shapes.declared import declared_dims, declared_text, unreliable_names
+
+Axes = Mapping[str, int | None]
+
+_SIZED_BY_LATER_INPUTS = frozenset(
+    {"CumSum", "Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile"}
+    | {"TopK", "Unsqueeze", "Upsample"}
+)
+
+
+def checked_batch(batch: Any) -> str | int:
+    if isinstance(batch, str):
+        if batch.strip().lstrip("+-").isdigit() or not batch.strip():
+            raise ValueError(f"batch must be a dim name or an int, and {batch!r} is neither")
+        return batch
+    if not _is_int(batch):
+        raise TypeError(f"batch must be a dim name or an int, not {batch!r}")
+    if not 1 <= batch <= INT64_MAX:
+        raise ValueError(f"batch must be 1 or more, not {batch}")
+    return operator.index(batch)
+
+
+def _is_int(number: Any) -> bool:
+    return hasattr(number, "__index__") and not isinstance(number, bool)
+
+
+def batch_axes(model: ir.Model, axes: Axes | None) -> dict[ir.Value, int]:
+    """The inputs that hold samples, each with its axis. One with a default is shared."""
+    if axes is None:
+        axes = {}
+    if not isinstance(axes, Mapping) or not all(a is None or _is_int(a) for a in axes.values()):
+        raise TypeError(
+            f"axes must map input names to an axis or None, as in {{'state': 1}}, not {axes!r}"
+        )
+    inputs = {str(value.name): value for value in model.graph.inputs}
+    for name in axes.keys() - inputs.keys():
+        raise misfit(model, f"the model has no input named {name!r}")
+    found = {}
+    for name, value in inputs.items():
+        axis = axes.get(name, None if value.is_initializer() else 0)
+        if axis is None:
+            continue
+        if value.is_initializer():
+            raise misfit(model, f"{name!r} has a default, which would not fit another batch")
+        if (dims := declared_dims(value)) is None:
+            raise misfit(model, f"{name!r} is no tensor of a declared rank")
+        if not -len(dims) <= axis < len(dims):
+            raise misfit(model, f"{name!r} has no axis {axis}")
+        found[value] = operator.index(axis) % len(dims)
+    if not found:
+        raise misfit(model, "no input holds samples")
+    return found
+
+
+def exported_batch(model: ir.Model, axes: Mapping[ir.Value, int], batch: str | int) -> int | None:
+    """The batch that the inputs declare. None if it is dynamic."""
+    declared = {value: declared_dims(value) or () for value in model.graph.inputs}
+    sizes = {declared[value][axis] for value, axis in axes.items()}
+    numbers = {size for size in sizes if isinstance(size, int)}
+    if len(numbers) > 1 or 0 in numbers:
+        raise misfit(model, f"the batch axes differ in size, or are empty: {sorted(numbers)}")
+    names = {size for size in sizes if isinstance(size, str)} - unreliable_names(declared)
+    for value, dims in declared.items():
+        for axis, dim in enumerate(dims):
+            if isinstance(dim, str) and axes.get(value) != axis and dim in (batch, *names):
+                raise misfit(
+                    model, f"axis {axis} of {value.name!r} is named {dim!r}, as the batch is"
+                )
+    return next(iter(numbers), None)
+
+
+def misfit(model: ir.Model, problem: str) -> ValueError:
+    return ValueError(f"axes: {problem}. {how_to_say(model)}")
+
+
+def how_to_say(model: ir.Model) -> str:
+    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+    listed = ", ".join(f"{value.name} {declared_text(value)}" for value in inputs) or "none"
+    name = inputs[-1].name if inputs else "x"
+    return (
+        f"The model's inputs are: {listed}. Give each one's batch axis, as in "
+        f"axes={{{name!r}: 1}} or --axis {name}:1, or None if all samples share it"
+    )
+
+
+def freeze_defaults_that_are_sizes(model: ir.Model) -> list[str]:
+    """Takes them off the inputs, since the new graph has its own. Returns their names."""
+    pending = [
+        value
+        for node in graphs.all_nodes(model)
+        for value in (
+            node.inputs if node.op_type in ("ConstantOfShape", "Range") else node.inputs[1:]
+        )
+        if node.op_type in ("ConstantOfShape", "Range", *_SIZED_BY_LATER_INPUTS)
+        or node.op_type.startswith("Reduce")
+    ]
+    deciding = set()
+    while pending:
+        if (value := pending.pop()) is not None and value not in deciding:
+            deciding.add(value)
+            if (node := value.producer()) and node.op_type not in READS_SHAPES_ONLY:
+                pending += node.inputs
+    frozen = [v for v in model.graph.inputs if v in deciding and graphs.is_overridable(v, model)]
+    for value in frozen:
+        model.graph.inputs.remove(value)
+    return [str(value.name) for value in frozen]

@@ -1,0 +1,217 @@
+"""Writing the graph anew, so that each op does to any number of samples what it did to one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.roles import Roles
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._passes.rebatch.first_sample import Pick
+from onnx_reshape_rules._passes.rebatch.following import Follower
+from onnx_reshape_rules._passes.rebatch.places import IN_FRONT, Place
+from onnx_reshape_rules._passes.rebatch.refusal import OWN_SIZE, Refusal, naming, required_roles
+from onnx_reshape_rules._passes.rebatch.routes import Route, Router
+from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, shared_values
+from onnx_reshape_rules._passes.rebatch.writer import Writer
+from onnx_reshape_rules._shapes.call import Call, replaced
+from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
+
+Rule = Callable[["Lifter", Call], None]
+
+
+@dataclass(frozen=True)
+class Lifter:
+    """Writes one graph. The lifters of its bodies share all but the writer."""
+
+    follower: Follower
+    writer: Writer
+    rules: Mapping[str, Rule]
+    tensors: dict[ir.Value, Tensor]
+
+    def inside(self, body: ir.Graph) -> Lifter:
+        scope = self.follower.analysis.scope(body)
+        if scope is None:
+            raise Refusal("one of its bodies cannot be analysed")
+        writer = Writer(scope, self.writer.names, self.writer.batch, self.writer)
+        return dataclasses.replace(self, writer=writer)
+
+    def enter(self, old: ir.Value, place: Place | None) -> ir.Value:
+        """The new value for a graph's input or initializer."""
+        new = ir.Value(name=old.name, type=old.type, shape=old.shape, const_value=old.const_value)
+        self.bind(old, new, place)
+        if place:
+            sizes = self.writer.actual(place.stacked(self.tensors[old].dims))
+            new.shape = ir.Shape([size if isinstance(size, int) else None for size in sizes])
+        return new
+
+    def bind(self, old: ir.Value, new: ir.Value, place: Place | None) -> None:
+        """Makes `new` stand for `old`, with the samples at a place if it has any."""
+        fact = self.follower.analysis.fact(old)
+        # A graph's output leaves its name to the value that has the samples in the right place.
+        is_reserved = old.is_graph_output() and old.producer() is not None
+        new.name = self.writer.names.new(f"{old.name}_samples") if is_reserved else old.name
+        describe_like(old, new)
+        if place is None:
+            self.writer.note_shape(new, fact.dims or ())
+            self.tensors[old] = Shared(new, fact.dims)
+        else:
+            dims = self.follower.sample_dims(old)
+            self.tensors[old] = Stack.of(self.writer, new, dims, place, fact.dtype)
+
+    def walk(self, graph: ir.Graph) -> None:
+        for old in graph.initializers.values():
+            if not old.is_graph_input():
+                self.writer.initializers.append(self.enter(old, None))
+        for node in graph:
+            if (call := self.follower.analysis.call(node)) is None:
+                continue
+            rule = self.rules.get(graphs.qualified_op(node))
+            has_bodies = bool(graphs.subgraphs(node))
+            with naming(node):
+                if _is_random(call):
+                    raise Refusal("it draws random numbers, which would depend on the batch")
+                if not self.follower.batched.isdisjoint(node.inputs) or has_bodies:
+                    (rule or Lifter.by_roles)(self, call)
+                else:
+                    self.write(node, shared_values(self.operands(node)), None)
+
+    def finish(
+        self, old: ir.Graph, inputs: Sequence[ir.Value], results: Sequence[ir.Value]
+    ) -> ir.Graph:
+        """The new graph, whose outputs are `results` under the names of the old ones."""
+        writer = self.writer
+        outputs: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
+        own = {value for draft in writer.drafts for value in draft.outputs}
+        for before, value in zip(old.outputs, results):
+            if (before, value) not in outputs:
+                is_taken = before.producer() is None or any(before is b for b, _ in outputs)
+                output = value
+                if value in own:
+                    own.remove(value)
+                elif value.name != before.name:
+                    output = writer.node("Identity", value)
+                if output.name != before.name:
+                    output.name = writer.names.new(str(before.name)) if is_taken else before.name
+                output.type = before.type
+                describe_like(before, output)
+                outputs[before, value] = output
+        return ir.Graph(
+            inputs,
+            [outputs[pair] for pair in zip(old.outputs, results)],
+            nodes=writer.nodes(),
+            initializers=[*(v for v in inputs if v.const_value is not None), *writer.initializers],
+            doc_string=old.doc_string,
+            opset_imports=old.opset_imports,
+            name=old.name,
+            metadata_props=old.metadata_props,
+        )
+
+    def operands(self, node: ir.Node) -> list[Tensor | None]:
+        return [self.operand(node, i) if value else None for i, value in enumerate(node.inputs)]
+
+    def operand(self, holder: ir.Node | ir.Graph, index: int) -> Tensor:
+        """A node's input or a graph's output, cut to one sample if it held several alike."""
+        value = (holder.inputs if isinstance(holder, ir.Node) else holder.outputs)[index]
+        assert value is not None
+        if value not in self.tensors:  # onnx_ir leaves a sparse initializer undefined.
+            self.tensors[value] = Shared(ir.Value(name=value.name), None)
+        tensor, first = self.tensors[value], self.follower.first_samples.found.get((holder, index))
+        if isinstance(first, np.ndarray):
+            dtype = ir.DataType.from_numpy(first.dtype)
+            return Shared(self.writer.constant(first, first.shape, dtype), first.shape)
+        if isinstance(first, Pick) and isinstance(tensor, Shared):
+            indices = self.writer.constant(first.indices)
+            picked = self.writer.node("Gather", tensor.value, indices, axis=first.axis)
+            return Shared(picked, replaced(tensor.dims, first.axis, len(first.indices)))
+        return tensor
+
+    def stack(self, call: Call, index: int = 0) -> Stack:
+        """An input that holds samples, beside which no other does."""
+        others = [value for other, value in enumerate(call.node.inputs) if other != index]
+        if not self.follower.batched.isdisjoint(others):
+            raise Refusal(OWN_SIZE)
+        stack = self.operand(call.node, index)
+        assert isinstance(stack, Stack)
+        return stack
+
+    def write(
+        self,
+        node: ir.Node,
+        inputs: Sequence[ir.Value | None],
+        place: Callable[[int], Place | None] | None,
+        **attributes: Any,
+    ) -> None:
+        """Restates a node. `place` says where each output has the samples."""
+        for index, new in enumerate(self.writer.restated(node, inputs, **attributes)):
+            if is_used(node.outputs[index]):
+                self.bind(node.outputs[index], new, place and place(index))
+
+    def resting_place(self, value: ir.Value) -> Place:
+        """A whole axis for the samples, where possible the one that held them."""
+        dims, place = self.follower.sample_dims(value), self.follower.places.get(value)
+        if place and place.is_whole_axis(dims):
+            return place
+        return Place(0) if dims[:1] == (1,) else IN_FRONT
+
+    def routed(self, call: Call, roles: Roles) -> tuple[Route, list[ir.Value | None]]:
+        """The best route through a node, and the node's inputs on it."""
+        node, operands = call.node, self.operands(call.node)
+        for index, value in enumerate(node.inputs):
+            if value in self.follower.batched and index not in roles.data:
+                raise Refusal(f"it takes one {value.name!r} for all samples, but each has its own")
+        used = {i: value for i, value in enumerate(node.outputs) if is_used(value)}
+        results = {index: self.follower.sample_dims(value) for index, value in used.items()}
+        router = Router(roles, operands, results, self.follower.places.get(used[min(used)]))
+        if (route := router.best()) is None:
+            raise Refusal("it has no axis on which the samples could stay apart")
+        return route, router.inputs(self.writer, route)
+
+    def by_roles(self, call: Call) -> None:
+        roles = required_roles(call)
+        route, inputs = self.routed(call, roles)
+        is_expand = call.node.op_type == "Expand"
+        frame, attributes = route.output(0) if is_expand else route.input(0), {}
+        if frame and (route.extra or roles.holds_sizes):
+            rank = len(roles.lanes) if is_expand else len(call.dims())
+            moves = {axis: axis + (route.extra and axis >= frame.axis) for axis in range(rank)}
+            restated = roles.restate(moves, rank + route.extra)
+            attributes = dict(restated.attributes)
+            self.note_parameters(call, roles.data)
+            for index, entries in restated.inputs.items():
+                inputs += [None] * (index + 1 - len(inputs))
+                if isinstance(entries, int):
+                    inputs[index] = self.writer.constant(entries, ())
+                else:
+                    inputs[index] = self.writer.vector(entries)
+        self.write(call.node, inputs, route.output, **attributes)
+
+    def note_parameters(self, call: Call, data: Sequence[int]) -> None:
+        """Lets new parameters reuse those entries of the old ones that only a run can tell."""
+        for index, value in enumerate(call.node.inputs):
+            if value is not None and index not in data:
+                tensor, fact = self.tensors[value], call.fact(index)
+                is_vector = fact.dims is not None and len(fact.dims) == 1
+                if isinstance(tensor, Shared) and is_vector and fact.dtype in INTEGER_RANGES:
+                    self.writer.note_elements(tensor.value, call.vector(index), fact.dtype)
+
+
+def describe_like(old: ir.Value, new: ir.Value) -> None:
+    new.doc_string = old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    new.meta.update(old.meta)
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def _is_random(call: Call) -> bool:
+    if call.node.op_type == "Dropout":
+        return call.has(2) and call.elements(2) != (0,)
+    return call.node.op_type in graphs.RANDOM_OPS

@@ -1,0 +1,123 @@
+"""Choosing the lane on which the samples pass through an op that the table of roles describes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.roles import Lane, Role, Roles
+from onnx_reshape_rules._passes.rebatch.places import Place, place_on
+from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, placed, shared_values
+from onnx_reshape_rules._passes.rebatch.writer import Writer
+from onnx_reshape_rules._shapes.poly import Dim, Dims
+
+
+@dataclass(frozen=True)
+class Route:
+    lane: Lane
+    outer: Dim = 1
+    extra: bool = False
+    """Whether the lane is a new one."""
+
+    def input(self, index: int) -> Place | None:
+        axis = self.lane.inputs[index]
+        return None if axis is None else Place(axis, self.outer, self.extra)
+
+    def output(self, index: int) -> Place:
+        axis = self.lane.outputs[index]
+        assert axis is not None
+        return Place(axis, self.outer, self.extra)
+
+
+@dataclass(frozen=True)
+class Router:
+    roles: Roles
+    operands: Sequence[Tensor | None]
+    results: Mapping[int, Dims]
+    """The dims of one sample, for each output that is used."""
+    held: Place | None
+    """Where the first of them held the samples in the original."""
+
+    def best(self) -> Route | None:
+        routes = (*self._along_own_lanes(), *self._along_new_lanes())
+        return min(filter(self._is_open, routes), key=self._cost, default=None)
+
+    def inputs(self, writer: Writer, route: Route) -> list[ir.Value | None]:
+        inputs = shared_values(self.operands)
+        for index, tensor, place in self._on(route):
+            if not self._broadcasts(index, tensor, place):
+                inputs[index] = placed(tensor, writer, place)
+            elif place.extra and place.axis and (value := inputs[index]):
+                inputs[index] = writer.step("Unsqueeze", value, [place.axis])
+        return inputs
+
+    def _on(self, route: Route) -> Iterator[tuple[int, Tensor, Place]]:
+        for index, tensor in enumerate(self.operands):
+            if tensor is not None and (place := route.input(index)):
+                yield index, tensor, place
+
+    def _broadcasts(self, index: int, tensor: Tensor, place: Place) -> bool:
+        may = isinstance(tensor, Shared) and index in self.roles.broadcasts
+        return may and place.is_whole_axis(tensor.dims)
+
+    def _stacks(self) -> Iterator[tuple[int, Stack]]:
+        return ((i, tensor) for i, tensor in enumerate(self.operands) if isinstance(tensor, Stack))
+
+    def _along_own_lanes(self) -> Iterator[Route]:
+        for lane in self.roles.lanes:
+            if lane.role is Role.BATCH:
+                places = [
+                    place_on(axis, lead, stack.dims)
+                    for index, stack in self._stacks()
+                    if (axis := lane.inputs[index]) is not None
+                    for lead in stack.leads
+                ]
+                for outer in dict.fromkeys([1, *(place.outer for place in places if place)]):
+                    yield Route(lane, outer)
+
+    def _along_new_lanes(self) -> Iterator[Route]:
+        roles = self.roles
+        openings = list(roles.openings or ())
+        if roles.any_rank:
+            if roles.openings is None:
+                inputs = tuple(0 if i in roles.data else None for i in range(len(self.operands)))
+                openings.append(Lane(inputs, (0,) * (max(self.results) + 1), Role.BATCH))
+            for lane in roles.lanes:
+                if lane.role is Role.BATCH and lane not in (*roles.first, *roles.last):
+                    openings += [lane, _next(lane)]
+        return (Route(lane, extra=True) for lane in openings)
+
+    def _is_open(self, route: Route) -> bool:
+        lane = route.lane
+        if any(lane.inputs[index] is None for index, _ in self._stacks()):
+            return False
+        if any(lane.outputs[index] is None for index in self.results):
+            return False
+        if route.extra:
+            return True
+        sizes = {dims[route.output(index).axis] for index, dims in self.results.items()}
+        for index, tensor, place in self._on(route):
+            if not self._broadcasts(index, tensor, place):
+                sizes.add(tensor.dims[place.axis])
+        return len(sizes) == 1
+
+    def _cost(self, route: Route) -> tuple[float, ...]:
+        cost = sum(
+            place.extra and place.axis > 0
+            if self._broadcasts(i, tensor, place)
+            else tensor.cost(place)
+            for i, tensor, place in self._on(route)
+        )
+        index, dims = next(iter(self.results.items()))
+        place = route.output(index)
+        return cost, place != self.held, place.awkwardness(dims)
+
+
+def _next(lane: Lane) -> Lane:
+    def shifted(axes: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return tuple(None if axis is None else axis + 1 for axis in axes)
+
+    return dataclasses.replace(lane, inputs=shifted(lane.inputs), outputs=shifted(lane.outputs))

@@ -1,0 +1,189 @@
+"""Lifting the ops for which the table of roles does not say enough."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import string
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.roles.lanes import lane
+from onnx_reshape_rules._axes.roles.products import einsum_terms
+from onnx_reshape_rules._passes.rebatch.following import permutation
+from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule
+from onnx_reshape_rules._passes.rebatch.places import BATCH, IN_FRONT, Place, places_with
+from onnx_reshape_rules._passes.rebatch.refusal import required_roles
+from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, placed
+from onnx_reshape_rules._passes.rebatch.writer import Writer
+from onnx_reshape_rules._shapes.call import Call, normalized
+from onnx_reshape_rules._shapes.ops.views import allowzero_of
+from onnx_reshape_rules._shapes.poly import Poly, product, static
+from onnx_reshape_rules._shapes.view import VIEW_OPS
+
+
+def view(lifter: Lifter, call: Call) -> None:
+    """Writes nothing: whichever op reads the result says what shape it needs."""
+    stack, output, writer = lifter.stack(call), call.node.outputs[0], lifter.writer
+    dims = lifter.follower.sample_dims(output)
+    lifter.tensors[output] = stack.viewed(writer, dims)
+    if static(dims) is not None or call.node.op_type != "Reshape":
+        return
+    lifter.note_parameters(call, (0,))
+    target = lifter.operand(call.node, 1)
+    if lifter.follower.count > 1 or not isinstance(target, Shared):
+        return
+
+    @functools.cache
+    def reshaped(inner: Writer) -> ir.Value:
+        """What a 0 or a -1 in the target comes to, only the Reshape itself may tell."""
+        (_, source), value = next(iter(stack.forms.items()))
+        value = inner.reshape(value, source, (BATCH, *stack.dims))
+        entries = inner.node("Concat", inner.vector((BATCH,)), target.value, axis=0)
+        return inner.node("Reshape", value, entries, allowzero=1 if allowzero_of(call) else None)
+
+    def size(inner: Writer, axis: int) -> ir.Value:
+        return inner.axis(reshaped(inner), axis + 1)
+
+    for axis, dim in enumerate(dims):
+        if isinstance(dim, Poly):
+            writer.last_resorts.setdefault(dim, functools.partial(size, axis=axis))
+
+
+def transpose(lifter: Lifter, call: Call) -> None:
+    stack, order = lifter.stack(call), permutation(call)
+    dims = lifter.follower.sample_dims(call.node.outputs[0])
+
+    def after(place: Place) -> Place:
+        if not place.extra:
+            return Place(order.index(place.axis), place.outer)
+        # A new axis stays in front, or else before the axis that followed it.
+        is_fixed = place.axis in (0, len(order))
+        return place if is_fixed else Place(order.index(place.axis), extra=True)
+
+    held = lifter.follower.places.get(call.node.outputs[0])
+    place = min(
+        (place for lead in stack.leads for place in places_with(lead, stack.dims)),
+        key=lambda p: (stack.cost(p), after(p) != held, after(p).awkwardness(dims)),
+        default=IN_FRONT,
+    )
+    moved = [axis + (place.extra and axis >= place.axis) for axis in order]
+    if place.extra:
+        moved.insert(after(place).axis, place.axis)
+    lifter.write(call.node, [stack.at(place)], lambda _: after(place), perm=moved or None)
+
+
+def shape(lifter: Lifter, call: Call) -> None:
+    """The sizes that the original saw, for they may end up in what it computes."""
+    if call.node.op_type == "Shape":
+        sizes = lifter.writer.vector(call.dims()[call.attr("start", 0) : call.attr("end", None)])
+    else:
+        sizes = lifter.writer.step("Squeeze", lifter.writer.vector((product(call.dims()),)), [0])
+    lifter.bind(call.node.outputs[0], lifter.writer.node("Identity", sizes), None)
+
+
+def einsum(lifter: Lifter, call: Call) -> None:
+    node, (terms, result) = call.node, einsum_terms(call)
+    stacked = {i: 0 for i, value in enumerate(node.inputs) if value in lifter.follower.batched}
+    roles = dataclasses.replace(required_roles(call), openings=(lane(call, stacked, 0),))
+    route, inputs = lifter.routed(call, roles)
+    equation = call.attr("equation")
+    if route.extra:
+        new = next(letter for letter in string.ascii_letters if letter not in "".join(terms))
+        terms = [new * (index in stacked) + term for index, term in enumerate(terms)]
+        equation = f"{','.join(terms)}->{new}{result}"
+    lifter.write(node, inputs, route.output, equation=equation)
+
+
+def resize(lifter: Lifter, call: Call) -> None:
+    route, inputs = lifter.routed(call, required_roles(call))
+    rank, attributes = len(call.dims()), {}
+    axes = [normalized(axis, rank) for axis in call.attr("axes", range(rank))]
+    if 0 in axes and call.has(3) and call.vector(3):
+        writer = lifter.writer
+        lifter.note_parameters(call, (0,))
+        dims = route.output(0).stacked(lifter.follower.sample_dims(call.node.outputs[0]))
+        scales = _exact_scales(static(call.dims()), static(call.vector(3)))
+        if call.opset >= 18 and axes[1:] and writer.batch == BATCH:
+            attributes["axes"] = axes = [axis for axis in axes if axis]
+            inputs[1] = None  # A region of interest is unused here, but has to fit the axes.
+        if 0 in axes and scales and writer.batch == BATCH:
+            inputs[2:] = [writer.constant(scales, dtype=ir.DataType.FLOAT)]
+        else:
+            inputs[3] = writer.vector(tuple(dims[axis] for axis in axes))
+    lifter.write(call.node, inputs, route.output, **attributes)
+
+
+def _exact_scales(old: tuple[int, ...] | None, new: tuple[int, ...] | None) -> list[float]:
+    """Scales that say the same as the sizes, to the last bit. Empty if there are none."""
+    if old is None or new is None or 0 in old or any(16 * n % o for o, n in zip(old, new)):
+        return []
+    return [n / o for o, n in zip(old, new)]
+
+
+def gather_nd(lifter: Lifter, call: Call) -> None:
+    data, indices = lifter.operand(call.node, 0), lifter.operand(call.node, 1)
+    if isinstance(data, Stack) and isinstance(indices, Stack) and call.opset < 12:
+        lifter.write(call.node, [data.at(IN_FRONT), _with_samples(lifter, indices)], _in_front)
+    elif not (isinstance(data, Stack) and _gathered_flat(lifter, call, data)):
+        lifter.by_roles(call)
+
+
+def _gathered_flat(lifter: Lifter, call: Call, data: Stack) -> bool:
+    """Constant coordinates become positions in each sample, as in a transformer's mask."""
+    node, first = call.node, lifter.follower.first_samples
+    assert node.inputs[1] is not None
+    indices = first.found.get((node, 1), first.contents.of(node.inputs[1]))
+    if not isinstance(indices, np.ndarray) or call.attr("batch_dims", 0) or not indices.size:
+        return False
+    depth, dims = indices.shape[-1], lifter.follower.sample_dims(node.outputs[0])
+    sizes = static(data.dims[:depth])
+    if sizes is None or (indices >= sizes).any() or (indices + sizes < 0).any():
+        return False
+    flat = np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), sizes, mode="wrap")
+    writer, count, rest = lifter.writer, math.prod(sizes), data.dims[depth:]
+    if not np.array_equal(flat, np.arange(count)):
+        if data.leads[0] != 1:
+            return False
+        rows = data.viewed(writer, (count, *rest)).at(IN_FRONT)
+        picked = writer.node("Gather", rows, writer.constant(flat), axis=1)
+        data = Stack.of(writer, picked, (flat.size, *rest), IN_FRONT, data.dtype)
+    lifter.tensors[node.outputs[0]] = data.viewed(writer, dims)
+    return True
+
+
+def scatter_nd(lifter: Lifter, call: Call) -> None:
+    data, indices, updates = (lifter.operand(call.node, index) for index in range(3))
+    if isinstance(indices, Stack):
+        stacked = [placed(tensor, lifter.writer, IN_FRONT) for tensor in (data, updates)]
+        lifter.write(call.node, [stacked[0], _with_samples(lifter, indices), stacked[1]], _in_front)
+    else:
+        lifter.by_roles(call)
+
+
+def _with_samples(lifter: Lifter, indices: Stack) -> ir.Value:
+    """Each sample's coordinates, led by the number of the sample."""
+    writer, picks = lifter.writer, indices.dims[:-1]
+    count = writer.step("Squeeze", writer.vector((BATCH,)), [0])
+    numbers = writer.node("Range", writer.constant(0, ()), count, writer.constant(1, ()))
+    numbers = writer.step("Unsqueeze", numbers, range(1, len(picks) + 2))
+    numbers = writer.node("Expand", numbers, writer.vector((1, *picks, 1)))
+    return writer.node("Concat", numbers, indices.at(IN_FRONT), axis=len(picks) + 1)
+
+
+def _in_front(index: int) -> Place:
+    return IN_FRONT
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(VIEW_OPS, view),
+    "Einsum": einsum,
+    "GatherND": gather_nd,
+    "Resize": resize,
+    "ScatterND": scatter_nd,
+    "Shape": shape,
+    "Size": shape,
+    "Transpose": transpose,
+}

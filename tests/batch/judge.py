@@ -1,0 +1,99 @@
+"""Whether each sample gets from a rebatched model what the original gives it.
+
+It knows nothing of how `rebatch` works, and finds an output's batch axis from the shapes alone.
+"""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from tests.support import session
+
+SIZES = (1, 2, 3, 5)
+
+
+def drawn_feed(model, rng, ranges=None, sizes=None):
+    feed = {}
+    for value in ir.from_proto(model).graph.inputs:
+        if not value.is_initializer():
+            shape = [d if isinstance(d, int) else (sizes or {})[d.value] for d in value.shape]
+            is_float = value.dtype.is_floating_point()
+            low, high = (ranges or {}).get(value.name, (-1, 1) if is_float else (0, 2))
+            drawn = rng.uniform(low, high, shape) if is_float else rng.integers(low, high, shape)
+            feed[value.name] = np.asarray(drawn).astype(value.dtype.numpy())
+    return feed
+
+
+def _stacked(samples, axes, shared):
+    return {
+        name: array
+        if axes[name] is None
+        else np.concatenate([s[name] for s in samples], axes[name])
+        for name, array in shared.items()
+    }
+
+
+def _ways_to_cut(array, count):
+    """Each way in which `count` samples may lie in an array, as a list of them."""
+    for axis, size in enumerate(array.shape):
+        rest = size // count
+        for outer in range(1, max(rest, 1) + 1) if size % count == 0 else ():
+            if rest % outer == 0:
+                before, after = array.shape[:axis], array.shape[axis + 1 :]
+                cut = array.reshape(*before, outer, count, rest // outer, *after)
+                parts = np.moveaxis(cut, axis + 1, 0).reshape(count, *before, rest, *after)
+                yield (axis, outer), parts
+
+
+def _is_close(actual, wanted, tolerance):
+    if actual.shape != wanted.shape or actual.dtype != wanted.dtype:
+        return False
+    if wanted.dtype.kind != "f":
+        return np.array_equal(actual, wanted)
+    return np.allclose(actual, wanted, tolerance, tolerance, equal_nan=True)
+
+
+def _agrees(actual, runs, count, size, tolerance):
+    """`runs` holds an output of the original for each group of `count` samples."""
+    if actual.ndim == runs[0].ndim + 1:
+        return _is_close(actual, np.repeat(runs, count, 0)[:size], tolerance)
+    for way, parts in _ways_to_cut(actual, size):
+        cuts = [dict(_ways_to_cut(run, count)).get(way) for run in runs]
+        if cuts[0] is not None and _is_close(parts, np.concatenate(cuts)[:size], tolerance):
+            return True
+    return False
+
+
+def fault(original, result, axes=None, batches=SIZES, ranges=None, sizes=None, tolerance=1e-4):
+    """What is wrong with the result, or None."""
+    rng = np.random.default_rng(0)
+    shared = drawn_feed(original, rng, ranges, sizes)
+    axes = dict.fromkeys(shared, 0) | (axes or {})
+    count = next(shared[name].shape[axis] for name, axis in axes.items() if axis is not None)
+    samples = [
+        {
+            name: array.take([0], axes[name])
+            for name, array in feed.items()
+            if axes[name] is not None
+        }
+        for feed in (drawn_feed(original, rng, ranges, sizes) for _ in range(max(batches) + count))
+    ]
+    before = session(original)
+    groups = [samples[at : at + count] for at in range(0, max(batches), count)]
+    expected = [before.run(None, _stacked(group, axes, shared)) for group in groups]
+    try:
+        after = session(result)
+        outputs = [after.run(None, _stacked(samples[:size], axes, shared)) for size in batches]
+    except Exception as error:
+        return f"fails: {error}"
+    for size, actuals in zip(batches, outputs):
+        for value, actual, runs in zip(original.graph.output, actuals, zip(*expected), strict=True):
+            if not _agrees(actual, runs, count, size, tolerance):
+                return f"wrong: {value.name} at a batch of {size}, with shape {actual.shape}"
+    return None
+
+
+def assert_right(original, result, *arguments, **options):
+    onnx.checker.check_model(result, full_check=True)
+    assert [v.name for v in result.graph.output] == [v.name for v in original.graph.output]
+    assert (problem := fault(original, result, *arguments, **options)) is None, problem
