@@ -224,6 +224,7 @@ def test_each_rule_on_one_node(whole):
     cases = _single_nodes(4, 4) if whole else itertools.islice(_single_nodes(3, 3), 0, None, 47)
     fired = _check_rules(cases)
     others = {"BroadcastScalar", "InlineDecidedIf", "UnsqueezeScalar"}
+    others |= {"CancelLayouts", "CollapseLayouts"}  # rules/layouts/test_all_small_runs.py
     assert {rule.__name__ for rule, _ in RULES} - others <= set(fired)
 
 

@@ -25,6 +25,8 @@ class Backend:
     """Other backends. Nodes that one of them took do not become nodes that it refuses."""
     max_rank: int | None = None
     needs_static_sizes: bool = False
+    prefers_computed_targets: bool = False
+    """A preferred spelling: each size is named, so a 0 or a -1 is no gain."""
 
     @property
     def has_demands(self) -> bool:

@@ -11,7 +11,10 @@ from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
 from onnx_reshape_rules.rules._fitting.tensor_constant import TensorConstant
+from onnx_reshape_rules.rules._layouts.lower_rank import LowerRank
 from onnx_reshape_rules.rules._layouts.slices_to_split import SlicesToSplit
+from onnx_reshape_rules.rules._layouts.split_fused_heads import SplitFusedHeads
+from onnx_reshape_rules.rules._products.cancel_around_products import CancelAroundProducts
 from onnx_reshape_rules.rules._products.drop_matmul_reshapes import DropMatMulReshapes
 
 
@@ -36,6 +39,8 @@ _GENERAL = (
     rules.ReshapeToUnitAxes,
     rules.NormalizeAllowzero,
     rules.ResolveInferredDim,
+    rules.CollapseLayouts,
+    rules.CancelLayouts,
 )
 
 
@@ -69,19 +74,27 @@ PROFILES = {
             *_general_without(rules.MaterializeReshapeShape, rules.ReshapeToUnitAxes),
             TensorConstant,
             SpellOutTarget,
-        )
+        ),
+        Backend(prefers_computed_targets=True),
     ),
 }
 
 
 ROUNDING_RULES: tuple[type[Rule], ...] = (DropMatMulReshapes,)
 """What `optimize` runs before a profile's rules. They may change the last bits of a float."""
-LATE_RULES: tuple[type[Rule], ...] = (SlicesToSplit,)
+LATE_RULES: tuple[type[Rule], ...] = (SlicesToSplit, CancelAroundProducts)
 """What `optimize` runs after them."""
+RANK_RULES: tuple[type[Rule], ...] = (SplitFusedHeads, LowerRank)
+"""What runs last under a rank limit."""
 
 RULE_NAMES = frozenset(
     rule.__name__
-    for listed in (*(profile.rules for profile in PROFILES.values()), ROUNDING_RULES, LATE_RULES)
+    for listed in (
+        *(profile.rules for profile in PROFILES.values()),
+        ROUNDING_RULES,
+        LATE_RULES,
+        RANK_RULES,
+    )
     for rule in listed
 ).union(rules.__all__)
 

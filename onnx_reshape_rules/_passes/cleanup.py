@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 
-from onnx_reshape_rules._axes.backend import ANY_BACKEND
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
 from onnx_reshape_rules._rewriting.adapter import Adapter, RewriterRun
+from onnx_reshape_rules._rewriting.foreign import Bounded
 from onnx_reshape_rules._rewriting.sweep import settle
 from onnx_reshape_rules._shapes.analysis import Analysis
 
@@ -71,9 +71,9 @@ def reshape_rules(**options: Unpack[Keywords]) -> list[RewriteRule]:
         return start(model, chosen).log().modified
 
     def on_end(model: ir.Model) -> None:
-        if chosen.target != ANY_BACKEND:
+        if chosen.target.has_demands:
             Outcome().finished(Analysis(model, chosen), chosen.target).log()
 
     run = RewriterRun(chosen, chosen.target, on_start, on_end)
     ours = [Adapter(rule, run) for rule in chosen.rules(with_patterns=False)]
-    return [*ours, *chosen.pattern_rules]
+    return [*ours, *(Bounded(r, lambda m: run.engine(m).budget) for r in chosen.pattern_rules)]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules._axes.backend import Backend
-from onnx_reshape_rules._backends.profiles import RULE_NAMES, profile_named
+from onnx_reshape_rules._backends.profiles import RANK_RULES, RULE_NAMES, profile_named
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.adapter import Adapter
 from onnx_reshape_rules._rewriting.foreign import ForeignRule
@@ -79,7 +79,8 @@ class Options(Assumptions):
         with_patterns: bool = True,
     ) -> list[Proposer]:
         """Fresh rules for one run. On each node, the first that applies is applied."""
-        listed = [rule() for rule in (*before, *profile_named(self.backend).rules, *after)]
+        last = () if self.target.max_rank is None else RANK_RULES
+        listed = [rule() for rule in (*before, *profile_named(self.backend).rules, *after, *last)]
         patterns = map(_for_the_engine, self.pattern_rules) if with_patterns else ()
         return [*(r for r in listed if r.name not in self.skip), *self.own_rules, *patterns]
 

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import FREE_REWRITES, MAX_REWRITES_PER_NODE
+
+
+class Unsettled(ValueError):
+    """The rules would go on for ever."""
 
 
 class Budget:
@@ -25,4 +31,18 @@ class Budget:
                 culprits = f"{', '.join(others)} and {last} undo each other"
             else:
                 culprits = f"{last} fires on its own result, or another rule undoes it"
-            raise ValueError(f"the rules do not settle after {self._whole} rewrites: {culprits}")
+            raise Unsettled(f"the rules do not settle after {self._whole} rewrites: {culprits}")
+
+
+@contextlib.contextmanager
+def unsettled_unwrapped() -> Iterator[None]:
+    """A pass manager buries each error under one of its own, which names no rule."""
+    try:
+        yield
+    except ir.passes.PassError as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        if isinstance(cause, Unsettled):
+            raise Unsettled(*cause.args) from None
+        raise

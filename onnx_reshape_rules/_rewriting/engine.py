@@ -40,7 +40,7 @@ class Engine:
         return Names(self.analysis.model)
 
     @functools.cached_property
-    def _budget(self) -> Budget:
+    def budget(self) -> Budget:
         return Budget(self.analysis.model)
 
     def editor(self, graph: ir.Graph) -> Editor:
@@ -64,7 +64,7 @@ class Engine:
         """Returns the new nodes. What the patch leaves unused is removed, except for `spare`."""
         assert site.node.graph is not None
         editor = self.editor(site.node.graph)
-        self._budget.spend(rule.name)
+        self.budget.spend(rule.name)
         uses = {old: list(old.uses()) for old in patch.replacements}
         try:
             _require_in_reach(site, patch)

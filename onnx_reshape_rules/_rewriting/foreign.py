@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -76,12 +76,15 @@ def expose_constants(nodes: Iterable[ir.Node]) -> None:
 class Bounded(RewriteRule):
     """A rule for onnxscript's rewriter, which itself sets no bound."""
 
-    def __init__(self, rule: RewriteRule, budget: Budget) -> None:
+    def __init__(self, rule: RewriteRule, budget_of: Callable[[ir.Model], Budget]) -> None:
         self.__dict__.update(vars(rule))
-        self._rule, self._budget = rule, budget
+        self._rule, self._budget_of = rule, budget_of
 
-    def try_rewrite(self, *args: Any, **kwargs: Any) -> Any:
-        delta = self._rule.try_rewrite(*args, **kwargs)
+    def commute(self) -> Sequence[RewriteRule]:
+        return [Bounded(rule, self._budget_of) for rule in self._rule.commute()]
+
+    def try_rewrite(self, model: ir.Model, *args: Any, **kwargs: Any) -> Any:
+        delta = self._rule.try_rewrite(model, *args, **kwargs)
         if delta is not None:
-            self._budget.spend(_name_of(self._rule))
+            self._budget_of(model).spend(_name_of(self._rule))
         return delta

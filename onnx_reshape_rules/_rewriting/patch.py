@@ -82,6 +82,11 @@ class Builder:
         array = np.array(elements, dtype.numpy()).reshape(shape)
         return self.node("Constant", value=ir.AttrTensor("value", ir.Tensor(array, dtype)))
 
+    def split(self, data: ir.Value, axis: int, sizes: Sequence[int]) -> Sequence[ir.Value]:
+        if self.opset < 13:
+            return self.outputs(len(sizes), "Split", data, axis=axis, split=list(sizes))
+        return self.outputs(len(sizes), "Split", data, self.constant(sizes), axis=axis)
+
     def steps(self, data: ir.Value, plan: Sequence[Step]) -> ir.Value:
         for step in plan:
             assert step.entries is not None

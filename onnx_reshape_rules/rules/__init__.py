@@ -6,6 +6,8 @@ from onnx_reshape_rules.rules._arithmetic.gather_to_slice import GatherToSlice
 from onnx_reshape_rules.rules._arithmetic.inline_decided_if import InlineDecidedIf
 from onnx_reshape_rules.rules._arithmetic.reuse_shape_arithmetic import ReuseShapeArithmetic
 from onnx_reshape_rules.rules._arithmetic.unsqueeze_scalar import UnsqueezeScalar
+from onnx_reshape_rules.rules._layouts.cancel_layouts import CancelLayouts
+from onnx_reshape_rules.rules._layouts.collapse_layouts import CollapseLayouts
 from onnx_reshape_rules.rules._targets.materialize_reshape_shape import MaterializeReshapeShape
 from onnx_reshape_rules.rules._targets.normalize_allowzero import NormalizeAllowzero
 from onnx_reshape_rules.rules._targets.resolve_copied_dims import ResolveCopiedDims
@@ -17,6 +19,8 @@ from onnx_reshape_rules.rules._views.reshape_to_unit_axes import ReshapeToUnitAx
 
 __all__ = [
     "BroadcastScalar",
+    "CancelLayouts",
+    "CollapseLayouts",
     "ExplicitSqueezeAxes",
     "Flatten2Reshape",
     "FoldShapeArithmetic",

@@ -26,7 +26,7 @@ def test_clean_prints_counts(tmp_path):
     ]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert ("computed targets 12 4" in rows, "allowzero=1 8 0" in rows, done.stderr) == (
+    assert ("computed targets 12 0" in rows, "allowzero=1 8 0" in rows, done.stderr) == (
         True,
         True,
         "",

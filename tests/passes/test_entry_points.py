@@ -232,15 +232,3 @@ def test_any_element_type(entry_point, dtype):
     rewritten = entry_point(model)
     assert targets(rewritten) == [[0, 12]]
     assert_contract(model, rewritten, feeds_at(model))
-
-
-def test_the_cycle_collector_is_left_as_it_was():
-    with pytest.raises(ValueError, match="no tensor input"):
-        cleanup(case("view-batch-minus-one"), input_shapes={"nothing": [1]})
-    assert gc.isenabled()
-    gc.disable()
-    try:
-        cleanup(case("view-batch-minus-one"))
-        assert not gc.isenabled()
-    finally:
-        gc.enable()

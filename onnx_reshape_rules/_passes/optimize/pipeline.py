@@ -22,7 +22,7 @@ from onnx_reshape_rules._passes.optimize.misread import is_misread_by_rules
 from onnx_reshape_rules._passes.optimize.upstream import kept_rules
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
-from onnx_reshape_rules._rewriting.budget import Budget
+from onnx_reshape_rules._rewriting.budget import Budget, unsettled_unwrapped
 from onnx_reshape_rules._rewriting.foreign import Bounded
 from onnx_reshape_rules._rewriting.sweep import Settled, settle
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -124,7 +124,7 @@ def run_optimize(
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)
     with shields.hidden_aliases(model.graph), shields.hidden_weights(model):
-        with shields.proven_annotations(analysis):
+        with shields.proven_annotations(analysis), unsettled_unwrapped():
             iterations.as_pass(_pattern_rules(model, options))(model)
         run_ours()
         merged = _close(model)
@@ -148,7 +148,7 @@ def _pattern_rules(model: ir.Model, options: Options) -> list[RewriteRule]:
     if not (extra := options.pattern_rules):
         return rules
     budget = Budget(model)
-    return [Bounded(rule, budget) for rule in (*rules, *extra)]
+    return [Bounded(rule, lambda _: budget) for rule in (*rules, *extra)]
 
 
 def _close(model: ir.Model) -> bool:

@@ -1,11 +1,9 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.patch import Builder, Patch
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.call import NotKnown
@@ -30,13 +28,8 @@ class SlicesToSplit(Rule):
         assert isinstance(width, int)
         sizes = [width // 2, width - width // 2]
 
-        def build(builder: Builder) -> Sequence[ir.Value]:
-            if builder.opset < 13:
-                return builder.outputs(2, "Split", data, axis=len(rest), split=sizes)
-            return builder.outputs(2, "Split", data, builder.constant(sizes), axis=len(rest))
-
-        halves = [node.outputs[0], others[0].outputs[0]]
-        return site.replace_all(lambda b: dict(zip(halves[::-1] if half else halves, build(b))))
+        halves = [node.outputs[0], others[0].outputs[0]][:: -1 if half else 1]
+        return site.replace_all(lambda b: dict(zip(halves, b.split(data, len(rest), sizes))))
 
 
 def _half(site: Site, node: ir.Node) -> int | None:

@@ -1,0 +1,209 @@
+"""Another arrangement of a tensor's axes, and how it carries over to the other tensors of an op."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from onnx_reshape_rules._axes.layout import Layout, Shuffle, inverted, overlaps
+from onnx_reshape_rules._axes.roles import Lane, Role, Roles
+from onnx_reshape_rules._shapes.poly import Dim, Dims, product
+from onnx_reshape_rules._shapes.solver import Solver
+
+
+class Piece(NamedTuple):
+    """One factor of an old axis. `part` counts them from the outermost."""
+
+    axis: int
+    part: int
+    size: Dim
+
+
+Frame: TypeAlias = tuple[tuple[Piece, ...], ...]
+"""For each new axis, the pieces that make it up. An old axis of size 1 may be left out."""
+
+
+def frame_dims(frame: Frame) -> Dims:
+    return tuple(product(piece.size for piece in group) for group in frame)
+
+
+def layout_of(frame: Frame, source: Dims) -> Layout:
+    pieces = [piece for group in frame for piece in group]
+    order = sorted(pieces, key=lambda piece: piece[:2])
+    shuffle = Shuffle.of(tuple(piece.size for piece in order), [order.index(p) for p in pieces])
+    return Layout(source, frame_dims(frame), (shuffle,) if shuffle.factors else ())
+
+
+def frame_of(layout: Layout, solver: Solver) -> Frame | None:
+    """None if some new axis is not made of whole factors of the old ones."""
+    if len(layout.shuffles) > 1:
+        return None
+    whole = Shuffle((product(layout.source),), (0,))
+    shuffle = layout.shuffles[0] if layout.shuffles else whole
+    if (cuts := overlaps(solver, layout.source, shuffle.factors)) is None:
+        return None
+    turn = inverted(shuffle.perm)
+    order = sorted(range(len(cuts)), key=lambda index: turn[cuts[index].right])
+    if (finer := overlaps(solver, tuple(cuts[i].size for i in order), layout.result)) is None:
+        return None
+    parts: Counter[int] = Counter()
+    pieces = {}
+    for index in sorted(range(len(finer)), key=lambda index: order[finer[index].left]):
+        axis = cuts[order[finer[index].left]].left
+        pieces[index] = Piece(axis, parts[axis], finer[index].size)
+        parts[axis] += 1
+    return tuple(
+        tuple(pieces[index] for index, piece in enumerate(finer) if piece.right == axis)
+        for axis in range(len(layout.result))
+    )
+
+
+class Slot(NamedTuple):
+    """An input or an output of an op."""
+
+    is_output: bool
+    position: int
+
+    def axis_on(self, lane: Lane) -> int | None:
+        return (lane.outputs if self.is_output else lane.inputs)[self.position]
+
+
+class Crossing:
+    """An op with the dims of its tensors. A *plan* for it is a frame whose axes are its lanes."""
+
+    def __init__(self, roles: Roles, dims: dict[Slot, Dims], *, stretches: bool = False) -> None:
+        """`stretches` says that the input lines up from the right, as that of Expand does."""
+        self.roles, self.dims, self._stretches = roles, dims, stretches
+        self._sizes = [
+            [None if (axis := slot.axis_on(lane)) is None else dims[slot][axis] for slot in dims]
+            for lane in roles.lanes
+        ]
+        self._first = [roles.lanes.index(lane) for lane in roles.first]
+        self._last = [roles.lanes.index(lane) for lane in roles.last]
+        self._kinds = [self._kind(index) for index in range(len(roles.lanes))]
+        # Gather puts the axes of its indices in one place, among those of its data.
+        self._keeps_order = not (stretches or roles.broadcasts) and any(
+            lane.inputs[0] is None for lane in roles.lanes
+        )
+
+    def _kind(self, lane: int) -> tuple[bool, ...] | None:
+        """Which tensors span the lane. Lanes of one kind can merge. None: it must stay whole."""
+        sizes = self._sizes[lane]
+        is_fixed = lane in self._first or lane in self._last
+        if is_fixed or self.roles.lanes[lane].role is Role.ALONG or len({*sizes} - {None, 1}) > 1:
+            return None
+        return tuple(size not in (None, 1) for size in sizes)
+
+    def _is_unit(self, lane: int) -> bool:
+        return not any(self._kinds[lane] or ()) and self._kinds[lane] is not None
+
+    def _whole(self, lane: int) -> Piece:
+        return Piece(lane, 0, next((s for s in self._sizes[lane] if s not in (None, 1)), None) or 1)
+
+    def plan_for(self, slot: Slot, frame: Frame) -> Frame | None:
+        """The plan under which one tensor gets a frame. None if the op cannot work so."""
+        lanes = {slot.axis_on(lane): index for index, lane in enumerate(self.roles.lanes)}
+        groups = [
+            [Piece(lanes[axis], part, size) for axis, part, size in group if size != 1]
+            for group in frame
+        ]
+        for group, old in zip(groups, frame):
+            units = [lanes[piece.axis] for piece in old if not self._is_unit(lanes[piece.axis])]
+            if not group and len(units) == 1:
+                group.append(self._whole(units[0]))
+        placed = {piece.axis for group in groups for piece in group}
+        for lane in range(len(self._sizes)):
+            if lane not in placed and not self._is_unit(lane):
+                self._place(groups, lane, is_axis=lane in lanes.values())
+        plan = tuple(tuple(group) for group in groups if group or not self._keeps_order)
+        return plan if self._is_valid(plan) else None
+
+    def _place(self, groups: list[list[Piece]], lane: int, *, is_axis: bool) -> None:
+        """A lane on which the frame says nothing takes a free axis of size 1, or a new one."""
+        before = [i for i, group in enumerate(groups) if any(p.axis < lane for p in group)]
+        start = before[-1] + 1 if before else 0
+        free = [index for index, group in enumerate(groups) if not group]
+        if is_axis and free:
+            nearest = next((index for index in free if index >= start), free[-1])
+            groups[nearest].append(self._whole(lane))
+            return
+        if lane in self._last:
+            later = self._last[self._last.index(lane) + 1 :]
+            start = len(groups) - sum(p.axis in later for group in groups for p in group)
+        groups.insert(start, [self._whole(lane)])
+
+    def _is_valid(self, plan: Frame) -> bool:
+        pieces = [piece for group in plan for piece in group]
+        for group in plan:
+            kinds = {self._kinds[piece.axis] for piece in group}
+            if len(kinds) > 1 or (None in kinds and (len(group) > 1 or group[0].part)):
+                return False
+        if self._keeps_order and not is_in_order(plan):
+            return False
+        heads = [group[0].axis if group else None for group in plan]
+        return (
+            (
+                self.roles.any_rank
+                or heads == list(range(len(self._sizes))) == [p.axis for p in pieces]
+            )
+            and heads[: len(self._first)] == self._first
+            and heads[len(heads) - len(self._last) :] == self._last
+        )
+
+    def frame_for(self, plan: Frame, slot: Slot) -> Frame:
+        dims = self.dims[slot]
+        frame: list[tuple[Piece, ...]] = []
+        lines_up = not slot.is_output and (
+            self._stretches or slot.position in self.roles.broadcasts
+        )
+        for group in plan:
+            pieces = []
+            for lane, part, size in group:
+                if (axis := slot.axis_on(self.roles.lanes[lane])) is not None:
+                    is_cut = self._kinds[lane] is not None and dims[axis] != 1
+                    pieces.append(Piece(axis, part, size if is_cut else dims[axis]))
+            may_lead = bool(frame) or not lines_up or self.is_widest(slot)
+            is_kept = not group or (lines_up and group[0].axis not in self._last)
+            if pieces or (is_kept and may_lead):
+                frame.append(tuple(pieces))
+        return tuple(frame)
+
+    def is_widest(self, slot: Slot) -> bool:
+        """Whether this is the input that gives the output its rank."""
+        inputs = [other for other in self.dims if not other.is_output]
+        return slot == max(inputs, key=lambda other: len(self.dims[other]))
+
+    def compact_plans(self, rank: int) -> Iterator[Frame]:
+        """The plans that only merge neighbours, and leave no tensor above `rank`."""
+        lanes = [lane for lane in range(len(self._sizes)) if not self._is_unit(lane)]
+        joints = [
+            index
+            for index, (left, right) in enumerate(itertools.pairwise(lanes), 1)
+            if self._kinds[left] is not None and self._kinds[left] == self._kinds[right]
+        ]
+        for count in range(len(joints) + 1):
+            choices = itertools.combinations(joints, count)
+            for merged in choices if len(joints) <= _MAX_JOINTS else [joints[:count]]:
+                plan = _grouped([self._whole(lane) for lane in lanes], merged)
+                if self._is_valid(plan) and self.rank_under(plan) <= rank:
+                    yield plan
+
+    def rank_under(self, plan: Frame) -> int:
+        return max(len(self.frame_for(plan, slot)) for slot in self.dims)
+
+
+_MAX_JOINTS = 6
+
+
+def _grouped(pieces: Sequence[Piece], merged: Sequence[int]) -> Frame:
+    groups: list[tuple[Piece, ...]] = []
+    for index, piece in enumerate(pieces):
+        groups.append((*(groups.pop() if index in merged else ()), piece))
+    return tuple(groups)
+
+
+def is_in_order(frame: Frame) -> bool:
+    order = [piece[:2] for group in frame for piece in group]
+    return order == sorted(order)

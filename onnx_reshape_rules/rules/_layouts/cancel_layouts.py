@@ -1,0 +1,133 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.frames import Frame, frame_of
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
+from onnx_reshape_rules._rewriting.patch import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules.rules._layouts import crossings
+from onnx_reshape_rules.rules._layouts.gain import require_gain, require_no_more_copying
+from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout, users_of
+from onnx_reshape_rules.rules._layouts.redraft import Redraft
+from onnx_reshape_rules.rules._layouts.region import (
+    MAX_REGION,
+    Admits,
+    Member,
+    Region,
+    grow,
+    value_at,
+)
+
+
+class CancelLayouts(Rule):
+    """A Reshape or Transpose and its inverse can cancel across the ops between them.
+
+    - The ops are elementwise, or work along axes that the layout keeps whole.
+    - The change is collected over all the ops that it reaches, and made only if it is a gain.
+    - An op is crossed only where its results stay the same to the bit.
+    """
+
+    op_types = LAYOUT_OPS
+    rounds = False
+    """Whether the last bits of a float may change."""
+
+    def propose(self, site: Site) -> Patch:
+        around, value = Surroundings(site), site.node.outputs[0]
+        if not self._meets_another_layout(site, value):
+            raise Declined("no other layout lies beyond the ops that follow")
+        reason = "the ops that follow cannot work on the tensor as it was before"
+        for frame in _undoing_frames(around, value):
+            region: Region = {}
+            grow(around, region, [(value, frame)], *self._tests(around))
+            core = _without_dead_ends(region)
+            for chosen in (core, region) if len(core) < len(region) else (core,):
+                try:
+                    if chosen:
+                        return _gainful_patch(around, chosen)
+                except Declined as cause:
+                    reason = str(cause)
+        raise Declined(reason)
+
+    def _meets_another_layout(self, site: Site, start: ir.Value) -> bool:
+        """A quick look at the graph alone, which settles most nodes."""
+        fact = site.analysis.current_fact
+        dims = fact(start).dims
+        # An operand that is only broadcast does not set the frame of the op that takes it.
+        pending = [
+            user
+            for user in start.consumers()
+            if crossings.may_cross(user, products=self.rounds)
+            and not crossings.is_broadcast(user, dims, fact)
+        ]
+        seen = {site.node, *pending}
+        while pending and len(seen) < MAX_REGION:
+            node = pending.pop()
+            for other in (*node.successors(), *node.predecessors()):
+                if other not in seen:
+                    if is_layout(other):
+                        return fact(start).elements is None
+                    seen.add(other)
+                    if crossings.may_cross(other, products=self.rounds):
+                        pending.append(other)
+        return False
+
+    def _tests(self, around: Surroundings) -> tuple[Callable[[ir.Node], bool], Admits]:
+        def is_candidate(node: ir.Node) -> bool:
+            return (
+                crossings.may_cross(node, products=self.rounds)
+                and around.site.analysis.current_fact(node.outputs[0]).elements is None
+                and not crossings.is_skip_connection(around, node)
+            )
+
+        def admits(node: ir.Node, member: Member) -> bool:
+            crossing, plan = member
+            limit = max(MIN_RANK_LIMIT, *map(len, crossing.dims.values()))
+            return crossing.rank_under(plan) <= limit and (
+                self.rounds or crossings.is_exact(around, node, crossing, plan)
+            )
+
+        return is_candidate, admits
+
+
+def _undoing_frames(around: Surroundings, value: ir.Value) -> Iterator[Frame]:
+    """The frames in which the value is what it was before the whole run, or before its end."""
+    run = around.run_to(value)
+    for part in (run, run[-1:]) if len(run) > 1 else (run,):
+        if part:
+            layout = around.composed(part[:-1], part[-1].layout)
+            if (frame := frame_of(layout.inverse(), around.solver)) is not None:
+                yield frame
+
+
+def _without_dead_ends(region: Region) -> Region:
+    """An op that leads from the region to no layout node would only move the edge."""
+    core = dict(region)
+
+    def ties(node: ir.Node) -> int:
+        count = 0
+        for slot in core[node].crossing.dims:
+            value = value_at(node, slot)
+            beside = users_of(value) if slot.is_output else [value.producer()]
+            count += any(other in core or is_layout(other) for other in beside)
+        return count
+
+    while ends := [node for node in core if ties(node) < 2]:
+        for node in ends:
+            del core[node]
+    return core
+
+
+def _gainful_patch(around: Surroundings, region: Region) -> Patch:
+    redraft = Redraft(around, region)
+    for node in region:
+        for value in node.outputs:
+            redraft.replace_exits(value)
+    old, new = redraft.freed_steps(), redraft.converter.steps
+    require_gain(around.site.backend, old, new)
+    require_no_more_copying(around.solver, old, new)
+    return redraft.patch()

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.any_batch import steps_at_any_batch
+from onnx_reshape_rules._axes.layout import Layout
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._rewriting.patch import Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules.rules._layouts.converter import Converter, Route
+from onnx_reshape_rules.rules._layouts.gain import require_gain
+from onnx_reshape_rules.rules._layouts.links import (
+    LAYOUT_OPS,
+    MAX_RUN,
+    Link,
+    Surroundings,
+    is_layout,
+    sole_tail,
+)
+from onnx_reshape_rules.rules._layouts.sizes import Sizes
+
+
+class CollapseLayouts(Rule):
+    """A run of Reshapes and Transposes can be fewer nodes.
+
+    - Reshape, Transpose, Reshape that only permutes axes is one Transpose.
+    - So is a Transpose between an added and a dropped axis of size 1.
+    - Transposes that undo each other go, also with Reshapes between them.
+    """
+
+    op_types = LAYOUT_OPS
+
+    def propose(self, site: Site) -> Patch:
+        reason = "it ends no run of nodes with a Transpose"
+        if _may_end_a_run(site):
+            around = Surroundings(site)
+            run = around.run_to(site.node.outputs[0])
+            for start in range(len(run)):
+                if any(link.step.op_type == "Transpose" for link in run[start:]):
+                    try:
+                        return _collapsed(site, run[start:])
+                    except Declined as cause:
+                        reason = reason if start else str(cause)
+        raise Declined(reason)
+
+
+def _may_end_a_run(site: Site) -> bool:
+    """A quick look at the graph alone, which settles most nodes."""
+    op_types: list[str] = []
+    node: ir.Node | None = site.node
+    while node is not None and is_layout(node) and node.inputs and len(op_types) < MAX_RUN:
+        op_types.append(node.op_type)
+        node = data.producer() if (data := node.inputs[0]) else None
+    if op_types == ["Transpose"]:
+        perm = getattr(site.node.attributes.get("perm"), "value", None)
+        return perm is not None and list(perm) == sorted(perm)
+    return "Transpose" in op_types
+
+
+def _collapsed(site: Site, run: list[Link]) -> Patch:
+    old = [link.step for link in run]
+    if static(old[0].source) is not None and any(step.entries is None for step in old):
+        raise Declined("a computed target may follow the batch, and is made constant first")
+    solver, free = steps_at_any_batch(site.solver, old)
+    layout = Layout.of_steps(free, solver)
+    vectors = [v for link in run for v in link.node.inputs[1:] if v and link.step.entries is None]
+    converter = Converter(site, solver=solver)
+    route = Route(run[0].data, layout, free, Sizes(site, vectors, ()))
+    plan = converter.plan(route, None)
+    require_gain(site.backend, free[len(run) - len(sole_tail(run)) :], plan)
+    result = converter.draft(route, plan)
+    return Patch(converter.builder.drafts, {site.node.outputs[0]: result})

@@ -1,0 +1,132 @@
+"""Drafting the nodes that take a tensor through a layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.layout import Layout
+from onnx_reshape_rules._axes.plans import spell_view
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.transposes import CRD, Plan, block_step, spell_layout
+from onnx_reshape_rules._model.kernels import has_kernel
+from onnx_reshape_rules._rewriting.patch import Builder
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.naming import shape_text
+from onnx_reshape_rules._shapes.poly import Dims, product, static
+from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules._shapes.view import is_constant
+from onnx_reshape_rules.rules._layouts.sizes import Sizes
+
+_MAX_COPIED_ELEMENTS = 4096
+
+
+class Route(NamedTuple):
+    """From a value that the new graph has, to one that it needs."""
+
+    origin: ir.Value
+    layout: Layout
+    replaced: Sequence[Step]
+    """The nodes on the old way, whose forms the new way may keep."""
+    sizes: Sizes
+
+
+class Converter:
+    def __init__(self, site: Site, *, lowers: bool = False, solver: Solver | None = None) -> None:
+        """To lower the rank is worth nodes that would otherwise be no gain."""
+        self.site, self.solver, self.lowers = site, solver or site.solver, lowers
+        self.builder = Builder(site.opset)
+        self.steps: list[Step] = []
+        """Those drafted so far."""
+        self._drafted: dict[tuple[ir.Value, Step], ir.Value] = {}
+
+    def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
+        layout, backend = route.layout, self.site.backend
+        if layout.is_identity:
+            return []
+        if self.lowers and (block := block_step(layout)) and self._takes_block(block, dtype):
+            return [block]
+        ranks = [len(step.entries or ()) for step in route.replaced if step.op_type == "Transpose"]
+        rank = backend.max_rank if self.lowers and backend.max_rank else max([4, *ranks])
+        plan = spell_layout(self.solver, layout, rank, lambda a, b: self._view(route, a, b))
+        if plan is None:
+            ends = " to ".join(shape_text(self.solver, d) for d in (layout.source, layout.result))
+            raise Declined(f"no target is right at every size on the way from {ends}")
+        return plan
+
+    def _takes_block(self, step: Step, dtype: ir.DataType | None) -> bool:
+        opset, is_crd = self.site.opset, (step.entries or ())[1] == CRD
+        is_there = dtype is not None and has_kernel(step.op_type, dtype, opset)
+        return is_there and (opset >= 11 or not is_crd) and self.site.backend.takes([step])
+
+    def _view(self, route: Route, source: Dims, result: Dims) -> Plan | None:
+        solver, backend = self.solver, self.site.backend
+        plan = spell_view(solver, source, result, backend, replaced=route.replaced)
+        # Where the counts agree at some sizes only, a -1 would garble the data at the others.
+        if plan is not None and product(source) != product(result):
+            plan = None if any(-1 in (step.entries or ()) for step in plan) else plan
+        if plan is not None and (len(plan) == 1 or not route.sizes.has_ready(result)):
+            return plan
+        is_copy_safe = all(
+            solver.nonzero(dim) or (axis < len(source) and solver.zero_implies(dim, source[axis]))
+            for axis, dim in enumerate(result)
+        )
+        step = Step("Reshape", static(result), source, result, allowzero=not is_copy_safe)
+        is_at_hand = route.sizes.has(result) if self.lowers else route.sizes.has_ready(result)
+        if not is_at_hand or (step.allowzero and self.site.opset < 14):
+            return plan
+        if self.lowers:
+            return plan or [step]
+        return [step] if backend.takes([step], route.replaced) else plan
+
+    def constant_for(self, route: Route) -> ir.Value | None:
+        """A small constant is laid out anew here and now. So is one that is itself too high."""
+        origin, layout, model = route.origin, route.layout, self.site.analysis.model
+        if layout.is_identity or origin.graph is None or not is_constant(origin, model):
+            return None
+        node = origin.producer()
+        if node is not None and any(attr.is_ref() for attr in node.attributes.values()):
+            return None
+        tensor = ir.convenience.get_const_tensor(origin) if _is_dense(node) else None
+        if tensor is None or isinstance(tensor, ir.ExternalTensor):
+            return None
+        if not has_kernel("Expand", tensor.dtype, self.site.opset) or tensor.dtype.is_string():
+            return None
+        if tensor.size > _MAX_COPIED_ELEMENTS and not (self.lowers and node is not None):
+            return None
+        array = tensor.numpy()
+        for shuffle in layout.shuffles:
+            if (factors := static(shuffle.factors)) is None:
+                return None
+            array = array.reshape(factors).transpose(shuffle.perm)
+        if (shape := static(layout.result)) is None:
+            return None
+        return self.builder.constant(np.ascontiguousarray(array), shape, tensor.dtype)
+
+    def draft(self, route: Route, plan: Plan) -> ir.Value:
+        value = route.origin
+        for step in plan:
+            if (value, step) not in self._drafted:
+                self._drafted[value, step] = self._draft_step(value, step, route.sizes)
+                self.steps.append(step)
+            value = self._drafted[value, step]
+        return value
+
+    def _draft_step(self, value: ir.Value, step: Step, sizes: Sizes) -> ir.Value:
+        builder = self.builder
+        if step.entries is None:
+            assert step.result is not None
+            target = sizes.vector(builder, step.result)
+            return builder.node("Reshape", value, target, allowzero=1 if step.allowzero else None)
+        if step.op_type in ("DepthToSpace", "SpaceToDepth"):
+            block, mode = step.entries
+            crd = "CRD" if mode == CRD else None
+            return builder.node(step.op_type, value, blocksize=block, mode=crd)
+        return builder.steps(value, [step])
+
+
+def _is_dense(constant: ir.Node | None) -> bool:
+    return constant is None or "sparse_value" not in constant.attributes

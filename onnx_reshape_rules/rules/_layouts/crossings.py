@@ -1,0 +1,116 @@
+"""Which ops a layout may cross, and under which plans their results stay the same to the bit."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot, is_in_order
+from onnx_reshape_rules._axes.roles import TABLE, Role, Roles, roles_of
+from onnx_reshape_rules._axes.roles.elementwise import broadcasting
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._shapes.call import Call, NotKnown
+from onnx_reshape_rules._shapes.facts import Fact
+from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules.rules._layouts.links import Surroundings
+
+# Each copies elements, works row by row, or has a result that IEEE 754 fixes. Others may round
+# differently in the tail of a vectorised loop, so their elements must keep their order.
+_ORDER_FREE_OPS = """Abs Add And ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
+    Cast CastLike Ceil Clip Concat CumSum DequantizeLinear Div Dropout Equal Expand Floor Gather
+    GatherND Greater GreaterOrEqual Hardmax Identity IsInf IsNaN LayerNormalization LeakyRelu Less
+    LessOrEqual LogSoftmax Max Min Mod Mul Neg Not Or Pad PRelu QuantizeLinear Relu Round Sign
+    Slice Softmax Split Sub Sum ThresholdedRelu Tile TopK Trilu Where Xor"""
+_ORDER_FREE = frozenset(_ORDER_FREE_OPS.split())
+_PRODUCTS = ("Gemm", "MatMul")
+_NORMALISATIONS = ("LayerNormalization", "SimplifiedLayerNormalization", "ReduceMean", "Pow")
+
+
+def may_cross(node: ir.Node, *, products: bool) -> bool:
+    """A first test, on the op alone."""
+    return graphs.qualified_op(node) in TABLE and (products or node.op_type not in _PRODUCTS)
+
+
+def is_broadcast(node: ir.Node, dims: Dims | None, fact: Callable[[ir.Value], Fact]) -> bool:
+    """Whether an elementwise op stretches an operand of these dims."""
+    result = fact(node.outputs[0]).dims
+    if dims is None or result is None or TABLE.get(node.op_type) is not broadcasting:
+        return False
+    return sum(dim != 1 for dim in dims) < sum(dim != 1 for dim in result)
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.op_type in op_types
+
+
+def crossing_of(around: Surroundings, node: ir.Node) -> Crossing | None:
+    call = around.call(node)
+    roles = roles_of(call) if call else None
+    if call is None or roles is None:
+        return None
+    if node.op_type == "Gemm":
+        roles = _as_matmul(call, roles)
+    # onnxruntime leaves a product over an empty axis unwritten on some of its paths.
+    if node.op_type in _PRODUCTS and not around.solver.nonzero(call.dims()[-1]):
+        return None
+    if not roles.any_rank:
+        return None
+    tensors = {Slot(False, index): node.inputs[index] for index in roles.data}
+    tensors |= {Slot(True, index): value for index, value in enumerate(node.outputs) if value.name}
+    dims = {}
+    for slot, value in tensors.items():
+        if value is None or (found := around.dims(value)) is None:
+            return None
+        dims[slot] = found
+    return Crossing(roles, dims, stretches=node.op_type == "Expand")
+
+
+def _as_matmul(call: Call, gemm: Roles) -> Roles:
+    """The roles of a Gemm that is a plain MatMul and Add, and so can take any rank."""
+    node = call.node
+    try:
+        is_plain = not call.attr("transA", 0) and call.attr("alpha", 1) == call.attr("beta", 1) == 1
+        is_plain &= len(call.dims(1)) == 2 and (not call.has(2) or call.dims(2)[:-1] in ((), (1,)))
+        call.attr("transB", 0)
+    except NotKnown:
+        return gemm
+    # A quantised Gemm is one unit with the nodes around it.
+    is_quantised = any(is_op(earlier, "DequantizeLinear") for earlier in node.predecessors())
+    if not is_plain or is_quantised:
+        return gemm
+    return dataclasses.replace(gemm, data=(0,), broadcasts=(), any_rank=True, last=gemm.lanes[1:])
+
+
+def is_skip_connection(around: Surroundings, node: ir.Node) -> bool:
+    """onnxruntime finds attention and fuses its normalisation from such an Add, at rank 3."""
+    return (
+        node.op_type == "Add"
+        and any(is_op(user, *_NORMALISATIONS) for user in node.successors())
+        and all(len(around.dims(value) or ()) == 3 for value in node.inputs if value)
+    )
+
+
+def is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, plan: Frame) -> bool:
+    """Whether onnxruntime does the same arithmetic for each element under a plan."""
+    fact = around.site.analysis.current_fact
+    data = node.inputs[0]
+    dtype = fact(data).dtype if data else None
+    if node.op_type in _ORDER_FREE or (dtype is not None and not dtype.is_floating_point()):
+        return True
+    if node.op_type == "Gemm" or not is_in_order(plan):
+        return False
+    if node.op_type == "Pow":  # squares and cubes of a run with one exponent are multiplied out
+        exponent = node.inputs[1]
+        return exponent is not None and set(around.dims(exponent) or ()) <= {1}
+    lanes = crossing.roles.lanes
+    if node.op_type.startswith("Reduce"):  # the order of summing follows the runs of reduced axes
+        new = (bool(group) and lanes[group[0].axis].role is Role.ALONG for group in plan)
+        return _runs(lane.role is Role.ALONG for lane in lanes) == _runs(new)
+    return True
+
+
+def _runs(flags: Iterable[bool]) -> list[bool]:
+    return [flag for flag, _ in itertools.groupby(flags)]

@@ -1,0 +1,40 @@
+"""Whether new layout nodes are better than old ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_reshape_rules._axes.backend import Backend
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._shapes.poly import Dim, product, total
+from onnx_reshape_rules._shapes.solver import Solver
+
+
+def require_gain(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> None:
+    """There must be fewer nodes or fewer computed targets, and more of nothing."""
+    before, after = _clutter(old), _clutter(new)
+    for name, count in after.items():
+        if count > before[name]:
+            raise Declined(f"it would take more {name}")
+    saves_target = after["computed targets"] < before["computed targets"]
+    if after["nodes"] == before["nodes"] and (backend.prefers_computed_targets or not saves_target):
+        raise Declined("it would save no node and no computed target")
+    backend.require(new, old)
+
+
+def _clutter(steps: Sequence[Step]) -> dict[str, int]:
+    return {
+        "nodes": len(steps),
+        "computed targets": sum(step.entries is None for step in steps),
+        "Transposes": sum(step.op_type == "Transpose" for step in steps),
+        "uses of allowzero": sum(step.allowzero is not False for step in steps),
+    }
+
+
+def require_no_more_copying(solver: Solver, old: Sequence[Step], new: Sequence[Step]) -> None:
+    if solver.lower(_copied(old) - _copied(new)) < 0:
+        raise Declined("a Transpose would move to a tensor that may be larger")
+
+
+def _copied(steps: Sequence[Step]) -> Dim:
+    return total(product(step.source or ()) for step in steps if step.op_type == "Transpose")

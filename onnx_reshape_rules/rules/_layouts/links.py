@@ -1,0 +1,104 @@
+"""The nodes of a graph, as layouts and as ops that a layout can cross."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.layout import Layout
+from onnx_reshape_rules._axes.steps import Step, step_of
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.call import Call, NotKnown
+from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._shapes.view import view_of
+
+LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+MAX_RUN = 12
+"""Layout nodes in a row that one patch looks at."""
+
+
+class Link(NamedTuple):
+    """One layout node."""
+
+    node: ir.Node
+    data: ir.Value
+    step: Step
+    layout: Layout
+
+
+def is_layout(node: ir.Node | None) -> bool:
+    return node is not None and node.op_type in LAYOUT_OPS and not node.domain
+
+
+def users_of(value: ir.Value) -> list[ir.Node]:
+    return [user for user in value.consumers() if not graphs.is_unused(user)]
+
+
+def sole_tail(run: list[Link]) -> list[Link]:
+    """The last nodes of a run, which serve nothing but its end."""
+    for index in reversed(range(len(run) - 1)):
+        value = run[index].node.outputs[0]
+        if value.is_graph_output() or len(users_of(value)) > 1:
+            return run[index + 1 :]
+    return run
+
+
+class Surroundings:
+    """The nodes of the site's graph about which enough is known."""
+
+    def __init__(self, site: Site) -> None:
+        self.site, self.solver = site, site.solver
+        self._links: dict[ir.Node, Link | None] = {}
+
+    def dims(self, value: ir.Value) -> Dims | None:
+        dims = self.site.analysis.current_fact(value).dims
+        return None if dims is None else self.solver.resolve_all(dims)
+
+    def is_high(self, value: ir.Value) -> bool:
+        limit = self.site.backend.max_rank
+        return limit is not None and len(self.site.analysis.current_fact(value).dims or ()) > limit
+
+    def call(self, node: ir.Node | None) -> Call | None:
+        analysis = self.site.analysis
+        if node is None or node.graph is not self.site.node.graph or node in analysis.failures:
+            return None
+        return analysis.call(node)
+
+    def link(self, node: ir.Node | None) -> Link | None:
+        if node is None or not is_layout(node):
+            return None
+        if node not in self._links:
+            self._links[node] = self._link(node)
+        return self._links[node]
+
+    def _link(self, node: ir.Node) -> Link | None:
+        call, data = self.call(node), node.inputs[0] if node.inputs else None
+        if call is None or data is None:
+            return None
+        source, result = self.dims(data), self.dims(node.outputs[0])
+        if source is None or result is None:
+            return None
+        if node.op_type != "Transpose":
+            view = view_of(call, self.site.analysis.model)
+            return Link(node, data, step_of(view), Layout(source, result)) if view else None
+        try:
+            perm = tuple(call.attr("perm", None) or range(len(source))[::-1])
+        except NotKnown:
+            return None
+        step = Step("Transpose", perm, source, result)
+        return Link(node, data, step, Layout.of_steps([step], self.solver))
+
+    def run_to(self, value: ir.Value) -> list[Link]:
+        """The layout nodes that lead to a value, in the order in which they run."""
+        run: list[Link] = []
+        while len(run) < MAX_RUN and (link := self.link(value.producer())):
+            run.insert(0, link)
+            value = link.data
+        return run
+
+    def composed(self, run: list[Link], then: Layout) -> Layout:
+        for link in reversed(run):
+            then = link.layout.then(then, self.solver)
+        return then

@@ -1,0 +1,208 @@
+"""The patch for a region: its ops restated, and the layouts at its edges composed anew."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.frames import Frame, Slot, layout_of
+from onnx_reshape_rules._axes.layout import Layout
+from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._axes.transposes import Plan, plan_cost
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.patch import Patch
+from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules.rules._layouts.converter import Converter, Route
+from onnx_reshape_rules.rules._layouts.crossings import is_op
+from onnx_reshape_rules.rules._layouts.links import MAX_RUN, Link, Surroundings, sole_tail, users_of
+from onnx_reshape_rules.rules._layouts.region import Member, Region, value_at
+from onnx_reshape_rules.rules._layouts.restating import restated
+from onnx_reshape_rules.rules._layouts.sizes import Sizes
+
+
+class Redraft:
+    def __init__(self, around: Surroundings, region: Region, *, lowers: bool = False) -> None:
+        self._around, self._region, self._lowers = around, region, lowers
+        self.converter = Converter(around.site, lowers=lowers)
+        self.replacements: dict[ir.Value, ir.Value] = {}
+        self.links: dict[ir.Node, Link] = {}
+        """The layout nodes that the patch looks through."""
+        self._outputs: dict[ir.Node, Sequence[ir.Value]] = {}
+        self._vectors: dict[ir.Node, list[ir.Value]] = {}
+
+    def patch(self) -> Patch:
+        return Patch(self.converter.builder.drafts, self.replacements)
+
+    def replace_exits(self, value: ir.Value, depth: int = 0) -> None:
+        """Replaces the value, and those that layout nodes make of it, for their other users."""
+        is_needed = value.is_graph_output()
+        goes_on = depth < MAX_RUN - 1 and (not self._lowers or self._around.is_high(value))
+        for user in users_of(value):
+            link = self._around.link(user) if goes_on else None
+            if link is not None and link.data is value:
+                self.links[user] = link
+                self.replace_exits(user.outputs[0], depth + 1)
+            elif user not in self._region and not self._replace_size_reader(user, value):
+                is_needed = True
+        if is_needed and value not in self.replacements:
+            self.replacements[value] = self._as_before(value)
+
+    def _replace_size_reader(self, user: ir.Node, value: ir.Value) -> bool:
+        """A Shape must not be what keeps a high tensor alive."""
+        if (
+            not (self._lowers and self._around.is_high(value))
+            or graphs.qualified_op(user) != "Shape"
+        ):
+            return False
+        call, output = self._around.call(user), user.outputs[0]
+        dims = self._around.site.analysis.current_fact(output).elements if call else None
+        if dims is None:
+            return False
+        dims, sizes = self._around.solver.resolve_all(dims), self._sizes(value)
+        if sizes.has(dims):
+            self.replacements[output] = sizes.vector(self.converter.builder, dims)
+        return sizes.has(dims)
+
+    def _as_before(self, value: ir.Value) -> ir.Value:
+        dims = self._around.site.shape(value)
+        return self.convert(value, Layout(dims, dims), user=None)
+
+    def convert(
+        self, value: ir.Value, wanted: Layout, user: ir.Node | None, *, may_lack_ones: bool = False
+    ) -> ir.Value:
+        """The value under a layout, by the cheapest way from what the new graph has."""
+        converter, dtype = self.converter, self._around.site.analysis.current_fact(value).dtype
+        options: list[tuple[tuple[int, ...], Route, Plan, list[Link]]] = []
+        reason = "no way leads to the tensor"
+        for run in self._ways_to(value, is_exit=user is None):
+            route = self._route(run[0].data if run else value, run, wanted, self._sizes(value))
+            if may_lack_ones and _adds_only_leading_ones(route.layout):
+                route = route._replace(layout=Layout(route.layout.source, route.layout.source))
+            if not is_op(user, "MatMul") and (constant := converter.constant_for(route)):
+                self.links.update((link.node, link) for link in run)
+                return constant
+            try:
+                plan = converter.plan(route, dtype)
+            except Declined as cause:
+                reason = str(cause)
+                continue
+            freed = [link.step for link in sole_tail(run)]
+            cost = tuple(new - old for new, old in zip(plan_cost(plan), plan_cost(freed)))
+            options.append((cost, route, plan, run))
+        if not options:
+            raise Declined(reason)
+        _, route, plan, run = min(options, key=lambda option: option[0])
+        _require_pairs_kept(value, run, plan, user)
+        self.links.update((link.node, link) for link in run)
+        return converter.draft(route, plan)
+
+    def _ways_to(self, value: ir.Value, *, is_exit: bool) -> list[list[Link]]:
+        """The runs of layout nodes that may be looked through, the longest first."""
+        run = self._around.run_to(value)
+        if (run[0].data if run else value).producer() in self._region:
+            return [run]
+        ways = [run[start:] for start in range(len(run) + 1 - is_exit)]
+        if not self._lowers:
+            return ways
+        low = [way for way in ways if not self._around.is_high(way[0].data if way else value)]
+        return low or ways[:1]
+
+    def _dims(self, value: ir.Value) -> Dims:
+        return self._around.site.shape(value)
+
+    def _route(self, start: ir.Value, run: list[Link], wanted: Layout, sizes: Sizes) -> Route:
+        layout, node = self._around.composed(run, wanted), start.producer()
+        steps = [link.step for link in run]
+        if node is None or node not in self._region:
+            return Route(start, layout, steps, sizes)
+        slot = Slot(True, start.index() or 0)
+        back = layout_of(self._region[node].frame(slot), self._dims(start)).inverse()
+        origin = self._restated(node)[slot.position]
+        return Route(origin, back.then(layout, self._around.solver), steps, sizes)
+
+    def _restated(self, node: ir.Node) -> Sequence[ir.Value]:
+        if node not in self._outputs:
+            member = self._region[node]
+            inputs = [
+                value and self._operand(node, member, Slot(False, index), value)
+                for index, value in enumerate(node.inputs)
+            ]
+            sizes = Sizes(self._around.site, self._vectors_before(node), ())
+            self._outputs[node] = restated(self.converter, node, member, inputs, sizes)
+        return self._outputs[node]
+
+    def _operand(self, node: ir.Node, member: Member, slot: Slot, value: ir.Value) -> ir.Value:
+        crossing = member.crossing
+        if slot not in crossing.dims:
+            run = self._around.run_to(value)
+            is_remade = (run[0].data if run else value).producer() in self._region
+            return self._as_before(value) if is_remade else value
+        frame: Frame = member.frame(slot)
+        may_lack_ones = (
+            crossing.roles.elementwise
+            and slot.position in crossing.roles.broadcasts
+            and not crossing.is_widest(slot)
+        )
+        wanted = layout_of(frame, crossing.dims[slot])
+        return self.convert(value_at(node, slot), wanted, node, may_lack_ones=may_lack_ones)
+
+    def _sizes(self, value: ir.Value) -> Sizes:
+        """Only what the value itself is made from is sure to be computed before it."""
+        site, run = self._around.site, self._around.run_to(value)
+        node, graph = value.producer(), site.analysis.model.graph
+        start = run[0].data if run else value
+        tensors = [] if start.producer() in self._region else [start]
+        tensors.extend(graph.inputs if self._lowers and site.node.graph is graph else ())
+        return Sizes(site, self._vectors_before(node) if node else (), tensors)
+
+    def _vectors_before(self, node: ir.Node) -> list[ir.Value]:
+        """The parameters of the node, and of the members and layout nodes that lead to it."""
+        found: dict[ir.Value, None] = {}
+        pending, seen = [node], {node}
+        while pending and len(seen) < 2 * MAX_RUN:
+            node = pending.pop()
+            if node not in self._region and not self._around.link(node):
+                continue
+            data = self._region[node].crossing.roles.data if node in self._region else (0,)
+            for index, value in enumerate(node.inputs):
+                if value is not None and index not in data:
+                    found[value] = None
+                elif value is not None and (earlier := value.producer()) and earlier not in seen:
+                    seen.add(earlier)
+                    pending.append(earlier)
+        return list(found)
+
+    def freed_steps(self) -> list[Step]:
+        """The layout nodes that nothing would use after the patch."""
+        kept = set(self.patch().existing_values())
+        verdicts: dict[ir.Node, bool] = {}
+
+        def is_freed(node: ir.Node) -> bool:
+            if node not in self.links:
+                return node in self._region or node.outputs[0] in self.replacements
+            if node not in verdicts:
+                value = node.outputs[0]
+                verdicts[node] = value not in kept and (
+                    value in self.replacements
+                    or (not value.is_graph_output() and all(map(is_freed, users_of(value))))
+                )
+            return verdicts[node]
+
+        return [link.step for node, link in self.links.items() if is_freed(node)]
+
+
+def _adds_only_leading_ones(layout: Layout) -> bool:
+    added = len(layout.result) - len(layout.source)
+    return not layout.shuffles and layout.result == (1,) * added + layout.source
+
+
+def _require_pairs_kept(value: ir.Value, run: list[Link], plan: Plan, user: ir.Node | None) -> None:
+    """Runtimes find a quantised op by the DequantizeLinear and QuantizeLinear right beside it."""
+    source = (run[0].data if run else value).producer()
+    users = [user] if user else users_of(value)
+    is_quantised = any(is_op(node, "QuantizeLinear") for node in users)
+    if (is_op(source, "DequantizeLinear") or is_quantised) and len(plan) > len(run):
+        raise Declined(
+            "a new node would part a quantised op from its QuantizeLinear or DequantizeLinear"
+        )

@@ -1,0 +1,72 @@
+"""Ops that are to work on other arrangements of their tensors, and the patch that makes them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot
+from onnx_reshape_rules.rules._layouts.crossings import crossing_of
+from onnx_reshape_rules.rules._layouts.links import Surroundings, users_of
+
+MAX_REGION = 96
+"""Ops in one region. Drafting recurses once for each."""
+
+
+class Member(NamedTuple):
+    crossing: Crossing
+    plan: Frame
+
+    def frame(self, slot: Slot) -> Frame:
+        return self.crossing.frame_for(self.plan, slot)
+
+
+Region = dict[ir.Node, Member]
+Admits = Callable[[ir.Node, Member], bool]
+
+
+def value_at(node: ir.Node, slot: Slot) -> ir.Value:
+    value = (node.outputs if slot.is_output else node.inputs)[slot.position]
+    assert value is not None
+    return value
+
+
+def grow(
+    around: Surroundings,
+    region: Region,
+    seeds: Iterable[tuple[ir.Value, Frame]],
+    candidates: Callable[[ir.Node], bool],
+    admits: Admits,
+) -> None:
+    """Adds each op that can take on the frame of a tensor beside it, and goes on from there."""
+    pending, seen = deque(seeds), set()
+    while pending and len(region) < MAX_REGION:
+        value, frame = pending.popleft()
+        if value in seen:
+            continue
+        seen.add(value)
+        for node, slot in _ends(value):
+            if node in region or len(region) >= MAX_REGION or not candidates(node):
+                continue
+            crossing = crossing_of(around, node)
+            plan = crossing.plan_for(slot, frame) if crossing and slot in crossing.dims else None
+            if crossing and plan is not None and admits(node, member := Member(crossing, plan)):
+                region[node] = member
+                pending.extend(frames_around(node, member))
+
+
+def frames_around(node: ir.Node, member: Member) -> Iterator[tuple[ir.Value, Frame]]:
+    """Scalars fit any frame, and so pass none on."""
+    for slot, dims in member.crossing.dims.items():
+        if dims:
+            yield value_at(node, slot), member.frame(slot)
+
+
+def _ends(value: ir.Value) -> Iterator[tuple[ir.Node, Slot]]:
+    if (node := value.producer()) is not None:
+        yield node, Slot(True, value.index() or 0)
+    users = set(users_of(value))
+    yield from ((user, Slot(False, index)) for user, index in value.uses() if user in users)
