@@ -3,6 +3,7 @@
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._check.findings import Finding
 from onnx_reshape_rules._check.run import check
+from onnx_reshape_rules._passes.annotate.run import infer_shapes
 from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
 from onnx_reshape_rules._passes.optimize.pipeline import optimize
 from onnx_reshape_rules._passes.rebatch.run import rebatch
@@ -20,6 +21,7 @@ __all__ = [
     "Verification",
     "check",
     "cleanup",
+    "infer_shapes",
     "optimize",
     "rebatch",
     "reshape_rules",

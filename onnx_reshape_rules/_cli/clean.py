@@ -13,6 +13,7 @@ from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
 from onnx_reshape_rules._cli.rule_flags import add_rule_flags, rule_keywords
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
+from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.optimize.pipeline import OPTIMIZE_DEFAULTS, Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
@@ -30,6 +31,9 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         "--verify", action="store_true", help="write only if the outputs are the same"
     )
     command.add_argument("--changes", action="store_true", help="list each rewrite")
+    command.add_argument(
+        "--annotate", action="store_true", help="write the proven shapes into the result"
+    )
     add_rule_flags(command)
     add_verify_flags(command, f"0, or {OPTIMIZE_TOLERANCE} with --optimize")
 
@@ -55,7 +59,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _rewrite(model: ir.Model, arguments: argparse.Namespace) -> Outcome:
     keywords = rule_keywords(arguments)
-    if not arguments.optimize:
-        return run_cleanup(model, Options(**keywords), explains=arguments.changes)
-    options = Options(**{**OPTIMIZE_DEFAULTS, **keywords})
-    return run_optimize(model, options, Iterations(), explains=arguments.changes)
+    if arguments.optimize:
+        options = Options(**{**OPTIMIZE_DEFAULTS, **keywords})
+        outcome = run_optimize(model, options, Iterations(), explains=arguments.changes)
+    else:
+        options = Options(**keywords)
+        outcome = run_cleanup(model, options, explains=arguments.changes)
+    if arguments.annotate and (held := annotate(model, options)):
+        notice = f"{len(held)} shapes are held back, since a runtime's inference would trip on them"
+        outcome.notices.append(notice)
+    return outcome

@@ -27,9 +27,13 @@ class Analysis:
         *,
         learns_from: LearnsFrom = lambda node: True,
         tensors: TensorFacts | None = None,
+        visits_dead: bool = False,
     ) -> None:
         self.model, self.assumptions = model, assumptions
         self.dead = graphs.dead_nodes(model)
+        if visits_dead:  # they get facts, but prove nothing
+            dead, self.dead, given = self.dead, set(), learns_from
+            learns_from = lambda node: node not in dead and given(node)  # noqa: E731
         tensors = TensorFacts() if tensors is None else tensors
         self._walker = Walker(model, assumptions, self.dead, learns_from, tensors, adopts=False)
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}

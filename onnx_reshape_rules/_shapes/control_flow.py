@@ -57,7 +57,9 @@ def loop(bodies: Bodies, call: Call) -> list[Fact]:
         for value, dtype in zip(body.inputs, (ir.DataType.INT64, ir.DataType.BOOL))
     ]
     carried, scanned = _iterate(bodies, call, leading, initial, [], outputs_skipped=1)
-    trips = call.fresh("trips")
+    starts = [call.elements(index) if call.has(index) else (1,) for index in (0, 1)]
+    is_entered = all(given and call.solver.lower(given[0]) >= 1 for given in starts)
+    trips = call.fresh("trips", low=int(is_entered))
     if call.has(0) and not call.has(1) and (count := static(call.elements(0))):
         # onnxruntime obeys the body's condition even where the spec ignores it.
         passed = body.outputs[0].producer()

@@ -144,7 +144,7 @@ class DimNames:
             return True
         for said, dim in zip(declared, solver.resolve_all(fact.dims)):
             if isinstance(said, int):
-                if said != dim and (solver.nonzero(dim - said) or _varies(solver, dim)):
+                if is_wrong_size(solver, said, dim):
                     return True
             elif said in self._dims and isinstance(dim, Poly):
                 named = solver.resolve(self._dims[said])
@@ -167,6 +167,11 @@ class DimNames:
             both <= {u for d in solver.resolve_all(dims) if isinstance(d, Poly) for u in d.unknowns}
             for dims in self._input_shapes
         )
+
+
+def is_wrong_size(solver: Solver, said: int, dim: Dim) -> bool:
+    """Whether a declared size is wrong, or right for some inputs only."""
+    return said != dim and (solver.nonzero(dim - said) or _varies(solver, dim))
 
 
 def has_gaps(solver: Solver, fact: Fact) -> bool:

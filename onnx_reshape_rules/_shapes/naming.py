@@ -7,7 +7,15 @@ import re
 from collections.abc import Callable
 
 from onnx_reshape_rules._shapes.operations import COUNT, INPUT, QUOTIENT, RELU, Formula
-from onnx_reshape_rules._shapes.poly import Dim, Dims, Monomial, Poly, TooLarge, from_terms
+from onnx_reshape_rules._shapes.poly import (
+    Dim,
+    Dims,
+    Monomial,
+    Poly,
+    TooLarge,
+    from_terms,
+    variable,
+)
 from onnx_reshape_rules._shapes.solver import Solver
 
 _MAX_PLAIN_LENGTH = 60
@@ -129,7 +137,7 @@ class Speller:
                 spell = operation.plain if self._plain else operation.python
                 text = spell(self, self._solver, *args)
             else:
-                text = self._name_of(index)
+                text = self._input_name(variable(index)) or self._name_of(index)
             parts.append(text)
         if len(parts) + (factor != 1) > 1:
             parts = [_bracketed(part, "+-/%") for part in parts]
@@ -141,7 +149,7 @@ class Speller:
         source, divisor = index, 1
         while (unknown := self._solver.unknowns[source]).operation is QUOTIENT:
             (source,), divisor = unknown.args[0].unknowns, divisor * unknown.args[1]
-        if self._solver.resolve(from_terms({(source,): 1})) == from_terms({(index,): divisor}):
+        if self._solver.resolve(variable(source)) == variable(index) * divisor:
             shared = math.gcd(factor, divisor)
             factor, divisor = factor // shared, divisor // shared
         text = self._term((source,), 1)

@@ -47,7 +47,9 @@ class Solver:
         self.learns = True
         """Whether a requirement is recorded, besides being checked."""
         self.unknowns: list[Unknown] = parent.unknowns if parent else []
-        self._inputs: list[int] = parent._inputs[:] if parent else []
+        self._is_fork = parent is not None
+        self._inputs: list[int] = parent._inputs if parent else []
+        self._inputs_by_dim: dict[Dim, list[int]] = {}
         self.learned_late = False
         """Whether a fact arrived after an operation that could have used it."""
         self._interned: MutableMapping[Hashable, Poly] = {}
@@ -84,7 +86,8 @@ class Solver:
             for arg in args:
                 if isinstance(arg, Poly):
                     self._operands |= arg.unknowns
-            if operation is INPUT:
+            if operation is INPUT and not self._is_fork:
+                self._inputs_by_dim.clear()
                 self._inputs.append(len(self.unknowns))
             poly = self._interned[operation, args] = variable(len(self.unknowns))
             self.unknowns.append(new_unknown(self.unknowns, operation, args, origin))
@@ -111,7 +114,10 @@ class Solver:
 
     def inputs_equal_to(self, dim: Dim) -> list[int]:
         """The inputs' unknowns that resolve to a dim, oldest first."""
-        return [index for index in self._inputs if self.resolve(variable(index)) == dim]
+        if not self._inputs_by_dim:
+            for index in self._inputs:
+                self._inputs_by_dim.setdefault(self.resolve(variable(index)), []).append(index)
+        return self._inputs_by_dim.get(dim, [])
 
     def evaluate(self, dim: Dim, given: Mapping[int, int]) -> int | None:
         """A dim's value, if it follows from the values given for some unknowns."""
@@ -264,6 +270,7 @@ class Solver:
         minimums: list[tuple[Dim, int]]
         minimums = [item for item in self._minimums.items() if index in item[0].unknowns]
         self._equal[index] = value
+        self._inputs_by_dim.clear()
         self._changed((index,))
         if isinstance(low, int):
             minimums.append((value, low))

@@ -60,6 +60,8 @@ def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
         return sizes[0]
     full = [dims[axis] for dims in shapes if all(map(call.solver.nonzero, dims))]
     if not full:
+        if all(_is_empty_with(call, shapes[0], dims) for dims in shapes[1:]):
+            return sizes[0]  # the first input is full, or all are empty and it decides
         return call.solver.opaque(
             "joined", axis, len(shapes), call.attr("axis"), *itertools.chain(*shapes)
         )
@@ -67,6 +69,10 @@ def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
     for other in full[1:]:
         size = call.solver.require_equal(size, other)
     return size
+
+
+def _is_empty_with(call: Call, first: Dims, other: Dims) -> bool:
+    return all(map(call.solver.zero_implies, first, other))
 
 
 def split(call: Call) -> list[Fact]:

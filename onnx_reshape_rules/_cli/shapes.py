@@ -1,0 +1,119 @@
+"""Print the type and shape of each tensor, and where knowledge of them is first lost."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._cli.assumption_flags import add_assumption_flags, assumption_keywords
+from onnx_reshape_rules._cli.loading import load
+from onnx_reshape_rules._cli.terminal import progress, say
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._passes.annotate.claims import Claims
+from onnx_reshape_rules._passes.annotate.losses import Loss, losses
+from onnx_reshape_rules._rewriting.prepare import prepare
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.declared import Declared, declared_dims, declared_type
+
+_WIDEST_NAME = 60
+_LOSSES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    op_type: str
+    location: str
+    type: str | None
+    shape: Declared | None
+    explained: bool
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", type=Path, metavar="MODEL", help="binary ONNX, or text")
+    command.add_argument("--json", action="store_true", help="print the same as JSON")
+    add_assumption_flags(command)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    assumptions = Assumptions(**assumption_keywords(arguments))
+    _, model = load(arguments.model)
+    progress("inferring shapes")
+    prepare(model, assumptions, must_run=False)
+    claims = Claims(model, assumptions)
+    rows, lost = list(_rows(claims)), losses(claims.analysis)
+    if arguments.json:
+        listed = {"values": rows, "losses": lost}
+        say(*json.dumps(listed, indent=2, default=dataclasses.asdict).splitlines())
+    else:
+        say(*_table(rows), "", *_summary(rows, lost))
+    return 0
+
+
+def _rows(claims: Claims) -> Iterator[Row]:
+    analysis = claims.analysis
+    for value in analysis.model.graph.inputs:
+        if not value.is_initializer():
+            dtype = _type_name(declared_type(value))
+            yield Row(str(value.name), "input", "", dtype, declared_dims(value), True)
+    for node, where in graphs.located_nodes(analysis.model):
+        scope = analysis.scope(node.graph)
+        for value in node.outputs if scope and node.op_type != "Constant" else ():
+            fact, spelling = analysis.fact(value), claims.spelling
+            assert scope is not None and node.graph is not None
+            if not value.name or fact.items is not None:
+                continue
+            dims = fact.dims or ()
+            shape = spelling.of_all(scope.solver, node.graph, dims)
+            is_explained = None not in (
+                fact.dtype,
+                fact.dims,
+                *(spelling.formula(scope.solver, dim) for dim in dims),
+            )
+            yield Row(
+                value.name,
+                graphs.qualified_op(node),
+                where,
+                _type_name(fact.dtype),
+                None if fact.dims is None else shape,
+                is_explained,
+            )
+
+
+def _type_name(dtype: ir.DataType | None) -> str | None:
+    return None if dtype is None else dtype.name.lower()
+
+
+def _table(rows: list[Row]) -> Iterator[str]:
+    cells = [("value", "op", "type", "shape")]
+    cells += [(row.name, row.op_type, row.type or "?", _shape_text(row.shape)) for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST_NAME) for column in zip(*cells)]
+    location = ""
+    for where, line in zip(["", *(row.location for row in rows)], cells):
+        if where != location:
+            yield f"in {(location := where) or 'the main graph'}:"
+        yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip()
+
+
+def _shape_text(shape: Declared | None) -> str:
+    if shape is None:
+        return "unknown rank"
+    return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+
+
+def _summary(rows: list[Row], lost: list[Loss]) -> Iterator[str]:
+    inner = [row for row in rows if row.op_type != "input"]
+    explained = sum(row.explained for row in inner)
+    yield f"{explained} of {len(inner)} tensors follow from the inputs' dims"
+    for loss in lost[:_LOSSES_SHOWN]:
+        where = f", in {loss.location}" if loss.location else ""
+        yield f"first lost at {loss.op_type} {loss.node}{where}: {loss.reason}"
+        yield f"  what would help: {loss.advice}"
+    if more := lost[_LOSSES_SHOWN:]:
+        yield f"and at {len(more)} more places; --json lists them"

@@ -1,0 +1,165 @@
+"""onnx's own shape inference, as its checker and runtimes apply it when they load a model."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
+
+_SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+
+
+class Reader(enum.Enum):
+    CHECKER = enum.auto()
+    RUNTIME = enum.auto()
+    """It sees outer constants in a body, reads -1 as unknown, and goes on after a custom op."""
+    PROPAGATING = enum.auto()
+    """A runtime that follows shape arithmetic too."""
+
+
+class Reading(NamedTuple):
+    refusal: str | None
+    graph: onnx.GraphProto
+    """With the shapes that were inferred."""
+
+    def sizes(self) -> Iterator[tuple[str, int, int]]:
+        """The value, axis and size of each static dim in the main graph."""
+        for info in (*self.graph.value_info, *self.graph.output):
+            for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+                if dim.HasField("dim_value"):
+                    yield info.name, axis, dim.dim_value
+
+
+class Pruning(NamedTuple):
+    """What will be gone before the model is loaded."""
+
+    dead: Collection[ir.Node]
+    taken: Mapping[ir.Node, ir.Graph]
+    """The one branch that stays of an If."""
+
+
+def readings(
+    model: ir.Model, readers: Iterable[Reader] = Reader, pruning: Pruning | None = None
+) -> dict[Reader, Reading]:
+    """The model is left as it is, and its weights are not read."""
+    with _without_weights(model):
+        proto = ir.to_proto(model)
+        _undefine_external(proto.graph)
+        found = {r: _read(proto, False) for r in readers if r is Reader.CHECKER}
+        view = _RuntimeView(model, pruning or Pruning((), {}))
+        for root, body in zip(graphs.roots(model), (proto.graph, *proto.functions)):
+            view.apply(root, body, in_function=root is not model.graph)
+    return found | {r: _read(proto, r is Reader.PROPAGATING) for r in readers if r not in found}
+
+
+def _read(proto: onnx.ModelProto, propagates: bool) -> Reading:
+    try:
+        return Reading(None, onnx.shape_inference.infer_shapes(proto, True, True, propagates).graph)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        return Reading(str(error).strip().splitlines()[0], onnx.GraphProto())
+
+
+class _RuntimeView:
+    """Edits a proto so that onnx's inference sees in it what onnxruntime's does."""
+
+    def __init__(self, model: ir.Model, pruning: Pruning) -> None:
+        self._functions, (self._dead, self._taken) = model.functions, pruning
+
+    def apply(
+        self, graph: ir.Graph, proto: onnx.GraphProto | onnx.FunctionProto, in_function: bool
+    ) -> None:
+        for info in proto.input if isinstance(proto, onnx.GraphProto) else ():
+            for dim in info.type.tensor_type.shape.dim:
+                if dim.dim_value < 0:
+                    dim.ClearField("dim_value")
+        for index, node in reversed(list(enumerate(graph))):
+            if node in self._dead or (not in_function and self._hides_errors(node)):
+                del proto.node[index]
+            elif bodies := graphs.subgraphs(node):
+                held = {attr.name: attr.g for attr in proto.node[index].attribute}
+                for name, body in bodies if not node.domain else ():
+                    self.apply(body, held[name], in_function)
+                    held[name].initializer.extend(_outer_constants(body))
+                for name, body in bodies:
+                    if self._taken.get(node) is body:
+                        for other in held.keys() - {name}:
+                            held[other].CopyFrom(held[name])
+
+    def _hides_errors(self, node: ir.Node) -> bool:
+        """onnx reports nothing after an op that it does not know. Its typed outputs can stay."""
+        return (
+            not onnx.defs.has(node.op_type, node.domain)
+            and node.op_identifier() not in self._functions
+            and all(value.type is not None for value in node.outputs if value.name)
+        )
+
+
+def _outer_constants(body: ir.Graph) -> Iterator[onnx.TensorProto]:
+    for value in dict.fromkeys(value for node in body for value in node.inputs):
+        if value is not None and value.graph is not body and not value.is_graph_input():
+            with contextlib.suppress(TypeError, ValueError):  # a function's attribute, or sparse
+                tensor = ir.convenience.get_const_tensor(value)
+                if tensor is not None and tensor.size <= MAX_TRACKED_ELEMENTS:
+                    proto = ir.serde.serialize_tensor(tensor)
+                    proto.name = str(value.name)
+                    if proto.data_location != proto.EXTERNAL:
+                        yield proto
+
+
+@contextlib.contextmanager
+def _without_weights(model: ir.Model) -> Iterator[None]:
+    tensors = {
+        value: value.const_value
+        for graph in graphs.nested_graphs(model.graph)
+        for value in graph.initializers.values()
+        if value.const_value is not None
+    }
+    try:
+        for value, tensor in tensors.items():
+            value.const_value = _stand_in(value, tensor)
+        yield
+    finally:
+        for value, tensor in tensors.items():
+            value.const_value = tensor
+
+
+def _stand_in(value: ir.Value, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    if tensor.size > MAX_TRACKED_ELEMENTS:
+        header = onnx.TensorProto(data_type=tensor.dtype, dims=tensor.shape.numpy())
+        header.data_location = header.EXTERNAL
+        return ir.serde.TensorProtoTensor(header)
+    if isinstance(tensor, ir.ExternalTensor) and tensor.base_dir and _may_hold_sizes(value, tensor):
+        with contextlib.suppress(OSError, ValueError):
+            return ir.Tensor(tensor.numpy().copy())
+    return tensor
+
+
+def _may_hold_sizes(value: ir.Value, tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype in (ir.DataType.INT32, ir.DataType.INT64) or any(
+        user.op_type in _SIZED_BY_FLOATS for user in value.consumers()
+    )
+
+
+def _undefine_external(graph: onnx.GraphProto) -> None:
+    """Leaves only the types of tensors whose data is not at hand, which onnx would try to read."""
+    declared = None
+    for index in reversed(range(len(graph.initializer))):
+        tensor = graph.initializer[index]
+        if tensor.data_location == tensor.EXTERNAL:
+            declared = declared or {info.name for info in (*graph.input, *graph.value_info)}
+            if tensor.name not in declared:
+                type_ = onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+                graph.value_info.add(name=tensor.name, type=type_)
+            del graph.initializer[index]
+    for node in graph.node:
+        if node.op_type in graphs.CONTROL_FLOW:
+            for attr in node.attribute:
+                if attr.HasField("g"):
+                    _undefine_external(attr.g)

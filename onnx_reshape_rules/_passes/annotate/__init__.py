@@ -1,0 +1,1 @@
+"""Writing the shapes that the analysis proves into a model."""

@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model.protos import ModelT, transformed
+from onnx_reshape_rules._passes.annotate.claims import Claims
+from onnx_reshape_rules._passes.annotate.vetting import write_what_runtimes_take
+from onnx_reshape_rules._passes.options import lists_options
+from onnx_reshape_rules._rewriting.prepare import prepare
+from onnx_reshape_rules._shapes.assumptions import AssumptionKeywords, Assumptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@lists_options(Assumptions)
+def infer_shapes(model: ModelT, **options: Unpack[AssumptionKeywords]) -> ModelT:
+    """Writes the element type and shape of each value that can be proven, and changes no node.
+
+    A dim is a number, a formula in the inputs' dim names such as `batch*(height//4)`, or a name
+    of its own. A ModelProto is left alone, and an ir.Model is changed in place. The options are
+    those of `cleanup` that say what may be assumed.
+    """
+    assumptions = Assumptions(**options)
+
+    def run(editable: ir.Model) -> None:
+        prepare(editable, assumptions)
+        annotate(editable, assumptions)
+
+    return transformed(model, run)
+
+
+def annotate(model: ir.Model, assumptions: Assumptions) -> set[ir.Value]:
+    """Annotates a model that is sorted and pinned already. Returns the values held back."""
+    return write_what_runtimes_take(model, Claims(model, assumptions).all(), ())

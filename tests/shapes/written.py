@@ -1,0 +1,81 @@
+"""Judging the shapes that a model declares against the tensors that onnxruntime computes."""
+
+import numpy as np
+import onnx
+
+from tests.shapes.claims import all_tensors
+
+PYTHON = {"min": min, "max": max}
+
+
+def declared(info):
+    """A value's dims: numbers, text and None. None for an unknown rank."""
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return [getattr(d, kind) if (kind := d.WhichOneof("value")) else None for d in tensor.shape.dim]
+
+
+def annotations(model):
+    return {info.name: info for info in (*model.graph.value_info, *model.graph.output)}
+
+
+def without_annotations(model):
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    del bare.graph.value_info[:]
+    return bare
+
+
+def evaluated(dim, sizes, functions=PYTHON):
+    """None for a dim that is no formula in the given names."""
+    if not isinstance(dim, str) or dim in sizes:
+        return sizes.get(dim, dim)
+    try:
+        return eval(dim, {"__builtins__": functions}, dict(sizes))
+    except (NameError, SyntaxError, TypeError):
+        return None
+
+
+def judge(original, annotated, feeds, observed=None, functions=PYTHON):
+    """The names of the tensors that are explained, of those with a false claim, and of all.
+
+    What the original declares for its outputs is the user's claim, and is not called false.
+    """
+    observed = all_tensors(original, feeds) if observed is None else observed
+    infos, users = annotations(annotated), {v.name: declared(v) for v in original.graph.output}
+    nodes = [node for node in original.graph.node if node.op_type != "Constant"]
+    names = [name for node in nodes for name in node.output if name]
+    names = [name for name in names if isinstance(observed[0][1][name], np.ndarray)]
+    explained, false = set(names) & infos.keys(), set()
+    for feed, tensors in observed:
+        sizes, own = _sizes(original, feed), {}
+        for name in sorted(infos.keys() & names):
+            tensor, info, dims = tensors[name], infos[name], declared(infos[name])
+            element = info.type.tensor_type.elem_type
+            if element and onnx.helper.tensor_dtype_to_np_dtype(element) != tensor.dtype:
+                false.add(name)
+            if not element or dims is None or len(dims) != tensor.ndim:
+                explained.discard(name)
+                if dims is not None and len(dims) != tensor.ndim and dims != users.get(name):
+                    false.add(name)
+                continue
+            for dim, size in zip(dims, tensor.shape):
+                value = evaluated(dim, sizes, functions)
+                if value != size:
+                    explained.discard(name)
+                if dim is None or dim in (users.get(name) or ()):
+                    continue
+                if (own.setdefault(dim, size) if value is None else value) != size:
+                    false.add(name)
+    return explained - false, false, set(names)
+
+
+def _sizes(model, feed):
+    return {
+        dim: size
+        for value in model.graph.input
+        if value.name in feed
+        for dim, size in zip(declared(value) or (), np.shape(feed[value.name]))
+        if isinstance(dim, str)
+    }
