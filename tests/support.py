@@ -93,18 +93,19 @@ def feeds_at(model, sizes=(0, 1, 2, 3), **fixed):
     return feeds
 
 
-def session(model):
+def session(model, optimised=False):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     return onnxruntime.InferenceSession(source, options)
 
 
-def runs(model, feeds):
+def runs(model, feeds, optimised=False):
     """Each feed on which the model runs, with its outputs."""
-    runner, results = session(model), []
+    runner, results = session(model, optimised), []
     for feed in feeds:
         try:
             results.append((feed, runner.run(None, feed)))
@@ -113,8 +114,8 @@ def runs(model, feeds):
     return results
 
 
-def assert_outputs(rewritten, expected_runs, tolerance=0):
-    runner = session(rewritten)
+def assert_outputs(rewritten, expected_runs, tolerance=0, optimised=False):
+    runner = session(rewritten, optimised)
     for feed, expected in expected_runs:
         at = {name: np.shape(array) for name, array in feed.items()}
         for wanted, actual in zip(expected, runner.run(None, feed), strict=True):

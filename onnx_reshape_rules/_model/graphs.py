@@ -61,6 +61,12 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
         yield from node.outputs
 
 
+def read_by(node: ir.Node) -> Iterator[ir.Value]:
+    """The values that a node reads, and those that its bodies do."""
+    inner = [n for _, body in subgraphs(node) for n in body.all_nodes()]
+    return (value for reader in (node, *inner) for value in reader.inputs if value is not None)
+
+
 def located_nodes(model: ir.Model) -> Iterator[tuple[ir.Node, str]]:
     """Every node, with where it sits in words. The main graph is the empty string."""
 

@@ -15,8 +15,8 @@ from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._rewriting.engine import Engine, proposal
 from onnx_reshape_rules._rewriting.foreign import expose_constants
+from onnx_reshape_rules._rewriting.harm.annotations import drop_stale_annotations
 from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.pins import drop_stale_annotations
 from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._rewriting.site import Proposer, Site
 from onnx_reshape_rules._shapes.analysis import Analysis

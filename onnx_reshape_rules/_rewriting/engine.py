@@ -14,6 +14,9 @@ from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules._rewriting.budget import Budget
 from onnx_reshape_rules._rewriting.changes import Change, Journal
+from onnx_reshape_rules._rewriting.harm import require_harmless
+from onnx_reshape_rules._rewriting.harm.annotations import drop_doubtful_sizes
+from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
 from onnx_reshape_rules._rewriting.patch import Draft, Patch
 from onnx_reshape_rules._rewriting.placement import Malformed, place
 from onnx_reshape_rules._rewriting.site import Proposer, Site
@@ -55,6 +58,12 @@ class Engine:
     def separate_names(self) -> None:
         rename_shadowing_values(self.analysis.model, lambda name: self._names.new(name))
 
+    def defuse_declarations(self) -> None:
+        """Keeps what the model declares, and may be false, from spreading once it is rewritten."""
+        drop_doubtful_sizes(self.analysis)
+        main = self.editor(self.analysis.model.graph)
+        self.analysis.derived(DoubtfulOutputs).isolate(main, self._names)
+
     def site(self, node: ir.Node) -> Site:
         return Site(self.analysis, node, self.backend)
 
@@ -63,6 +72,8 @@ class Engine:
     ) -> list[ir.Node]:
         """Returns the new nodes. What the patch leaves unused is removed, except for `spare`."""
         assert site.node.graph is not None
+        if not self.rewrites:
+            self.defuse_declarations()
         editor = self.editor(site.node.graph)
         self.budget.spend(rule.name)
         uses = {old: list(old.uses()) for old in patch.replacements}
@@ -159,6 +170,7 @@ def proposal(rule: Proposer, site: Site) -> Patch:
         raise Declined(str(cause)) from None
     if not isinstance(patch, Patch):
         raise TypeError(f"{rule.name}.propose must return site.replace(...) or raise Declined")
+    require_harmless(site, patch)
     return patch
 
 

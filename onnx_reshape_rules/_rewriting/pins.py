@@ -1,4 +1,4 @@
-"""Changes to what a model declares: pinned inputs, frozen defaults, stale annotations."""
+"""Changes to what a model declares: pinned inputs and frozen defaults."""
 
 from __future__ import annotations
 
@@ -126,33 +126,3 @@ def _declare(value: ir.Value, dims: Declared, *, creates: bool = False) -> None:
             if dim is not None:
                 shape[axis] = dim
         value.shape = shape
-
-
-def inner_values(model: ir.Model) -> list[ir.Value]:
-    """The values whose shape is a mere annotation: all but weights, inputs and outputs."""
-    declared = {*model.graph.inputs, *model.graph.outputs}
-    return [
-        value
-        for graph in graphs.all_graphs(model)
-        for value in graphs.values_of(graph)
-        if value not in declared and not value.is_initializer()
-    ]
-
-
-def drop_stale_annotations(analysis: Analysis, assumptions: Assumptions) -> bool:
-    """Drops all inner shapes once one is stale: a constant target can turn it into a load error."""
-    outputs = analysis.model.graph.outputs
-    if all(value in outputs for value in analysis.stale_values):
-        return False
-    if assumptions.trust_annotations and any(map(analysis.has_gap, outputs)):
-        return False  # they are the evidence that stops a later run from trusting the outputs
-    for value in inner_values(analysis.model):
-        dims = analysis.fact(value).dims
-        # Runtimes need the ranks of a body's inputs, and shape an empty scan as its output says.
-        is_needed = value.is_graph_input() or (value.is_graph_output() and dims is not None)
-        if value.shape is not None and is_needed:
-            known = dims if dims is not None else [None] * len(value.shape)
-            value.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in known])
-        else:
-            value.shape = None
-    return True

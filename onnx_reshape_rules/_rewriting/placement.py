@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -80,13 +79,8 @@ def _require_acyclic(patch: Patch, graph: ir.Graph) -> None:
     for draft in patch.drafts:
         sorter.add(draft, *(source(value) for value in draft.inputs if value is not None))
     for node in graph:
-        sorter.add(node, *(source(patch.replacements.get(v, v)) for v in _read_by(node)))
+        sorter.add(node, *(source(patch.replacements.get(v, v)) for v in graphs.read_by(node)))
     try:
         sorter.prepare()
     except graphlib.CycleError:
         raise Malformed("it would make a cycle") from None
-
-
-def _read_by(node: ir.Node) -> Iterator[ir.Value]:
-    inner = [n for _, body in graphs.subgraphs(node) for n in body.all_nodes()]
-    return (value for reader in (node, *inner) for value in reader.inputs if value is not None)

@@ -14,7 +14,7 @@ from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._rewriting.changes import Change
 from onnx_reshape_rules._rewriting.engine import Engine, proposal
-from onnx_reshape_rules._rewriting.pins import drop_stale_annotations
+from onnx_reshape_rules._rewriting.harm.annotations import drop_stale_annotations
 from onnx_reshape_rules._rewriting.site import Proposer
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
@@ -15,6 +16,8 @@ from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unrelia
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, UNKNOWN, Fact, TensorFacts
 from onnx_reshape_rules._shapes.poly import Dim, Dims, static
 from onnx_reshape_rules._shapes.walker import LearnsFrom, Walker
+
+_T = TypeVar("_T")
 
 
 class Analysis:
@@ -39,6 +42,7 @@ class Analysis:
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
+        self._derived: dict[object, Any] = {}
         self.uses_annotations = False
         if assumptions.trust_annotations and self._annotations_may_help():
             trusting = Walker(model, assumptions, self.dead, learns_from, tensors, adopts=True)
@@ -73,6 +77,17 @@ class Analysis:
     @property
     def failures(self) -> dict[ir.Node, str]:
         return self._walker.failures
+
+    @property
+    def misinferred(self) -> Collection[ir.Node]:
+        """The nodes whose shapes onnx's inference would get wrong, if it knew what we know."""
+        return self._walker.misinferred
+
+    def derived(self, make: Callable[[Analysis], _T]) -> _T:
+        """What a higher layer concludes from this analysis, made once."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return self._derived[make]
 
     @functools.cached_property
     def has_failing_body(self) -> bool:

@@ -30,6 +30,7 @@ from onnx_reshape_rules._shapes.facts import UNKNOWN, Fact, TensorFacts
 from onnx_reshape_rules._shapes.malformed import ShapeFunctionWarning, onnx_objection
 from onnx_reshape_rules._shapes.merge import merged
 from onnx_reshape_rules._shapes.ops import TRANSFERS
+from onnx_reshape_rules._shapes.ops.misinferred import SUSPECTS, is_misinferred
 from onnx_reshape_rules._shapes.poly import Poly, TooLarge, static
 from onnx_reshape_rules._shapes.solver import FROM_CONSTANT, FROM_SIZES, Impossible, Solver
 from onnx_reshape_rules._shapes.types import output_types
@@ -59,6 +60,7 @@ class Walker:
         self.scopes: dict[ir.Graph, Scope] = {}
         self.failures: dict[ir.Node, str] = {}
         """The nodes that fail on every input, and why."""
+        self.misinferred: dict[ir.Node, None] = {}
         self.names = DimNames(model.graph.inputs, assumptions)
         self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
@@ -117,6 +119,8 @@ class Walker:
             results = []
             if not scope.call_path:
                 self.failures[node] = str(cause)
+        if node.op_type in SUSPECTS and is_misinferred(call):
+            self.misinferred[node] = None
         results += [UNKNOWN] * (len(outputs) - len(results))
         for index, (value, fact) in enumerate(zip(outputs, results)):
             if fact.dtype is None:

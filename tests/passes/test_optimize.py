@@ -176,7 +176,7 @@ def test_a_default_is_not_folded_and_not_lost():
 def test_a_stale_output_shape_does_not_reach_the_folder():
     assert optimized(
         "(float[N,6] x) => (float[1,6] m, int64[2] y) { m = Relu(x) y = Shape(m) }"
-    ) == ["Relu", "Shape"]
+    ) == ["Relu", "Identity", "Shape"]
 
 
 def test_sound_annotations_are_used_by_default():

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._model.kernels import is_understood
+
 _CLAMPS = ("Clip", "Max", "Min", "Relu")
 
 
 def is_misfolded(node: ir.Node, opset: int) -> bool:
+    if not is_understood(node.op_type, opset):
+        return True
     first = node.inputs[0] if node.inputs else None
     is_variable = first is not None and first.const_value is None
     if any(_is_allowzero_target(*use) for value in node.outputs for use in value.uses()):
@@ -40,6 +44,8 @@ def _has_reference(node: ir.Node) -> bool:
 
 
 def is_misread_by_rules(node: ir.Node, opset: int) -> bool:
+    if not all(is_understood(n.op_type, opset) for n in (node, *node.predecessors())):
+        return True
     if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
         return True
     if node.op_type in _CLAMPS and _is_misfused_clamp(node, opset):

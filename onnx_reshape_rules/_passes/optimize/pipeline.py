@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +14,15 @@ from onnxscript.rewriter import RewritePass, RewriteRule
 
 from onnx_reshape_rules._axes.backend import ANY_BACKEND
 from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
-from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.protos import ModelT, transformed
-from onnx_reshape_rules._passes.optimize import shields
+from onnx_reshape_rules._passes.optimize import legality, safety, shields
 from onnx_reshape_rules._passes.optimize.misread import is_misread_by_rules
 from onnx_reshape_rules._passes.optimize.upstream import kept_rules
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
 from onnx_reshape_rules._rewriting.budget import Budget, unsettled_unwrapped
 from onnx_reshape_rules._rewriting.foreign import Bounded
+from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
 from onnx_reshape_rules._rewriting.sweep import Settled, settle
 from onnx_reshape_rules._shapes.analysis import Analysis
 
@@ -50,10 +49,10 @@ class Iterations:
             if not isinstance(number, int | float if "limit" in name else int) or number < 0:
                 raise ValueError(f"{name} must be an int that is not negative, not {number!r}")
 
-    def as_pass(self, rules: Sequence[RewriteRule]) -> ir.passes.PassBase:
+    def as_pass(self, rules: Sequence[RewriteRule], unfolded: Set[ir.Value]) -> ir.passes.PassBase:
         return ir.passes.PassManager(
             [
-                _ShieldedFolder(self),
+                _ShieldedFolder(self, unfolded),
                 RewritePass(rules),
                 passes.RemoveUnusedNodesPass(),
                 passes.RemoveUnusedFunctionsPass(),
@@ -105,42 +104,44 @@ def run_optimize(
         passes.InlinePass()(model)
     ours = options.rules(before=ROUNDING_RULES, after=LATE_RULES, with_patterns=False)
 
-    def run_ours() -> Settled:
-        settled = settle(model, ours, options, options.target, explains=explains)
+    def run_ours(believed: Options) -> Settled:
+        settled = settle(model, ours, believed, options.target, explains=explains)
         outcome.add(settled)
         return settled
 
     # Ours go first: they use what the original's running implies, and leave less to misfold.
-    analysis = run_ours().analysis
-    if analysis.has_failing_body:
-        outcome.notices.append(
-            "Not optimised: a body fails whenever it runs. check names the node."
-        )
+    analysis = run_ours(options).analysis
+    if obstacle := safety.obstacle(analysis):
+        outcome.notices.append(f"Not optimised: {obstacle}.")
         return outcome.finished(analysis, options.target)
     options = dataclasses.replace(options, trust_annotations=analysis.uses_annotations)
     if any(v.const_value is not None and not v.const_value.size for v in model.graph.inputs):
         options = dataclasses.replace(options, assume_nonempty=False)  # the default gets hidden
+    with safety.passing_the_checker(analysis, outcome), safety.isolated_outputs(analysis):
+        _run_onnxscript(analysis, options, iterations, lambda: run_ours(options).modified)
+        legality.restore(model)
+    if options.target == ANY_BACKEND:
+        return outcome
+    return outcome.finished(Analysis(model, options), options.target)
+
+
+def _run_onnxscript(
+    analysis: Analysis, options: Options, iterations: Iterations, run_ours: Callable[[], bool]
+) -> None:
+    model, unfolded = analysis.model, analysis.derived(ShieldedTargets).unfolded
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)
     with shields.hidden_aliases(model.graph), shields.hidden_weights(model):
         with shields.proven_annotations(analysis), unsettled_unwrapped():
-            iterations.as_pass(_pattern_rules(model, options))(model)
+            iterations.as_pass(_pattern_rules(model, options), unfolded)(model)
         run_ours()
         merged = _close(model)
         # Merging tells the analysis that sizes are equal, which can give our rules more to do.
         for _ in range(_EXTRA_ROUNDS):
-            if not merged or not run_ours().modified:
+            if not merged or not run_ours():
                 break
             merged = _close(model)
-    for node in graphs.all_nodes(model):
-        if node.op_type == "Loop" and not node.domain and len(node.inputs) < 2:
-            node.resize_inputs(2)  # the passes trim an omitted condition, which must stay
-    if model.ir_version < 4:
-        _keep_initializers_legal(model)
-    if options.target == ANY_BACKEND:
-        return outcome
-    return outcome.finished(Analysis(model, options), options.target)
 
 
 def _pattern_rules(model: ir.Model, options: Options) -> list[RewriteRule]:
@@ -174,35 +175,15 @@ def closing_passes() -> list[ir.passes.PassBase]:
 
 
 class _ShieldedFolder(ir.passes.InPlacePass):
-    def __init__(self, settings: Iterations) -> None:
+    def __init__(self, settings: Iterations, unfolded: Set[ir.Value]) -> None:
         super().__init__()
-        self._settings = settings
+        self._settings, self._unfolded = settings, unfolded
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        with shields.hidden_from_folder(model):
+        with shields.hidden_from_folder(model, self._unfolded):
             return onnxscript.optimizer.fold_constants_ir(
                 model,
                 onnx_shape_inference=self._settings.onnx_shape_inference,
                 input_size_limit=self._settings.input_size_limit,
                 output_size_limit=self._settings.output_size_limit,
             )
-
-
-def _keep_initializers_legal(model: ir.Model) -> None:
-    """Before IR 4 an initializer must be an input, so the new ones become Constant nodes."""
-    graph = model.graph
-    for value in [v for v in graphs.values_of(graph) if v.is_initializer()]:
-        if value.is_graph_input():
-            continue
-        if model.opset_imports.get("", 0) < MIN_OPSET:
-            graph.inputs.append(value)  # here a Constant can hold floats only
-            continue
-        assert value.name is not None and value.const_value is not None
-        del graph.initializers[value.name]
-        output = ir.Value(name=value.name, type=value.type, shape=value.shape)
-        constant = ir.node("Constant", [], {"value": value.const_value}, outputs=[output])
-        value.replace_all_uses_with(output, replace_graph_outputs=True)
-        if len(graph):
-            graph.insert_before(graph[0], constant)
-        else:
-            graph.append(constant)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
@@ -140,10 +140,14 @@ def _annotate(analysis: Analysis) -> None:
 
 
 @contextlib.contextmanager
-def hidden_from_folder(model: ir.Model) -> Iterator[None]:
+def hidden_from_folder(model: ir.Model, unfolded: Set[ir.Value]) -> Iterator[None]:
     """The folder passes over a node whose domain the model does not import."""
     opset = model.opset_imports.get("", 0)
-    nodes = [n for n in graphs.all_nodes(model) if not n.domain and is_misfolded(n, opset)]
+    nodes = [
+        node
+        for node in graphs.all_nodes(model)
+        if not node.domain and (is_misfolded(node, opset) or not unfolded.isdisjoint(node.outputs))
+    ]
     for node in nodes:
         node.domain = "hidden"
     try:

@@ -9,7 +9,15 @@ import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 from onnxscript.rewriter.rules import common
 
-from onnx_reshape_rules._model.private import DEFAULT_RULES, root_op_type, unshared_parts
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model.private import (
+    DEFAULT_RULES,
+    root_op_type,
+    set_inputs,
+    unshared_parts,
+)
+from onnx_reshape_rules._rewriting.harm.ops import require_kernels
+from onnx_reshape_rules._rewriting.patch import Draft
 
 FAULTY_RULES = [
     getattr(common, name)
@@ -38,6 +46,22 @@ class _PrivateCopy(RewriteRule):
         self._skips = skips
 
     def try_rewrite(self, model: ir.Model, graph_or_function: Any, node: ir.Node, **kw: Any) -> Any:
-        if node.op_type != self._root or self._skips(node, model.opset_imports.get("", 0)):
+        if node.op_type != self._root:
             return None
-        return super().try_rewrite(model, graph_or_function, node, **kw)
+        opset = model.opset_imports.get("", 0)
+        if self._skips(node, opset):
+            return None
+        delta = super().try_rewrite(model, graph_or_function, node, **kw)
+        if delta is None:
+            return None
+        drafts = [
+            Draft(new.op_type, new.inputs, list(new.attributes.values()), new.outputs, new.domain)
+            for new in delta.new_nodes
+        ]
+        try:
+            require_kernels(drafts, delta.match.nodes, opset, lambda value: value.dtype)
+        except Declined:
+            for new in delta.new_nodes:
+                set_inputs(new, ())
+            return None
+        return delta

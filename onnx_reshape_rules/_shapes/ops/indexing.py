@@ -17,6 +17,11 @@ def _is_endless(bound: Dim) -> bool:
     return isinstance(bound, int) and (abs(bound) >= 2**62 or abs(bound) in (2**31 - 1, 2**31))
 
 
+def runs_to_the_front(end: Dim, step: Dim) -> bool:
+    """Whether onnxruntime does, where the spec takes nothing."""
+    return isinstance(step, int) and step < 0 and end in (2**31 - 1, 2**63 - 1)
+
+
 def slice_bounds(call: Call) -> list[tuple[int, Dim, Dim, Dim]]:
     """The axis, start, end and step of each sliced axis."""
     if call.opset < 10:
@@ -41,8 +46,8 @@ def slice_(call: Call) -> Fact:
     for axis, start, end, step in bounds:
         if (numbers := static((dims[axis], start, end, step))) is None:
             dims[axis] = _slice_length(call.solver, dims[axis], start, end, step)
-        elif numbers[3] < 0 and numbers[2] in (2**31 - 1, 2**63 - 1):
-            dims[axis] = call.fresh(axis)  # onnxruntime runs to the front; the spec takes nothing
+        elif runs_to_the_front(end, step):
+            dims[axis] = call.fresh(axis)
         else:
             taken[axis] = slice_indices(*numbers)
             dims[axis] = len(taken[axis])

@@ -31,10 +31,15 @@ def _resized(call: Call, dims: Sequence[Dim]) -> Sequence[Dim]:
         if call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
             raise NotKnown
         return sizes
-    scales = call.elements(2 if call.node.op_type == "Resize" and call.opset >= 11 else 1)
+    scales = scales_of(call)
     if not scales or call.attr("coordinate_transformation_mode", "") == "tf_crop_and_resize":
         raise NotKnown
     return [_scaled(call, dim, scale) for dim, scale in zip(dims, scales, strict=True)]
+
+
+def scales_of(call: Call) -> Sequence[Any]:
+    index = 2 if call.node.op_type == "Resize" and call.opset >= 11 else 1
+    return (call.elements(index) if call.has(index) else None) or ()
 
 
 def _scaled(call: Call, size: Dim, scale: Any) -> Dim:

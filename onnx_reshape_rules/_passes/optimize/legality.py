@@ -1,0 +1,49 @@
+"""Respelling what onnxscript's passes write without regard to the opset or the IR version."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._shapes.ops.creation import listed_tensor
+
+_LISTED_CONSTANT_OPSET = 12
+
+
+def restore(model: ir.Model) -> None:
+    is_old = model.opset_imports.get("", 0) < _LISTED_CONSTANT_OPSET
+    for node in graphs.all_nodes(model):
+        if node.op_type == "Loop" and not node.domain and len(node.inputs) < 2:
+            node.resize_inputs(2)  # the passes trim an omitted condition, which must stay
+        elif is_old and node.op_type == "Constant" and not node.domain:
+            _hold_a_tensor(node)
+    if model.ir_version < 4:
+        _keep_initializers_legal(model)
+
+
+def _hold_a_tensor(constant: ir.Node) -> None:
+    for attr in list(constant.attributes.values()):
+        if not attr.is_ref() and (tensor := listed_tensor(attr.name, attr.value)) is not None:
+            del constant.attributes[attr.name]
+            constant.attributes.add(ir.AttrTensor("value", tensor))
+
+
+def _keep_initializers_legal(model: ir.Model) -> None:
+    """Before IR 4 an initializer must be an input, so the new ones become Constant nodes."""
+    graph = model.graph
+    for value in [v for v in graphs.values_of(graph) if v.is_initializer()]:
+        if value.is_graph_input():
+            continue
+        if model.opset_imports.get("", 0) < MIN_OPSET:
+            graph.inputs.append(value)  # here a Constant can hold floats only
+            continue
+        assert value.name is not None and value.const_value is not None
+        del graph.initializers[value.name]
+        output = ir.Value(name=value.name, type=value.type, shape=value.shape)
+        constant = ir.node("Constant", [], {"value": value.const_value}, outputs=[output])
+        value.replace_all_uses_with(output, replace_graph_outputs=True)
+        if len(graph):
+            graph.insert_before(graph[0], constant)
+        else:
+            graph.append(constant)

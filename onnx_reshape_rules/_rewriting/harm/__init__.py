@@ -1,0 +1,21 @@
+"""What a patch may cost a model even though it is right on paper. Every patch passes here."""
+
+from __future__ import annotations
+
+from onnx_reshape_rules._rewriting.harm.blind_spots import BlindSpots
+from onnx_reshape_rules._rewriting.harm.checker import Rehearsal
+from onnx_reshape_rules._rewriting.harm.ops import require_runnable
+from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
+from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
+from onnx_reshape_rules._rewriting.patch import Patch
+from onnx_reshape_rules._rewriting.site import Site
+
+
+def require_harmless(site: Site, patch: Patch) -> None:
+    """Raises `Declined`, with the reason, for a patch that could cost the model a runtime."""
+    analysis = site.analysis
+    require_runnable(site, patch)
+    analysis.derived(BlindSpots).require_kept(patch)
+    analysis.derived(DoubtfulOutputs).require_apart(patch)
+    analysis.derived(ShieldedTargets).require_shielded(patch)
+    analysis.derived(Rehearsal).require_passing(site, patch)  # last: it takes the patch as applied

@@ -1,0 +1,98 @@
+"""Declared outputs must stay as they are, so one that may be false is kept from the inside."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model.editor import Editor
+from onnx_reshape_rules._model.names import Names
+from onnx_reshape_rules._model.private import has_uses
+from onnx_reshape_rules._rewriting.patch import Patch
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.declared import declared_dims
+from onnx_reshape_rules._shapes.poly import Dim, Poly
+from onnx_reshape_rules._shapes.solver import UNEXPLAINED
+
+
+class DoubtfulOutputs:
+    """Runtimes believe an output's declared shape, and pass it on to the nodes that read it."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._graph = analysis.model.graph
+        self._names = {value.name for value in _doubtful(analysis)}
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def _is_doubtful(self, value: ir.Value) -> bool:
+        return value.name in self._names and value.is_graph_output() and value.graph is self._graph
+
+    def require_apart(self, patch: Patch) -> None:
+        """One that is still read inside is no obstacle: `isolate` runs before any patch does."""
+        if not self._names:
+            return
+        for value in (*patch.existing_values(), *patch.replacements):
+            if not self._is_doubtful(value) or has_uses(value):
+                continue
+            if value not in patch.replacements or _is_read_inside(patch, value):
+                raise Declined(
+                    f"the declared shape of {value.name!r} may be stale, and would spread"
+                )
+
+    def isolate(self, editor: Editor, names: Names) -> None:
+        """Puts an Identity before each that is read inside. The readers keep the same value."""
+        outputs = self._graph.outputs
+        for inner in dict.fromkeys(outputs):
+            producer = inner.producer()
+            if producer is None or not (self._is_doubtful(inner) and has_uses(inner)):
+                continue
+            name, inner.name = inner.name, names.new(f"{inner.name}_inner")
+            output = ir.Value(name=name, type=inner.type, shape=inner.shape)
+            output.doc_string, inner.doc_string, inner.shape = inner.doc_string, None, None
+            output.metadata_props.update(inner.metadata_props)
+            output.meta.update(inner.meta)
+            node = ir.Node("", "Identity", [inner], outputs=[output])
+            node.name = names.new_node(f"node_{name}")
+            editor.insert_after(producer, [node])
+            for slot in [slot for slot, value in enumerate(outputs) if value is inner]:
+                outputs[slot] = output
+
+
+def _is_read_inside(patch: Patch, output: ir.Value) -> bool:
+    """Whether the value that would take the output's name has, or gets, a reader."""
+    new, producer = patch.replacements[output], output.producer()
+    readers = [value for draft in patch.drafts for value in draft.inputs]
+    if new in readers or output in readers or list(patch.replacements.values()).count(new) > 1:
+        return True
+    is_absorbed = new.graph is not None and producer is not None and producer.op_type == "Identity"
+    return is_absorbed and list(new.consumers()) != [producer]
+
+
+def _doubtful(analysis: Analysis) -> Iterator[ir.Value]:
+    """The outputs with a size that is not proven, or with a name that stands for several."""
+    graph = analysis.model.graph
+    scope = analysis.scope(graph)
+    assert scope is not None
+    meanings: defaultdict[str, set[Dim]] = defaultdict(set)
+    on_inputs = {said for value in graph.inputs for said in declared_dims(value) or ()}
+    for value in (*graph.inputs, *graph.outputs):
+        for said, dim in zip(declared_dims(value) or (), analysis.fact(value).dims or ()):
+            if not said or isinstance(said, int) or scope.solver.origin([dim]) & UNEXPLAINED:
+                continue
+            # A decoder's cache is declared as long as its mask, and an Identity would copy it.
+            is_sum = isinstance(dim, Poly) and len(dim.unknowns) > 1
+            if not (is_sum and said in on_inputs) or value in analysis.stale_values:
+                meanings[said].add(dim)
+    for value in graph.outputs:
+        declared, dims = declared_dims(value), analysis.fact(value).dims
+        if declared is None or value.producer() is None:
+            continue
+        if (dims is not None and len(dims) != len(declared)) or any(
+            len(meanings[said]) > 1 if isinstance(said, str) else said not in (None, dim)
+            for said, dim in zip(declared, dims or [None] * len(declared))
+        ):
+            yield value

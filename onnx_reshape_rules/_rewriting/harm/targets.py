@@ -1,0 +1,109 @@
+"""Keeping onnxruntime's optimiser from writing a -1 that fails on an empty tensor.
+
+It reads a target that is a Concat piece by piece: a constant as itself, the input's own dim as a 0,
+and a single other piece as a -1. A second piece that it cannot read shields the target from that.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.patch import Draft, Patch
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._shapes.view import View, view_of
+
+_REASON = "onnxruntime's optimiser would then write a -1, which fails on an empty tensor"
+
+
+class ShieldedTargets:
+    def __init__(self, analysis: Analysis) -> None:
+        self.unfolded: set[ir.Value] = set()
+        """A shield whose value is constant, and the arithmetic that hides this."""
+        self._unread: set[ir.Value] = set()
+        """Shields that vary, and that must not take the form that onnxruntime reads as a 0."""
+        self._bare: set[ir.Value] = set()
+        """Targets that only `allowzero` shields."""
+        for node in graphs.all_nodes(analysis.model):
+            target = node.inputs[-1] if node.op_type == "Reshape" and node.inputs else None
+            concat = target.producer() if target else None
+            if concat and concat.op_type == "Concat" and (call := analysis.call(node)):
+                view = view_of(call, analysis.model)
+                if view and (axis := _inferred_axis(analysis, view)) is not None:
+                    self._keep_a_shield(analysis, view, concat, axis)
+
+    def _keep_a_shield(self, analysis: Analysis, view: View, concat: ir.Node, axis: int) -> None:
+        varying, hidden, start = [], [], 0
+        for piece in filter(None, concat.inputs):
+            elements = analysis.fact(piece).elements
+            if elements is None:
+                return
+            if static(elements) is not None:
+                hidden.append(_hiding_arithmetic(analysis, piece))
+            elif len(elements) > 1:
+                return
+            elif start != axis and not _is_read_as_copy(piece.producer()):
+                varying.append(piece)
+            start += len(elements)
+        if varying:
+            self._unread.add(varying[0])
+        elif any(hidden):
+            self.unfolded |= min(filter(None, hidden), key=len)
+        elif view.allowzero is not False:
+            self._bare.add(concat.outputs[0])
+
+    def require_shielded(self, patch: Patch) -> None:
+        if not (self.unfolded or self._unread or self._bare):
+            return
+        if not self.unfolded.isdisjoint(patch.replacements):
+            raise Declined(_REASON)
+        drafts = {value: draft for draft in patch.drafts for value in draft.outputs}
+        for old, new in patch.replacements.items():
+            if old in self._unread:
+                if _is_read_as_copy(drafts.get(new) or new.producer()):
+                    raise Declined(_REASON)
+                self._unread.add(new)
+        for draft in patch.drafts:
+            is_bare = draft.op_type == "Reshape" and draft.inputs[-1] in self._bare
+            if is_bare and not any(
+                a.name == "allowzero" and a.value != 0 for a in draft.attributes
+            ):
+                raise Declined(_REASON)
+
+
+def _inferred_axis(analysis: Analysis, view: View) -> int | None:
+    """The one axis that would get the -1, if another dim may be 0."""
+    entries, source, scope = view.entries, view.source, analysis.scope(view.node.graph)
+    if entries is None or source is None or view.result is None or scope is None or -1 in entries:
+        return None
+    odd = [
+        axis
+        for axis, entry in enumerate(entries)
+        if not isinstance(entry, int) and source[axis : axis + 1] != (entry,)
+    ]
+    others = [dim for axis, dim in enumerate(view.result) if axis not in odd]
+    return odd[0] if len(odd) == 1 and not all(map(scope.solver.nonzero, others)) else None
+
+
+def _is_read_as_copy(producer: ir.Node | Draft | None) -> bool:
+    scalar = producer.inputs[0] if producer and producer.op_type == "Unsqueeze" else None
+    source = scalar.producer() if scalar else None
+    return source is not None and source.op_type == "Gather"
+
+
+def _hiding_arithmetic(analysis: Analysis, piece: ir.Value) -> set[ir.Value]:
+    """The values that give a constant piece from sizes that vary. Empty if there are none."""
+    found, pending, is_hidden = {piece}, [piece], False
+    while pending:
+        node = pending.pop().producer()
+        if node is None or node.op_type in ("Shape", "Size"):
+            continue  # onnxruntime folds these too, once it knows the sizes
+        for value in filter(None, node.inputs):
+            if static(analysis.fact(value).elements) is None:
+                is_hidden = True
+            elif value not in found:
+                found.add(value)
+                pending.append(value)
+    return found if is_hidden else set()

@@ -1,0 +1,125 @@
+"""Rewrites that are right on paper, and would still cost a model its runtime or its checker."""
+
+import numpy as np
+import onnx.reference
+import pytest
+
+from onnx_reshape_rules import cleanup, optimize, rules
+from tests.harm.judge import assert_unharmed
+from tests.support import (
+    DATA,
+    ENTRY_POINTS,
+    feeds_at,
+    load,
+    needs_recent_onnxruntime,
+    op_types,
+    parse,
+    refusal,
+    stored_feeds,
+    targets,
+)
+
+pytestmark = needs_recent_onnxruntime
+each_entry_point = pytest.mark.parametrize("entry_point", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
+
+
+def fault(name):
+    path = DATA / "faults" / f"{name}.onnxtxt"
+    return load(path), stored_feeds(path)
+
+
+@each_entry_point
+@pytest.mark.parametrize(
+    "name",
+    [
+        "stale-output-feeds-reshape",
+        "stale-output-behind-identity",
+        "maxpool-ceil-inference",
+        "negative-dim-fails-checker",
+        "float8-unsqueeze",
+        "folded-shape-at-opset11",
+        "target-with-one-dynamic-piece",
+    ],
+)
+def test_stored_faults(name, entry_point):
+    model, feeds = fault(name)
+    assert_unharmed(model, entry_point(model), feeds)
+
+
+VARIANTS = {
+    "a stale output that merging would put to use": """(float[N,4] x)
+        => (float[1,4] y, float[1] count) {
+        y = Relu(x) twin = Relu(x) n = Shape<end=1>(twin) count = Cast<to=1>(n) }""",
+    "a stale output that a fusion would put to use": """(float[N,4] x)
+        => (float[1,4] y, int64[2] s) <int64[3] k = {-1,2,2}, int64[2] j = {-1,4}> {
+        t = Relu(x) a = Reshape(t, k) y = Reshape(a, j) e = Neg(t) s = Shape(e) }""",
+    "an output with the name of another dim": """(float[N,4] x, float[M,4] z)
+        => (float[M,4] y, float[?,?] w) {
+        t = Relu(x) y = Identity(t) a = Neg(z) b = Exp(a) c = Neg(t) d = Abs(c)
+        w = Concat<axis=0>(b, d) }""",
+    "a piece that onnxscript would fold": """(float[N,4,M] x) => (float[?,?,?] y)
+        <int64[1] i = {1}, int64[1] j = {2}, int64[1] z = {0}, int64[1] two = {2}> {
+        s = Shape(x) c = Gather<axis=0>(s, i) h = Div(c, two) m = Gather<axis=0>(s, j)
+        w = Mul(m, two) t = Concat<axis=0>(z, h, w) y = Reshape(x, t) }""",
+    "an output whose number is false on every input": """(float[N,6] x) => (float[?,3,3] y)
+        <int64[2] k = {2,3}> {
+        n = Shape<end=1>(x) t = Concat<axis=0>(n, k) r = Reshape(x, t) y = Neg(r) }""",
+}
+
+
+@each_entry_point
+@pytest.mark.parametrize("name", VARIANTS)
+def test_other_faults_of_the_same_kinds(name, entry_point):
+    model = parse(VARIANTS[name])
+    assert_unharmed(model, entry_point(model), feeds_at(model))
+
+
+def test_a_stale_output_does_not_stop_the_rules():
+    model, _ = fault("stale-output-feeds-reshape")
+    assert None not in targets(cleanup(model))
+
+
+def test_a_cache_that_is_declared_as_long_as_the_mask_is_not_copied():
+    model = parse("""(float[N,P] past, float[N,S] x, float[N,T] mask)
+        => (float[N,T] present, float[?] y) <int64[1] flat = {-1}> {
+        present = Concat<axis=1>(past, x) a = Add(present, mask) b = Flatten(a)
+        y = Reshape(b, flat) }""")
+    assert op_types(cleanup(model)) == ["Concat", "Add", "Reshape"]
+
+
+@each_entry_point
+def test_negative_dims_stop_only_the_rewrites_that_the_checker_would_trip_over(entry_point):
+    model = parse("""(float[-1,6] x) => (float[?,?,?] y) <int64[2] k = {2,3}> {
+        n = Shape<end=1>(x) t = Concat<axis=0>(n, k) r = Reshape(x, t) y = Relu(r) }""")
+    rewritten = entry_point(model)
+    assert None not in targets(rewritten)
+    assert_unharmed(model, rewritten, [{"x": np.ones((n, 6), np.float32)} for n in (0, 1, 2)])
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "reason"),
+    [
+        ("maxpool-ceil-inference", rules.MaterializeReshapeShape, "wrong shape for MaxPool 'p'"),
+        ("negative-dim-fails-checker", rules.MaterializeReshapeShape, "onnx's checker"),
+        ("float8-unsqueeze", rules.ReshapeToUnitAxes, "no Unsqueeze for float8e4m3fn"),
+        ("target-with-one-dynamic-piece", rules.FoldShapeArithmetic, "write a -1"),
+    ],
+)
+def test_the_rule_says_why_it_declines(name, rule, reason):
+    assert reason in refusal(rule, fault(name)[0])
+
+
+def test_optimize_says_when_it_leaves_a_model_to_our_rules(caplog):
+    optimize(fault("maxpool-ceil-inference")[0])
+    assert "Not optimised: onnx infers a wrong shape for MaxPool" in caplog.text
+
+
+@each_entry_point
+def test_float16_differs_only_where_onnxruntime_skips_a_rounding(entry_point):
+    model, feeds = fault("float16-rounding-point")
+    rewritten = entry_point(model)
+    assert "Reshape" not in op_types(rewritten)
+    assert_unharmed(model, rewritten, feeds, tolerance=np.finfo(np.float16).eps)
+    # onnx's evaluator rounds the output of every node, as the spec has it.
+    before, after = (onnx.reference.ReferenceEvaluator(m) for m in (model, rewritten))
+    np.testing.assert_array_equal(after.run(None, feeds[0]), before.run(None, feeds[0]))
