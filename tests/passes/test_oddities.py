@@ -147,6 +147,7 @@ def test_a_guarded_reshape_is_no_alarm():
         y = If(c) <else_branch = e () => (int64[?,?] p) { p = Identity(t) },
             then_branch = b () => (int64[?,?] o) {
             u = Unsqueeze(t, #[2]) j = Expand(u, w) o = Reshape(j, #[0,-1]) }>"""
-    findings = check(cleanup(build("float[N] x", body), skip=["CancelLayouts"]))
+    skip = ["CancelLayouts"]  # it would do without the Reshape
+    findings = check(cleanup(build("float[N] x", body), skip=skip), skip=skip)
     assert [(f.code, f.severity) for f in findings] == [("empty-tensor", "note")]
     assert "If" in op_types(cleanup(build("float[N] x", body)))
