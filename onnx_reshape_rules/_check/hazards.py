@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._check.cures import Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
+from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
+from onnx_reshape_rules._passes.repair.targets import plain_analysis
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.naming import dim_text, shape_text
 from onnx_reshape_rules._shapes.poly import (
     Dim,
+    Poly,
     TooLarge,
     divide_exactly,
 )
@@ -24,25 +28,27 @@ from onnx_reshape_rules._shapes.reshape import baked_size
 from onnx_reshape_rules._shapes.solver import FROM_DATA, UNEXPLAINED, Solver
 from onnx_reshape_rules._shapes.view import VIEW_OPS, View, view_of
 
-_Hazard = tuple[str, Severity, str, str]
-"""A code, a severity, a message and advice."""
+_Hazard = tuple[str, Severity, str, str, str | None]
+"""A code, a severity, a message, advice, and the option that would clear it."""
 
 _MEND_TARGET = "correct the target, or export the model again"
 _UNBAKE = "write -1 or 0 for that size, or export again with the dim dynamic; or pin the input"
+_REPAIR = "run clean with --repair, which frees that size"
+_KEEP_APART = "if that dim counts samples, write 0 for the target's first entry"
 
 
 class Hazards:
     def __init__(self, model: ir.Model, assumptions: Assumptions) -> None:
         # What a Reshape demands must not be taken for granted when judging that Reshape.
         self._cautious = Analysis(model, assumptions, learns_from=lambda n: n.op_type != "Reshape")
-        nonempty = dataclasses.replace(assumptions, assume_nonempty=True)
-        self.plain = Analysis(model, nonempty, learns_from=lambda node: False)
-        """Shapes as the user thinks of them: nothing is empty, and nothing is deduced."""
+        self.plain = plain_analysis(model, assumptions)
+        self._cures = Cures(self.plain, assumptions)
 
     def find(self) -> Iterator[Finding]:
         for node, where in graphs.located_nodes(self.plain.model):
             with contextlib.suppress(TooLarge):
-                if hazard := self._invalid(node) or self._baked(node) or self._empty(node):
+                kinds = self._invalid, self._baked, self._merging, self._empty
+                if hazard := next(filter(None, (kind(node) for kind in kinds)), None):
                     yield about_node(self.plain, node, where, *hazard)
 
     def _views(self, node: ir.Node) -> Iterator[tuple[Solver, View]]:
@@ -55,7 +61,8 @@ class Hazards:
         cause = self._cautious.failures.get(node)
         if node.op_type not in VIEW_OPS:
             advice = "look for a wrong size in the inputs, or in a Reshape before this node"
-            return ("always-fails", "error", f"the node fails: {cause}", advice) if cause else None
+            message = f"the node fails: {cause}"
+            return ("always-fails", "error", message, advice, None) if cause else None
         for solver, view in self._views(node):
             scope, entries = self._cautious.scope(node.graph), view.constant_entries or ()
             if "allowzero" in node.attributes and scope and scope.opset < 14:
@@ -67,9 +74,22 @@ class Hazards:
             if cause := cause or self.plain.failures.get(node):
                 cause += f" (target {shape_text(solver, view.entries)})"
                 break
-        return ("invalid-reshape", "error", cause, _MEND_TARGET) if cause else None
+        return ("invalid-reshape", "error", cause, _MEND_TARGET, None) if cause else None
 
     def _baked(self, node: ir.Node) -> _Hazard | None:
+        survey = self._cures.survey if node.op_type == "Reshape" else None
+        if survey is None or (baked := survey.baked.get(node)) is None:
+            return self._demanding(node)
+        message = f"the target {baked.target} works only when {baked.condition}"
+        if not survey.obstacle(baked):
+            return "baked-size", self._severity(node), message, _REPAIR, "repair"
+        if (hazard := self._demanding(node)) and hazard[1] == "error":
+            return hazard
+        advice = self._cures.rebatching(baked.inputs) or _UNBAKE
+        return "baked-size", self._severity(node), message, advice, None
+
+    def _demanding(self, node: ir.Node) -> _Hazard | None:
+        """What the Reshape demands of the model as it stands."""
         views = list(self._views(node))
         if len(views) < 2:
             return None
@@ -90,10 +110,42 @@ class Hazards:
         factor = math.gcd(*dim.terms.values())
         if size % factor:
             message = f"the element counts differ at every size (target {target})"
-            return "invalid-reshape", "error", message, _MEND_TARGET
+            return "invalid-reshape", "error", message, _MEND_TARGET, None
         name = dim_text(solver, divide_exactly(dim, factor) or dim)
         message = f"the target {target} works only when {name} is {size // factor}"
-        return "baked-size", self._severity(node), message, _UNBAKE
+        advice = self._cures.rebatching(frozenset(inputs_behind(solver, dim))) or _UNBAKE
+        return "baked-size", self._severity(node), message, advice, None
+
+    def _merging(self, node: ir.Node) -> _Hazard | None:
+        """A number where the batch was, and a -1 that takes up the difference."""
+        solver, view = next(self._views(node), (None, None))
+        if not (solver and view and view.source and view.entries and view.result):
+            return None
+        batch, first = view.source[0], view.entries[0]
+        if not (isinstance(first, int) and first > 0 and -1 in view.entries):
+            return None
+        if not isinstance(batch, Poly) or batch in view.result or not self._is_lost(node, batch):
+            return None
+        name, target = dim_text(solver, batch), shape_text(solver, view.entries)
+        message = f"unless {name} is {first}, the target {target} merges samples, with no error"
+        advice = self._cures.rebatching(batch.unknowns) or _KEEP_APART
+        return "merged-samples", self._severity(node), message, advice, None
+
+    def _is_lost(self, node: ir.Node, batch: Poly) -> bool:
+        """Whether this is an input's first dim, and no later node takes it apart again."""
+        _, axis = self.plain.input_axes.get(batch.sole_unknown or 0, (None, None))
+        if batch.sole_unknown is None or axis != 0:
+            return False
+        pending, seen = list(node.outputs), set(node.outputs)
+        while pending:
+            value = pending.pop()
+            if batch not in (self.plain.fact(value).dims or (batch,)):
+                if value.is_graph_output():
+                    return True
+                users = (n for n in value.consumers() if n.op_type not in READS_SHAPES_ONLY)
+                pending += (later := {v for user in users for v in user.outputs} - seen)
+                seen |= later
+        return False
 
     def _severity(self, node: ir.Node) -> Severity:
         """In a branch, the condition may be what keeps the bad sizes away."""
@@ -113,11 +165,15 @@ class Hazards:
             f"when {dim_text(solver, dim)} is 0, "
             f"the target {shape_text(solver, view.entries)} {effect}"
         )
-        if solver.origin([dim]) & FROM_DATA:
-            advice = "data can make this tensor empty: write the sizes out (clean does if it can)"
-            return "empty-tensor", self._severity(node), message, advice
+        severity: Severity = "note"
         advice = "harmless if no tensor is ever empty; --assume-nonempty says so"
-        return "empty-tensor", "note", message, advice
+        if solver.origin([dim]) & FROM_DATA:
+            severity = self._severity(node)
+            advice = "data can make this tensor empty: write the sizes out (clean does if it can)"
+        if node in self._cures.emptied:
+            advice = "if it must run on an empty tensor, run clean with --repair"
+            return "empty-tensor", severity, message, advice, "repair"
+        return "empty-tensor", severity, message, advice, None
 
 
 def _is_no_int64_vector(fact: Fact) -> bool:

@@ -20,9 +20,12 @@ def add_rule_flags(command: argparse.ArgumentParser) -> None:
         metavar="RULE",
         help="leave out a rule, by its class name; repeatable",
     )
+    command.add_argument(
+        "--repair", action="store_true", help="free the sizes that a dynamic model's targets hold"
+    )
     add_assumption_flags(command)
 
 
 def rule_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    own = {name: getattr(arguments, name) for name in ("backend", "max_rank", "skip")}
+    own = {name: getattr(arguments, name) for name in ("backend", "max_rank", "repair", "skip")}
     return {**own, **assumption_keywords(arguments)}

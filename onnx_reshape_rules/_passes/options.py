@@ -29,6 +29,7 @@ class Keywords(AssumptionKeywords, total=False):
 
     backend: str | None
     max_rank: int | None
+    repair: bool
     skip: Iterable[str]
     extra_rules: Iterable[ExtraRule]
 
@@ -37,12 +38,15 @@ class Keywords(AssumptionKeywords, total=False):
 class Options(Assumptions):
     backend: str | None = None
     max_rank: int | None = None
+    repair: bool = False
     skip: Iterable[str] = ()
     extra_rules: Iterable[ExtraRule] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         profile_named(self.backend)
+        if not isinstance(self.repair, bool):
+            raise TypeError(f"repair must be True or False, not {self.repair!r}")
         object.__setattr__(self, "max_rank", _rank_limit(self.max_rank))
         object.__setattr__(self, "extra_rules", _extra_rules(self.extra_rules))
         known = RULE_NAMES.union(rule.name for rule in self._extra if rule.name)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.options import Options
+from onnx_reshape_rules._passes.repair.run import repair
 from onnx_reshape_rules._rewriting.changes import Change
 from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._rewriting.sweep import Settled
@@ -44,4 +45,8 @@ class Outcome:
 
 def start(model: ir.Model, options: Options, *, must_run: bool = True) -> Outcome:
     """Prepares a model for the rules."""
-    return Outcome(prepare(model, options, must_run=must_run))
+    outcome = Outcome(prepare(model, options, must_run=must_run))
+    if options.repair:
+        is_repaired, outcome.notices = repair(model, options)
+        outcome.modified |= is_repaired
+    return outcome

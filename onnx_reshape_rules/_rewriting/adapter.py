@@ -61,7 +61,12 @@ class RewriterRun(threading.local):
             self._at_last_node = node is graph[-1]
         if just_entered and graph is model.graph:
             self._engine, self._replaced = None, []
-            return may_change and self._on_start(model)
+            is_changed = may_change and self._on_start(model)
+            if node.graph is None:  # a repair replaced it, but the rewriter still needs it
+                graph.insert_before(graph[0], node)
+                self.engine(model)
+                self._replaced.append(node)
+            return is_changed
         if self._engine and previous and node.graph is not None:
             self._tidy(self._engine, node.graph, previous, node)
         return False
@@ -150,7 +155,7 @@ class Adapter(RewriteRule):
     def try_rewrite(self, model: ir.Model, graph_or_function: Any, node: ir.Node, **kw: Any) -> Any:
         is_traced = kw.get("tracer") is not None
         if self.run.meet(model, graph_or_function, node, may_change=not is_traced):
-            _revisit_all(model.graph, node)
+            _revisit_all(model.graph)
             return private.empty_replacement()
         if node.op_type not in self._op_types:
             return None
@@ -164,9 +169,9 @@ class Adapter(RewriteRule):
         return private.empty_replacement()
 
 
-def _revisit_all(graph: ir.Graph, current: ir.Node) -> None:
+def _revisit_all(graph: ir.Graph) -> None:
     """After a counted rewrite the rewriter moves on, so the nodes are laid down again after it."""
     nodes, marker = list(graph), ir.Node("", "Identity", [None])
-    graph.insert_after(current, marker)
+    graph.append(marker)
     graph.insert_after(marker, nodes)
     graph.remove(marker)

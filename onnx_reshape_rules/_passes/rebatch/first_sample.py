@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._axes.roles import Role, roles_of
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.places import Place, by_sample, possible_places
-from onnx_reshape_rules._passes.rebatch.refusal import Refusal
+from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
 from onnx_reshape_rules._shapes.poly import static
@@ -42,11 +42,11 @@ class FirstSamples:
         if not isinstance(size, int) or not isinstance(place.outer, int):
             raise NotKnown
         if size % (place.outer * self._count):
-            raise Refusal(f"{value.name!r} does not divide among the samples")
+            raise Mixing(f"{value.name!r} does not divide among the samples")
         array, is_repeated = self.contents.of(value), self._is_repeated(value, place.axis)
         if array is not None and not (is_repeated and array.size > _SMALL * self._count):
             if (first := _common(by_sample(array, place, self._count))) is None:
-                raise Refusal(f"{value.name!r} gives each sample other values")
+                raise Mixing(f"{value.name!r} gives each sample other values")
             self.found[holder, index] = first
         elif is_repeated:
             picked = by_sample(np.arange(size), Place(0, place.outer), self._count)[0]
@@ -84,9 +84,7 @@ class FirstSamples:
         assert call.node.inputs[1] is not None
         indices, shape = self.contents.of(call.node.inputs[1]), call.dims(0)
         if indices is None or call.attr("batch_dims", 0):
-            raise Refusal(
-                "samples may mix, as it picks among them by indices that are not constant"
-            )
+            raise Mixing("samples may mix, as it picks among them by indices that are not constant")
         is_flat, first = call.node.op_type == "Gather", 0
         if is_flat:
             indices, first = indices[..., None], normalized(call.attr("axis", 0), len(shape))
@@ -102,9 +100,7 @@ class FirstSamples:
                 if own is not None:
                     self.found[call.node, 1] = own[..., 0] if is_flat else own
                     return Place(at.axis + first, at.outer), along
-        raise Refusal(
-            "samples mix, as its indices do not pick the same from each sample's own data"
-        )
+        raise Mixing("samples mix, as its indices do not pick the same from each sample's own data")
 
 
 def _own_indices(

@@ -17,7 +17,7 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.rebatch.dependence import carried_count, controls, passed
 from onnx_reshape_rules._passes.rebatch.first_sample import FirstSamples
 from onnx_reshape_rules._passes.rebatch.places import Place, one_sample, place_on
-from onnx_reshape_rules._passes.rebatch.refusal import Refusal, naming, required_roles
+from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal, naming, required_roles
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
 from onnx_reshape_rules._shapes.poly import Dims, TooLarge
@@ -66,7 +66,7 @@ class Follower:
 
     def _require(self, holds: bool, reason: str) -> None:
         if self._proves and not holds:
-            raise Refusal(reason)
+            raise Mixing(reason)
 
     def _join(self, holder: ir.Node | ir.Graph, index: int, place: Place) -> None:
         """A node's input, or a body's output, must hold the same samples at this place."""

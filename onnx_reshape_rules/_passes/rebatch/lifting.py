@@ -18,7 +18,7 @@ from onnx_reshape_rules._passes.rebatch.places import IN_FRONT, Place
 from onnx_reshape_rules._passes.rebatch.refusal import OWN_SIZE, Refusal, naming, required_roles
 from onnx_reshape_rules._passes.rebatch.routes import Route, Router
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, shared_values
-from onnx_reshape_rules._passes.rebatch.writer import Writer
+from onnx_reshape_rules._passes.rebatch.writer import GraphWriter
 from onnx_reshape_rules._shapes.call import Call, replaced
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
 
@@ -30,7 +30,7 @@ class Lifter:
     """Writes one graph. The lifters of its bodies share all but the writer."""
 
     follower: Follower
-    writer: Writer
+    writer: GraphWriter
     rules: Mapping[str, Rule]
     tensors: dict[ir.Value, Tensor]
 
@@ -38,7 +38,7 @@ class Lifter:
         scope = self.follower.analysis.scope(body)
         if scope is None:
             raise Refusal("one of its bodies cannot be analysed")
-        writer = Writer(scope, self.writer.names, self.writer.batch, self.writer)
+        writer = GraphWriter(scope, self.writer.names, self.writer.batch, self.writer)
         return dataclasses.replace(self, writer=writer)
 
     def enter(self, old: ir.Value, place: Place | None) -> ir.Value:

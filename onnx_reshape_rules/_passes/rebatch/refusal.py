@@ -22,26 +22,42 @@ class Refusal(Exception):
     """Why the node at hand cannot be followed."""
 
 
-class CannotRun(ValueError):
+class Mixing(Refusal):
+    """What one sample gets would depend on the others, or on its place among them."""
+
+
+class Refused(ValueError):
+    def __init__(self, node: ir.Node | ir.Value, reason: str) -> None:
+        if isinstance(node, ir.Node):
+            self.place = f"{graphs.qualified_op(node)} {graphs.label(node)!r}"
+        else:
+            self.place = f"the output {node.name!r}"
+        self.reason = reason
+        super().__init__(f"cannot change the batch at {self.place}: {reason}")
+
+    def __reduce__(self) -> tuple[type[ValueError], tuple[str]]:
+        """A worker process hands its errors on by pickling them."""
+        return ValueError, (str(self),)
+
+
+class SamplesMix(Refused):
+    pass
+
+
+class CannotRun(Refused):
     """The original itself fails at the batch in question."""
-
-
-def refused(node: ir.Node | ir.Value, reason: str) -> ValueError:
-    if isinstance(node, ir.Node):
-        place = f"{graphs.qualified_op(node)} {graphs.label(node)!r}"
-    else:
-        place = f"the output {node.name!r}"
-    return ValueError(f"cannot change the batch at {place}: {reason}")
 
 
 @contextlib.contextmanager
 def naming(node: ir.Node | ir.Value) -> Iterator[None]:
     try:
         yield
+    except Mixing as cause:
+        raise SamplesMix(node, str(cause)) from None
     except (Refusal, TooLarge) as cause:
-        raise refused(node, str(cause)) from None
+        raise Refused(node, str(cause)) from None
     except NotKnown:
-        raise refused(node, "the shape of one of its tensors cannot be worked out") from None
+        raise Refused(node, "the shape of one of its tensors cannot be worked out") from None
 
 
 def required_roles(call: Call) -> Roles:

@@ -31,25 +31,22 @@ Spelling = Callable[["Writer"], ir.Value]
 
 
 class Writer(Builder):
-    def __init__(self, scope: Scope, names: Names, batch: Dim, outer: Writer | None = None) -> None:
-        super().__init__(scope.opset)
-        self.names, self.batch, self._solver = names, batch, scope.solver
-        self.root: Writer = outer.root if outer else self
-        self.initializers: list[ir.Value] = []
+    """A builder that can also write sizes that only a run can tell."""
+
+    def __init__(
+        self,
+        opset: int,
+        is_nonzero: Callable[[Dim], bool],
+        batch: Dim = BATCH,
+        outer: Writer | None = None,
+    ) -> None:
+        super().__init__(opset)
+        self.batch, self._is_nonzero = batch, is_nonzero
         self._holders: ChainMap[Dim, Spelling] = outer._holders.new_child() if outer else ChainMap()
         self.last_resorts: ChainMap[Dim, Spelling] = (
             outer.last_resorts.new_child() if outer else ChainMap()
         )
         self._sizes: dict[Dim | Dims, ir.Value] = {}
-
-    def constant(
-        self, elements: Any, shape: Sequence[int] = (-1,), dtype: ir.DataType = ir.DataType.INT64
-    ) -> ir.Value:
-        if self.opset >= MIN_OPSET or dtype.is_floating_point():
-            return super().constant(elements, shape, dtype)
-        name, array = self.names.new("constant"), np.array(elements, dtype.numpy()).reshape(shape)
-        self.root.initializers.append(ir.val(name, const_value=ir.Tensor(array, name=name)))
-        return self.root.initializers[-1]
 
     def step(self, op_type: str, value: ir.Value, entries: Sequence[int]) -> ir.Value:
         return self.steps(value, [Step(op_type, tuple(entries), None, None)])
@@ -124,7 +121,7 @@ class Writer(Builder):
         dynamic = [axis for axis, dim in enumerate(result) if isinstance(dim, Poly)]
         moved = [axis for axis in dynamic if result[axis : axis + 1] != source[axis : axis + 1]]
         at_one = self.actual(result, 1)
-        doubtful = [axis for axis in dynamic if not self._solver.nonzero(at_one[axis])]
+        doubtful = [axis for axis in dynamic if not self._is_nonzero(at_one[axis])]
         entries = [dim if isinstance(dim, int) else 0 for dim in result]
         if len(dynamic) == 1:
             entries[dynamic[0]] = -1
@@ -149,6 +146,25 @@ class Writer(Builder):
             return value
         counts = self.vector(tuple(BATCH if other == axis else 1 for other in range(rank)))
         return self.node("Expand" if self.opset >= 8 else "Tile", value, counts)
+
+
+class GraphWriter(Writer):
+    def __init__(
+        self, scope: Scope, names: Names, batch: Dim, outer: GraphWriter | None = None
+    ) -> None:
+        super().__init__(scope.opset, scope.solver.nonzero, batch, outer)
+        self.names = names
+        self.root: GraphWriter = outer.root if outer else self
+        self.initializers: list[ir.Value] = []
+
+    def constant(
+        self, elements: Any, shape: Sequence[int] = (-1,), dtype: ir.DataType = ir.DataType.INT64
+    ) -> ir.Value:
+        if self.opset >= MIN_OPSET or dtype.is_floating_point():
+            return super().constant(elements, shape, dtype)
+        name, array = self.names.new("constant"), np.array(elements, dtype.numpy()).reshape(shape)
+        self.root.initializers.append(ir.val(name, const_value=ir.Tensor(array, name=name)))
+        return self.root.initializers[-1]
 
     def nodes(self) -> list[ir.Node]:
         nodes = []

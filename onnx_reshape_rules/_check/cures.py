@@ -1,0 +1,61 @@
+"""Whether `repair` or `rebatch` would mend a model, found by trying them on a copy."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._passes.rebatch.run import run_rebatch
+from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
+from onnx_reshape_rules._passes.repair.run import Survey, surveyed
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.declared import declared_dims
+from onnx_reshape_rules._shapes.poly import variable
+
+
+class Cures:
+    def __init__(self, plain: Analysis, assumptions: Assumptions) -> None:
+        self._plain, self._model, self._assumptions = plain, plain.model, assumptions
+        self._advice: dict[int, str | None] = {}
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        return surveyed(self._model, self._assumptions)
+
+    @functools.cached_property
+    def emptied(self) -> set[ir.Node]:
+        """The Reshapes that a repair lets run on an empty tensor."""
+        copy = private_copy(self._model)
+        originals = dict(zip(graphs.all_nodes(copy), graphs.all_nodes(self._model)))
+        return {originals[n] for n in KeepComputedZeros(copy, self._assumptions).run().repairs}
+
+    def rebatching(self, unknowns: frozenset[int]) -> str | None:
+        """The command that frees this dim of the inputs, if there is one."""
+        if len(unknowns) != 1 or (unknown := min(unknowns)) not in self._plain.input_axes:
+            return None
+        if unknown not in self._advice:
+            self._advice[unknown] = self._tried(unknown)
+        return self._advice[unknown]
+
+    def _tried(self, unknown: int) -> str | None:
+        dim, (first, axis) = variable(unknown), self._plain.input_axes[unknown]
+        axes: dict[str, int | None] = {}
+        for value in self._model.graph.inputs:
+            if not value.is_initializer():
+                dims = self._plain.fact(value).dims or ()
+                axes[str(value.name)] = dims.index(dim) if dim in dims else None
+        declared = (declared_dims(first) or ())[axis]
+        name = declared if isinstance(declared, str) and declared.isidentifier() else "batch"
+        try:
+            run_rebatch(private_copy(self._model), name, axes)
+        except ValueError:
+            return None
+        flags = [
+            f"--axis {shlex.quote(f'{n}:{str(at).lower()}')}" for n, at in axes.items() if at != 0
+        ]
+        return " ".join([f"if that dim counts samples, run rebatch with --batch {name}", *flags])
