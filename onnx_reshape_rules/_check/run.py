@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import onnx
@@ -9,8 +9,10 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.forms import Form, forms_text
 from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._check.advice.choice import advice_for
+from onnx_reshape_rules._check.advice.remedy import OPTIMIZE
 from onnx_reshape_rules._check.declarations import placeholder_dims, stale_annotations
-from onnx_reshape_rules._check.findings import SEVERITIES, Finding, about_node
+from onnx_reshape_rules._check.findings import SEVERITIES, Finding, Severity, about_node
 from onnx_reshape_rules._check.hazards import Hazards
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
@@ -38,10 +40,10 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
     rules, copy = chosen.rules(), private_copy(model)
     start(copy, chosen, must_run=False)
     locations = dict(graphs.located_nodes(copy))
-    hazards = Hazards(copy, chosen)
+    hazards, original = Hazards(copy, chosen), Analysis(copy, chosen)
     findings = [
         *hazards.find(),
-        *stale_annotations(Analysis(copy, chosen), locations),
+        *stale_annotations(original, locations),
         *placeholder_dims(copy),
     ]
     # A rewrite takes its node apart, so each is described while it is whole.
@@ -61,9 +63,22 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
     ]
     analysis = settled.analysis
     leftovers = Leftovers(analysis, chosen.target)
-    findings += [_about(analysis, left) for left in (*leftovers.refused(), *leftovers.tolerated())]
+    # One stale annotation discredits the rest, though the cleaned copy has lost it.
+    useless = ["trust_annotations"] if original.stale_values else []
+    findings += _advised([*leftovers.refused(), *leftovers.tolerated()], analysis, chosen, useless)
     findings += _declines(analysis, chosen)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def errors_left(
+    model: ir.Model, options: Options, refusals: Sequence[Leftover], *, is_optimized: bool
+) -> list[Finding]:
+    """The errors that `check` would find in a model that has just been cleaned."""
+    errors = [finding for finding in Hazards(model, options).find() if finding.severity == "error"]
+    if refusals:
+        useless = [OPTIMIZE] if is_optimized else []
+        errors += _advised(refusals, Analysis(model, options), options, useless)
+    return errors
 
 
 def _declines(analysis: Analysis, options: Options) -> Iterator[Finding]:
@@ -78,15 +93,11 @@ def _declines(analysis: Analysis, options: Options) -> Iterator[Finding]:
                     yield about_node(analysis, node, where, "declined", "note", message, advice)
 
 
-def _about(analysis: Analysis, left: Leftover) -> Finding:
-    code = "computed-target" if Form.COMPUTED_TARGET in left.forms else "allowzero"
-    return about_node(
-        analysis,
-        left.node,
-        left.where,
-        "backend-refuses" if left.refused else code,
-        "error" if left.refused else "note",
-        left.message,
-        left.advice,
-        left.option,
-    )
+def _advised(
+    left: Sequence[Leftover], analysis: Analysis, options: Options, useless: Collection[str]
+) -> Iterator[Finding]:
+    advice = advice_for(left, analysis, options, useless)
+    for one in left:
+        code = "computed-target" if Form.COMPUTED_TARGET in one.forms else "allowzero"
+        kind: tuple[str, Severity] = ("backend-refuses", "error") if one.refused else (code, "note")
+        yield about_node(analysis, one.node, one.where, *kind, one.message, *advice[one])

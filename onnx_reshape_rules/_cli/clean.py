@@ -7,6 +7,7 @@ import functools
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._check.run import errors_left
 from onnx_reshape_rules._cli import report
 from onnx_reshape_rules._cli.counts import count
 from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
@@ -42,28 +43,27 @@ def run(arguments: argparse.Namespace) -> int:
     tolerance = OPTIMIZE_TOLERANCE if arguments.optimize else 0
     verify = functools.partial(compare, arguments, default_tolerance=tolerance)
     verifies = wants_verifying(arguments)
+    keywords = rule_keywords(arguments)
+    options = Options(**{**OPTIMIZE_DEFAULTS, **keywords} if arguments.optimize else keywords)
     edit = Edit(arguments.model, arguments.output)
     before = count(edit.model)
     progress(f"rewriting {before.nodes} nodes")
-    outcome = _rewrite(edit.model, arguments)
+    outcome = _rewrite(edit.model, options, arguments)
     say(*report.change_lines(outcome.changes), *outcome.notices)
-    counts = report.count_lines(before, count(edit.model))
-    if code := edit.save(counts, verify if verifies else None):
-        return code
+    code = edit.save(report.count_lines(before, count(edit.model)), verify if verifies else None)
+    progress("checking")
+    errors = errors_left(edit.model, options, outcome.refusals, is_optimized=arguments.optimize)
     if outcome.refusals:
         limit = f"the {arguments.backend} profile" if arguments.backend else "--max-rank"
         say(f"still refused by {limit}: {len(outcome.refusals)}")
-        say(*(f"  {refusal}" for refusal in outcome.refusals))
-    return 1 if outcome.refusals else 0
+    say(*report.group_lines(errors, list_all=False))
+    return code or int(bool(errors))
 
 
-def _rewrite(model: ir.Model, arguments: argparse.Namespace) -> Outcome:
-    keywords = rule_keywords(arguments)
+def _rewrite(model: ir.Model, options: Options, arguments: argparse.Namespace) -> Outcome:
     if arguments.optimize:
-        options = Options(**{**OPTIMIZE_DEFAULTS, **keywords})
         outcome = run_optimize(model, options, Iterations(), explains=arguments.changes)
     else:
-        options = Options(**keywords)
         outcome = run_cleanup(model, options, explains=arguments.changes)
     if arguments.annotate and (held := annotate(model, options)):
         notice = f"{len(held)} shapes are held back, since a runtime's inference would trip on them"

@@ -27,21 +27,28 @@ def change_lines(changes: Sequence[Change]) -> Iterator[str]:
 
 
 def finding_lines(findings: Sequence[Finding], *, list_all: bool) -> Iterator[str]:
-    groups: defaultdict[tuple[str, str, str], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        groups[finding.severity, finding.code, finding.advice].append(finding)
-    for (severity, code, advice), group in groups.items():
+    yield from group_lines(findings, list_all=list_all)
+    tally = Counter(finding.severity for finding in findings)
+    totals = [f"{tally[s]} {s}{'s' * (tally[s] != 1)}" for s in SEVERITIES]
+    is_brief = len(findings) > len(_grouped(findings)) and not list_all
+    yield ", ".join(totals) + "; --all lists each" * is_brief
+
+
+def group_lines(findings: Sequence[Finding], *, list_all: bool) -> Iterator[str]:
+    for (severity, code, advice), group in _grouped(findings).items():
         yield f"{severity} [{code}] x{len(group)}"
         if list_all:
             yield from (f"  {_place(finding)}: {finding.message}" for finding in group)
         else:
             yield from _examples(group)
         yield f"  next: {advice}"
-    tally = Counter(finding.severity for finding in findings)
-    totals = [f"{tally[s]} {s}{'s' * (tally[s] != 1)}" for s in SEVERITIES]
-    yield ", ".join(totals) + (
-        "; --all lists each" if len(findings) > len(groups) and not list_all else ""
-    )
+
+
+def _grouped(findings: Sequence[Finding]) -> dict[tuple[str, str, str], list[Finding]]:
+    groups: dict[tuple[str, str, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        groups[finding.severity, finding.code, finding.advice].append(finding)
+    return groups
 
 
 def _examples(group: Sequence[Finding]) -> Iterator[str]:

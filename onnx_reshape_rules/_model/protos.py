@@ -43,6 +43,27 @@ def private_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
     return model.clone()
 
 
+def scratch_copy(model: ir.Model) -> ir.Model:
+    """A copy that even onnxscript's passes may have, though they rename tensors."""
+    clone = model.clone()
+    for graph in graphs.all_graphs(clone):
+        for value in graphs.values_of(graph):
+            if value.const_value is not None:
+                value.const_value = _renamable(value.const_value)
+        for node in graph:
+            attr = node.attributes.get("value") if node.op_type == "Constant" else None
+            if attr is not None and attr.value is not None:
+                node.attributes["value"] = ir.AttrTensor("value", _renamable(attr.value))
+    return clone
+
+
+def _renamable(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """The same data, with a name of its own."""
+    if not isinstance(tensor, ir.serde.TensorProtoTensor):
+        return copy.copy(tensor)
+    return ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=tensor.name)
+
+
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     if not proto.HasField("graph"):
         raise ValueError("the model has no graph")

@@ -18,6 +18,9 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 
 logger = logging.getLogger("onnx_reshape_rules")
 
+# Finding the very option takes several more runs, which a log line is not worth.
+_WAY_OUT = "check finds the mildest way out, such as --assume-nonempty or --input-shape"
+
 
 @dataclass
 class Outcome:
@@ -38,7 +41,10 @@ class Outcome:
         return self
 
     def log(self) -> Outcome:
-        for line in (*self.notices, *self.refusals):
+        refusals = list(map(str, self.refusals))
+        if refusals:
+            refusals[-1] += f". {_WAY_OUT}"
+        for line in (*self.notices, *refusals):
             logger.warning("%s", line)
         return self
 

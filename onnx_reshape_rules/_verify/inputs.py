@@ -13,11 +13,11 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._passes.sizing.demands import Demands, Sizes, nearest
 from onnx_reshape_rules._rewriting.pins import apply_input_options
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
-from onnx_reshape_rules._verify.demands import Demands, Sizes
 from onnx_reshape_rules._verify.hints import Hint
 from onnx_reshape_rules._verify.values import filled, hinted
 
@@ -84,10 +84,7 @@ class Inputs:
                     self.pinned[keys[-1]] = size
 
     def _allowed(self, key: Hashable, size: int) -> int:
-        """The promised size that is next from `size` up, or else the largest."""
-        if (sizes := self._ranges.get(key)) is None:
-            return size
-        return min(max(size + (sizes.start - size) % sizes.step, sizes.start), sizes[-1])
+        return nearest(self._ranges.get(key), size)
 
     def _kept(self, sizes: Sizes) -> Sizes:
         return {key: self._allowed(key, sizes.get(key, 0)) for key in self._dynamic}

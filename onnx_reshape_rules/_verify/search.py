@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from onnx_reshape_rules._passes.sizing.demands import Sizes
 from onnx_reshape_rules._verify import values
-from onnx_reshape_rules._verify.demands import Sizes
 from onnx_reshape_rules._verify.hints import Hint
 from onnx_reshape_rules._verify.inputs import Inputs, Shapes
 

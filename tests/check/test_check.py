@@ -153,3 +153,11 @@ def test_the_command(command, tmp_path):
     ]
     command("clean", path, "-o", tmp_path / "out.onnx")
     assert command("check", tmp_path / "out.onnx")[0] == 0
+
+
+def test_a_name_that_cannot_be_proven_right_is_not_stale():
+    text = """(float[batch,past,4] k, float[batch,seq,4] x, float[batch,total] mask)
+        => (float[batch,{},4] present, float[batch,total] m) {{
+        present = Concat<axis=1>(k, x) m = Neg(mask) }}"""
+    assert not check(parse(text.format("total")))
+    assert "past+seq" in only("stale-annotation", parse(text.format("seq"))).message

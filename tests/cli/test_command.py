@@ -207,3 +207,26 @@ def test_a_failed_write_leaves_things_as_they_were(
     output.write_bytes(b"earlier")
     assert command("clean", external[0], "-o", output)[0] == exit_code
     assert (list(output.parent.iterdir()), output.read_bytes()) == ([output], b"earlier")
+
+
+@pytest.mark.parametrize("flags", [[], ["--optimize"]])
+@pytest.mark.parametrize("name", ["rank2-target", "branch-always-fails"])
+def test_clean_prints_the_errors_that_check_finds(command, tmp_path, name, flags):
+    path = DATA / "faults" / f"{name}.onnxtxt"
+    title, place, advice = command("check", path)[1].splitlines()[:3]
+    code, out, _ = command("clean", path, "-o", tmp_path / "o.onnx", *flags)
+    assert (code, title) == (1, "error [invalid-reshape] x1")
+    assert all(part in out for part in (title, place.partition(": ")[2], advice))
+    assert "None" not in out
+    assert (tmp_path / "o.onnx").exists()
+
+
+def test_a_rewrite_is_found_with_changes_and_left_out_with_skip(command, tmp_path):
+    clean = "clean", SMALL, "-o", tmp_path / "o.onnx", "--changes"
+    change = command(*clean)[1].splitlines()[0]
+    assert change.startswith("MaterializeReshapeShape at y: ")
+    assert change.endswith("Reshape computed [N, 3, 4] => Reshape [-1, 3, 4]")
+    assert "Materialize" not in command(*clean, "--skip", "MaterializeReshapeShape")[1]
+    assert targets(load(tmp_path / "o.onnx")) == [None]
+    code, _, error = command(*clean, "--skip", "Materialise")
+    assert (code, "FuseReshapes" in error) == (2, True)

@@ -7,17 +7,18 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._passes.sizing.agreements import agreements
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims
 from onnx_reshape_rules._shapes.operations import IS_POSITIVE, IS_ZERO
 from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, TooLarge, variable
-from onnx_reshape_rules._verify.agreements import agreements
+from onnx_reshape_rules._shapes.solver import Solver
 
 Sizes = dict[Hashable, int]
 """A size for each dynamic dim."""
@@ -76,10 +77,11 @@ class Demands:
 
     def _declared(self, graph: ir.Graph) -> Iterator[Demand]:
         """An output that is declared `total` and is `past+seq` tells how long a mask must be."""
-        named = {key: variable(unknown) for unknown, key in self._keys.items()}
+        axes = self._analysis.input_axes.items()
+        named = {(declared_dims(v) or ())[axis]: variable(unknown) for unknown, (v, axis) in axes}
         for value in graph.outputs:
             for name, dim in zip(declared_dims(value) or (), self._analysis.fact(value).dims or ()):
-                if name in named and isinstance(dim, Poly):
+                if name is not None and name in named and isinstance(dim, Poly):
                     yield Demand(dim - named[name], True)
 
     def _shapes_in(self, graph: ir.Graph) -> list[Dims]:
@@ -120,7 +122,8 @@ class Demands:
                 own = {self._keys[unknown] for unknown in self._inputs(demand.formula) or ()}
                 keys = sorted((key for key in movable if key in own), key=moved.__contains__)
                 # Two at once keep an image square.
-                groups = [*itertools.islice(itertools.combinations(keys, 2), 1), *zip(keys)]
+                pairs = (p for p in itertools.combinations(keys, 2) if sizes[p[0]] == sizes[p[1]])
+                groups = [*itertools.islice(pairs, 1), *zip(keys)]
                 options = [found for g in groups if (found := self._meeting(demand, g, sizes))]
                 if not options:
                     hopeless.add(demand)
@@ -164,14 +167,26 @@ class Demands:
     def _inputs(self, dim: Dim) -> list[int] | None:
         """The input unknowns that decide a dim, or None if something else has a say."""
         if dim not in self._inputs_of:
-            seen: set[int] = set()
-            pending = [dim]
-            while pending:
-                if isinstance(next_one := pending.pop(), Poly):
-                    for index in next_one.unknowns - seen:
-                        seen.add(index)
-                        pending += self._solver.unknowns[index].args
-            found = sorted(seen & self._keys.keys())
+            found = sorted(unknowns_under(self._solver, [dim]) & self._keys.keys())
             is_decided = self._solver.evaluate(dim, dict.fromkeys(found, _LARGEST_SIZE)) is not None
             self._inputs_of[dim] = found if is_decided else None
         return self._inputs_of[dim]
+
+
+def unknowns_under(solver: Solver, dims: Iterable[object]) -> set[int]:
+    """The unknowns in some dims, and in the operands of those."""
+    seen: set[int] = set()
+    pending = list(dims)
+    while pending:
+        if isinstance(dim := pending.pop(), Poly):
+            for index in dim.unknowns - seen:
+                seen.add(index)
+                pending += solver.unknowns[index].args
+    return seen
+
+
+def nearest(allowed: range | None, size: int) -> int:
+    """The allowed size that is next from `size` up, or else the largest."""
+    if allowed is None:
+        return size
+    return min(max(size + (allowed.start - size) % allowed.step, allowed.start), allowed[-1])

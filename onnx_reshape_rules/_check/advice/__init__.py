@@ -1,0 +1,1 @@
+"""The mildest option that clears what a cleanup leaves, found by really running the rules."""

@@ -1,0 +1,136 @@
+"""Which remedies are tried, from the mildest on."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._check.advice.dims import InputDims
+from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, Remedy
+from onnx_reshape_rules._check.advice.trials import Trials
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._passes.leftovers import Leftover
+from onnx_reshape_rules._passes.options import Options
+from onnx_reshape_rules._shapes.analysis import Analysis
+
+
+class Advice(NamedTuple):
+    text: str
+    option: str | None = None
+
+
+_NONEMPTY = Remedy(("assume_nonempty",))
+_NO_OPTION = Advice("no option clears this; it takes a change to the model")
+_NO_RANK = Advice(
+    "an input declares no rank, so try giving its shape with --input-shape", "input_shapes"
+)
+_NO_SIZES = Advice(
+    "no sizes were found at which the model runs, so try your own with --input-shape",
+    "input_shapes",
+)
+
+
+def advice_for(
+    left: Sequence[Leftover], analysis: Analysis, options: Options, useless: Collection[str] = ()
+) -> dict[Leftover, Advice]:
+    """`analysis` is that of the cleaned model. `useless` names switches not to try."""
+    return _Choice(left, analysis, options, useless).made() if left else {}
+
+
+class _Choice:
+    def __init__(
+        self,
+        left: Sequence[Leftover],
+        analysis: Analysis,
+        options: Options,
+        useless: Collection[str],
+    ) -> None:
+        self._left, self._model = left, analysis.model
+        self._trials = Trials(analysis.model, options, left)
+        self._dims = InputDims(analysis)
+        self._found: dict[Leftover, Advice] = {}
+        inputs, values = self._model.graph.inputs, graphs.values_of(self._model.graph)
+        is_open = {
+            "freeze_initializers": any(graphs.is_overridable(v, self._model) for v in inputs),
+            "assume_nonempty": not options.assume_nonempty,
+            "trust_annotations": not options.trust_annotations
+            and any(v.shape is not None and analysis.has_gap(v) for v in values),
+            OPTIMIZE: True,
+        }
+        self._switches = tuple(n for n in is_open if is_open[n] and n not in useless)
+
+    @property
+    def _pending(self) -> list[Leftover]:
+        return [one for one in self._left if one not in self._found]
+
+    def made(self) -> dict[Leftover, Advice]:
+        promises = tuple(switch for switch in self._switches if switch != OPTIMIZE)
+        for switch in promises:
+            if switch == "assume_nonempty":
+                self._name_nonzero_dims()
+            self._offer(Remedy((switch,)))
+        # Runs are dear, so one with more options shows first whether fewer are worth trying.
+        if OPTIMIZE in self._switches and self._cleared(Remedy(self._switches)):
+            self._offer(Remedy((OPTIMIZE,)))
+        pins = self._dims.pinned()
+        strongest = [pins | Remedy(promises), pins | Remedy(self._switches)]
+        hopeless = set(self._pending)
+        for remedy in strongest:
+            hopeless = hopeless and hopeless - self._cleared(remedy)
+        if not self._trials.failed(strongest[0]):
+            self._give_up(hopeless)
+        self._try_dims()
+        for remedy in strongest:
+            self._offer(remedy)
+        self._record(self._pending, _NO_SIZES)
+        return self._found
+
+    def _name_nonzero_dims(self) -> None:
+        """A decoder's past is empty at first, so only a promise on some dims may be true."""
+        cleared = self._cleared(_NONEMPTY)
+        promises = [*filter(None, map(self._dims.nonzero, self._dims.around(cleared)))]
+        pairs = [one | other for one, other in itertools.combinations(promises, 2)]
+        for promise in (*promises, *pairs):
+            if cleared.intersection(self._pending):
+                text = f"{promise}; --assume-nonempty covers it too"
+                self._record(self._cleared(promise) & cleared, Advice(text, _NONEMPTY.option))
+
+    def _try_dims(self) -> None:
+        pins = {u: self._dims.pinned([u]) for u in self._dims.around(self._pending)}
+        for unknown, pin in pins.items():
+            if self._cleared(pin):
+                for promise in self._dims.ranges(unknown):
+                    self._offer(promise)
+        if OPTIMIZE in self._switches and self._cleared(Remedy(self._switches)):
+            for switch in self._switches[:-1]:
+                self._offer(Remedy((switch, OPTIMIZE)))
+        self._offer(Remedy(self._switches))
+        partial = [*pins.values(), self._dims.pinned(self._dims.beside_the_batch)]
+        for pin in partial:
+            self._offer(pin)
+        if "assume_nonempty" in self._switches:
+            for pin in partial:
+                self._offer(pin | _NONEMPTY)
+        for switches in ((), *zip(self._switches)):
+            self._offer(self._dims.pinned() | Remedy(switches))
+
+    def _cleared(self, remedy: Remedy) -> set[Leftover]:
+        """Those that still lack advice, and that the remedy clears."""
+        if not (pending := self._pending) or remedy == Remedy():
+            return set()
+        return self._trials.cleared(remedy).intersection(pending)
+
+    def _offer(self, remedy: Remedy) -> None:
+        if cleared := self._cleared(remedy):
+            self._record(cleared, Advice(str(remedy), remedy.option))
+
+    def _give_up(self, left: Iterable[Leftover]) -> None:
+        inputs = (value for value in self._model.graph.inputs if not value.is_initializer())
+        lacks_rank = any(v.shape is None and isinstance(v.type, ir.TensorType) for v in inputs)
+        self._record(left, _NO_RANK if lacks_rank else _NO_OPTION)
+
+    def _record(self, left: Iterable[Leftover], advice: Advice) -> None:
+        self._found.update(dict.fromkeys(left, advice))

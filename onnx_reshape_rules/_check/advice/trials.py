@@ -1,0 +1,96 @@
+"""Running the rules on a copy under other options, to see which leftovers go."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, Remedy
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.protos import scratch_copy
+from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
+from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
+from onnx_reshape_rules._passes.options import Options
+from onnx_reshape_rules._rewriting.prepare import prepare
+from onnx_reshape_rules._rewriting.sweep import settle
+from onnx_reshape_rules._shapes.analysis import Analysis
+
+_TAG = "onnx_reshape_rules.leftover"
+
+
+class Trials:
+    def __init__(self, model: ir.Model, options: Options, left: Sequence[Leftover]) -> None:
+        self._model, self._options, self._left = model, options, left
+        self._tags = {one.node: str(number) for number, one in enumerate(left)}
+        self._names = {
+            v.name for graph in graphs.all_graphs(model) for v in graphs.values_of(graph)
+        }
+        self._cleared: dict[Remedy, set[Leftover] | None] = {}
+
+    def cleared(self, remedy: Remedy) -> set[Leftover]:
+        if remedy not in self._cleared:
+            try:
+                self._cleared[remedy] = self._gone(self._survivors(remedy))
+            except (ValueError, ir.passes.PassError):  # the user would meet the same refusal
+                self._cleared[remedy] = None
+        return self._cleared[remedy] or set()
+
+    def failed(self, remedy: Remedy) -> bool:
+        return remedy in self._cleared and self._cleared[remedy] is None
+
+    def _survivors(self, remedy: Remedy) -> list[Leftover]:
+        copy, options = scratch_copy(self._model), self._under(remedy)
+        # A rewrite hands a node's metadata to its successor, whatever becomes of its name.
+        for node, twin in zip(graphs.all_nodes(self._model), graphs.all_nodes(copy)):
+            if node in self._tags:
+                twin.metadata_props[_TAG] = self._tags[node]
+        if OPTIMIZE in remedy.switches:
+            run_optimize(copy, options, Iterations())
+            analysis = Analysis(copy, options)
+        else:
+            prepare(copy, options)
+            analysis = settle(copy, options.rules(), options, options.target).analysis
+        leftovers = Leftovers(analysis, options.target)
+        return [*leftovers.refused(), *leftovers.tolerated()]
+
+    def _under(self, remedy: Remedy) -> Options:
+        """The pins that were given are already in the model."""
+        ranges = {n: s for n, s in (self._options.dims or {}).items() if isinstance(s, range)}
+        switches: dict[str, Any] = {name: True for name in remedy.switches if name != OPTIMIZE}
+        dims = {**ranges, **dict(remedy.dims)}
+        return dataclasses.replace(
+            self._options, dims=dims, input_shapes=dict(remedy.shapes), **switches
+        )
+
+    def _gone(self, survivors: list[Leftover]) -> set[Leftover]:
+        """A fault is not gone if it has moved to a new node, or merged with its twin's."""
+        tagged = {(one.node.metadata_props.get(_TAG), _kind(one)) for one in survivors}
+        staying = [one for one in self._left if (self._tags[one.node], _kind(one)) in tagged]
+        twins = set(map(_likeness, staying))
+        new = [one for one in survivors if _TAG not in one.node.metadata_props]
+        moved = {trace for one in new for trace in self._traces(one)}
+        return {
+            one
+            for one in self._left
+            if _likeness(one) not in twins and moved.isdisjoint(self._traces(one))
+        }
+
+    def _traces(self, one: Leftover) -> list[Hashable]:
+        """What a node may have in common with one that took its place."""
+        source = next(iter(one.node.inputs), None)
+        while source and source.name not in self._names and (node := source.producer()):
+            source = next(iter(node.inputs), None)
+        names = [value.name for value in (source, *one.node.outputs) if value]
+        return [(_kind(one), trace) for trace in (one.reason, *names)]
+
+
+def _kind(one: Leftover) -> Hashable:
+    """A node that trades one refused spelling for another is still refused."""
+    return None if one.refused else one.forms
+
+
+def _likeness(one: Leftover) -> Hashable:
+    return _kind(one), one.reason, one.node.op_type, tuple(one.node.inputs[:1])

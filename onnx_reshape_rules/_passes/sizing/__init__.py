@@ -1,0 +1,1 @@
+"""Finding input sizes at which a model runs."""
