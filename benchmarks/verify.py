@@ -1,5 +1,6 @@
 """Breaks real models in small ways, and counts the breaks that `verify` catches.
 
+Each model also gets one break in a copy of its graph that runs only when `rate == 16000`.
 A break that `verify` passes is run on the model's stored feeds too, if it has any. If those show a
 difference, it is a proven miss. The other passes may be misses, or changes without effect.
 """
@@ -12,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx import helper
 
 from benchmarks.common import models_in, print_header, print_row
-from onnx_reshape_rules import verify
+from onnx_reshape_rules import cleanup, verify
 from onnx_reshape_rules._model import graphs
 from tests.support import assert_outputs, runs, session, stored_feeds
 
@@ -116,6 +118,7 @@ BREAKS = {
     "A target": another_target,
     "A constant": another_constant,
 }
+SWITCHED = "Any of these, behind `rate == 16000`"
 
 
 def broken(proto, change, rng):
@@ -135,6 +138,28 @@ def broken(proto, change, rng):
             continue
         return result, f"{node.op_type} {graphs.label(node)} {where}", bool(where)
     return None
+
+
+def behind_a_switch(rare, usual):
+    """One model that runs the first graph at one value of a new input, and else the second."""
+    branches = {
+        name: helper.make_graph(graph.node, name, [], graph.output, graph.initializer)
+        for name, graph in (("then_branch", rare.graph), ("else_branch", usual.graph))
+    }
+    model = onnx.ModelProto.FromString(usual.SerializeToString())
+    graph, weights = model.graph, {tensor.name for tensor in usual.graph.initializer}
+    for field in ("node", "initializer", "value_info", "input"):
+        graph.ClearField(field)
+    graph.input.extend(value for value in usual.graph.input if value.name not in weights)
+    graph.input.append(helper.make_tensor_value_info("the_rate", onnx.TensorProto.INT64, []))
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(16000), "the_usual_rate"))
+    for output in graph.output:
+        output.name += "_chosen"
+    graph.node.append(helper.make_node("Equal", ["the_rate", "the_usual_rate"], ["the_switch"]))
+    graph.node.append(
+        helper.make_node("If", ["the_switch"], [value.name for value in graph.output], **branches)
+    )
+    return model
 
 
 def shows_on_stored_feeds(path, model):
@@ -161,14 +186,19 @@ def main():
         for given in arguments.paths or [None]
         for path in ([given] if given and given.is_file() else models_in(given))
     ]
-    tally = collections.defaultdict(collections.Counter)
+    tally, passed = collections.defaultdict(collections.Counter), 0
     for path in paths:
         proto, rng = onnx.load(path), random.Random(f"{arguments.seed} {path.name}")
-        for kind, change in [*BREAKS.items()] * arguments.breaks:
+        passed += bool(verify(proto, cleanup(proto), tolerance=arguments.tolerance))
+        for kind in [*BREAKS, SWITCHED] * arguments.breaks:
+            change = BREAKS.get(kind) or rng.choice(list(BREAKS.values()))
             if (made := broken(proto, change, rng)) is None:
                 continue
             model, place, is_inside = made
-            result = verify(proto, model, tolerance=arguments.tolerance)
+            pair = [proto, model]
+            if kind == SWITCHED:
+                pair, is_inside = [behind_a_switch(one, proto) for one in pair], True
+            result = verify(*pair, tolerance=arguments.tolerance)
             outcome = result.status
             if outcome == "same" and any(branch in place for branch in result.untaken):
                 outcome = "reported"
@@ -181,11 +211,12 @@ def main():
     print_header(
         "Break", "Made", "Caught", "Not verified", "Branch reported", "Passed", "Proven missed"
     )
-    for row in (*BREAKS, "All", "Of these, inside a branch"):
+    for row in (*BREAKS, SWITCHED, "All", "Of these, inside a branch"):
         if made := tally[row].total():
             caught = f"{tally[row]['different']} ({tally[row]['different'] / made:.0%})"
             others = (tally[row][o] for o in ("not verified", "reported", "same", "missed"))
             print_row(row, made, caught, *others)
+    print(f"\nUnbroken, after cleanup: {passed} of {len(paths)} pass")
 
 
 if __name__ == "__main__":
