@@ -51,6 +51,16 @@ class Hazards:
                 if hazard := next(filter(None, (kind(node) for kind in kinds)), None):
                     yield about_node(self.plain, node, where, *hazard)
 
+    def errors(self) -> Iterator[Finding]:
+        """The errors among those, without the time that it takes to try cures for the rest."""
+        for node, where in graphs.located_nodes(self.plain.model):
+            with contextlib.suppress(TooLarge):
+                hazard = self._invalid(node)
+                if not hazard and _is_error(self._demanding(node, tries_cures=False)):
+                    hazard = self._baked(node)
+                if hazard and _is_error(hazard):
+                    yield about_node(self.plain, node, where, *hazard)
+
     def _views(self, node: ir.Node) -> Iterator[tuple[Solver, View]]:
         for analysis in (self.plain, self._cautious):
             call = analysis.call(node) if node.op_type == "Reshape" else None
@@ -83,12 +93,12 @@ class Hazards:
         message = f"the target {baked.target} works only when {baked.condition}"
         if not survey.obstacle(baked):
             return "baked-size", self._severity(node), message, _REPAIR, "repair"
-        if (hazard := self._demanding(node)) and hazard[1] == "error":
+        if _is_error(hazard := self._demanding(node)):
             return hazard
         advice = self._cures.rebatching(baked.inputs) or _UNBAKE
         return "baked-size", self._severity(node), message, advice, None
 
-    def _demanding(self, node: ir.Node) -> _Hazard | None:
+    def _demanding(self, node: ir.Node, *, tries_cures: bool = True) -> _Hazard | None:
         """What the Reshape demands of the model as it stands."""
         views = list(self._views(node))
         if len(views) < 2:
@@ -113,8 +123,8 @@ class Hazards:
             return "invalid-reshape", "error", message, _MEND_TARGET, None
         name = dim_text(solver, divide_exactly(dim, factor) or dim)
         message = f"the target {target} works only when {name} is {size // factor}"
-        advice = self._cures.rebatching(frozenset(inputs_behind(solver, dim))) or _UNBAKE
-        return "baked-size", self._severity(node), message, advice, None
+        cure = tries_cures and self._cures.rebatching(frozenset(inputs_behind(solver, dim)))
+        return "baked-size", self._severity(node), message, cure or _UNBAKE, None
 
     def _merging(self, node: ir.Node) -> _Hazard | None:
         """A number where the batch was, and a -1 that takes up the difference."""
@@ -174,6 +184,10 @@ class Hazards:
             advice = "if it must run on an empty tensor, run clean with --repair"
             return "empty-tensor", severity, message, advice, "repair"
         return "empty-tensor", severity, message, advice, None
+
+
+def _is_error(hazard: _Hazard | None) -> bool:
+    return hazard is not None and hazard[1] == "error"
 
 
 def _is_no_int64_vector(fact: Fact) -> bool:

@@ -74,7 +74,7 @@ def errors_left(
     model: ir.Model, options: Options, refusals: Sequence[Leftover], *, is_optimized: bool
 ) -> list[Finding]:
     """The errors that `check` would find in a model that has just been cleaned."""
-    errors = [finding for finding in Hazards(model, options).find() if finding.severity == "error"]
+    errors = list(Hazards(model, options).errors())
     if refusals:
         useless = [OPTIMIZE] if is_optimized else []
         errors += _advised(refusals, Analysis(model, options), options, useless)

@@ -2,6 +2,7 @@ import json
 import re
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 import pytest
 
@@ -74,15 +75,21 @@ def test_allowzero_that_must_stay_gives_the_rules_reason():
         (reshape("2,6", [5, -1]), "element counts differ"),
         (reshape("N,6", [0, 7]), "element counts differ"),
         (reshape("N,6", [5, 7]), "element counts differ"),
-        (parse("(float[4] x) => (float[] y) <int32[1] t = {4}> { y = Reshape(x, t) }"), "int64"),
-        (parse("(float[4] x) => (float[] y) <int64[1,1] t = {4}> { y = Reshape(x, t) }"), "vector"),
+        (parse("(float[2,2] x) => (float[] y) <int32[1] t = {4}> { y = Reshape(x, t) }"), "int64"),
+        (
+            parse("(float[2,2] x) => (float[] y) <int64[1,1] t = {4}> { y = Reshape(x, t) }"),
+            "vector",
+        ),
         (chain("2,6", ("Squeeze", [0])), "differ"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_invalid_reshapes(model, cause):
+def test_invalid_reshapes(model, cause, command, tmp_path):
     finding = only("invalid-reshape", model)
     assert (finding.severity, cause in finding.message) == ("error", True)
+    onnx.save(model, tmp_path / "m.onnx")
+    code, out, _ = command("clean", tmp_path / "m.onnx", "-o", tmp_path / "m.onnx")
+    assert (code, finding.message in out) == (1, True)
 
 
 def test_another_node_that_cannot_run():
