@@ -10,6 +10,12 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture
+def whole(request):
+    """Whether to enumerate all small cases, rather than a part."""
+    return request.config.getoption("--exhaustive")
+
+
+@pytest.fixture
 def command(capsys):
     """Runs the command, and gives its exit code, output and error output."""
 

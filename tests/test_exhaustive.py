@@ -35,11 +35,6 @@ RULES += [
 ]
 
 
-@pytest.fixture
-def whole(request):
-    return request.config.getoption("--exhaustive")
-
-
 def tuples(choices, longest, shortest=0):
     for length in range(shortest, longest + 1):
         yield from itertools.product(choices, repeat=length)
@@ -224,7 +219,7 @@ def test_each_rule_on_one_node(whole):
     cases = _single_nodes(4, 4) if whole else itertools.islice(_single_nodes(3, 3), 0, None, 47)
     fired = _check_rules(cases)
     others = {"BroadcastScalar", "InlineDecidedIf", "UnsqueezeScalar"}
-    others |= {"CancelLayouts", "CollapseLayouts"}  # rules/layouts/test_all_small_runs.py
+    others |= {"CancelLayouts", "CollapseLayouts"}  # enumerated in rules/layouts
     assert {rule.__name__ for rule, _ in RULES} - others <= set(fired)
 
 

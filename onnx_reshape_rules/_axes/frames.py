@@ -138,18 +138,39 @@ class Crossing:
         pieces = [piece for group in plan for piece in group]
         for group in plan:
             kinds = {self._kinds[piece.axis] for piece in group}
-            if len(kinds) > 1 or (None in kinds and (len(group) > 1 or group[0].part)):
+            if len(kinds) > 1 or (None in kinds and not self._stay_whole(group)):
                 return False
         if self._keeps_order and not is_in_order(plan):
             return False
         heads = [group[0].axis if group else None for group in plan]
+        tails = [lane for lane in heads if lane is None or self._meets_last(lane)]
         return (
             (
                 self.roles.any_rank
                 or heads == list(range(len(self._sizes))) == [p.axis for p in pieces]
             )
             and heads[: len(self._first)] == self._first
-            and heads[len(heads) - len(self._last) :] == self._last
+            and tails[len(tails) - len(self._last) :] == self._last
+        )
+
+    def _stay_whole(self, group: Sequence[Piece]) -> bool:
+        pairs = itertools.pairwise(piece.axis for piece in group)
+        return not any(piece.part for piece in group) and all(self._merge(*p) for p in pairs)
+
+    def _merge(self, left: int, right: int) -> bool:
+        """Whether two lanes can be one."""
+        if self._kinds[left] is not None:
+            return self._kinds[left] == self._kinds[right]
+        lanes = self.roles.lanes
+        is_along = lanes[left].role is lanes[right].role is Role.ALONG
+        return self.roles.along_as_one and is_along and right == left + 1
+
+    def _meets_last(self, lane: int) -> bool:
+        """Whether some tensor has both this lane and one of those that must stay last."""
+        return any(
+            own is not None and other is not None
+            for last in self._last
+            for own, other in zip(self._sizes[lane], self._sizes[last])
         )
 
     def frame_for(self, plan: Frame, slot: Slot) -> Frame:
@@ -158,6 +179,8 @@ class Crossing:
         lines_up = not slot.is_output and (
             self._stretches or slot.position in self.roles.broadcasts
         )
+        # A new axis of size 1 is no business of Gather's index, or of MatMul's vector.
+        takes_ones = not self.roles.openings or slot.axis_on(self.roles.openings[0]) is not None
         for group in plan:
             pieces = []
             for lane, part, size in group:
@@ -165,7 +188,7 @@ class Crossing:
                     is_cut = self._kinds[lane] is not None and dims[axis] != 1
                     pieces.append(Piece(axis, part, size if is_cut else dims[axis]))
             may_lead = bool(frame) or not lines_up or self.is_widest(slot)
-            is_kept = not group or (lines_up and group[0].axis not in self._last)
+            is_kept = (lines_up and group[0].axis not in self._last) if group else takes_ones
             if pieces or (is_kept and may_lead):
                 frame.append(tuple(pieces))
         return tuple(frame)
@@ -176,19 +199,26 @@ class Crossing:
         return slot == max(inputs, key=lambda other: len(self.dims[other]))
 
     def compact_plans(self, rank: int) -> Iterator[Frame]:
-        """The plans that only merge neighbours, and leave no tensor above `rank`."""
+        """The plans that only merge lanes, and leave no tensor above `rank`.
+
+        Lanes of one kind are brought together only if merging neighbours is not enough.
+        """
         lanes = [lane for lane in range(len(self._sizes)) if not self._is_unit(lane)]
-        joints = [
-            index
-            for index, (left, right) in enumerate(itertools.pairwise(lanes), 1)
-            if self._kinds[left] is not None and self._kinds[left] == self._kinds[right]
-        ]
+        plans = list(self._merging(lanes, rank))
+        by_kind = sorted(lanes, key=lambda lane: self._kinds.index(self._kinds[lane]))
+        return iter(plans) if plans else self._merging(by_kind, rank)
+
+    def _merging(self, lanes: list[int], rank: int) -> Iterator[Frame]:
+        joints = [i for i, pair in enumerate(itertools.pairwise(lanes), 1) if self._merge(*pair)]
+        has_leading_one = self.roles.along_as_one and self._is_unit(0)
         for count in range(len(joints) + 1):
             choices = itertools.combinations(joints, count)
             for merged in choices if len(joints) <= _MAX_JOINTS else [joints[:count]]:
-                plan = _grouped([self._whole(lane) for lane in lanes], merged)
-                if self._is_valid(plan) and self.rank_under(plan) <= rank:
-                    yield plan
+                bare = _grouped([self._whole(lane) for lane in lanes], merged)
+                # A leading axis of size 1 can decide the order in which a runtime sums.
+                for plan in (bare, ((), *bare)) if has_leading_one else (bare,):
+                    if self._is_valid(plan) and self.rank_under(plan) <= rank:
+                        yield plan
 
     def rank_under(self, plan: Frame) -> int:
         return max(len(self.frame_for(plan, slot)) for slot in self.dims)

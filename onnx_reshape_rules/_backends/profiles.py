@@ -11,6 +11,8 @@ from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
 from onnx_reshape_rules.rules._fitting.tensor_constant import TensorConstant
+from onnx_reshape_rules.rules._layouts.einsum_to_transpose import EinsumToTranspose
+from onnx_reshape_rules.rules._layouts.flatten_scatter import FlattenScatter
 from onnx_reshape_rules.rules._layouts.lower_rank import LowerRank
 from onnx_reshape_rules.rules._layouts.slices_to_split import SlicesToSplit
 from onnx_reshape_rules.rules._layouts.split_fused_heads import SplitFusedHeads
@@ -84,7 +86,7 @@ ROUNDING_RULES: tuple[type[Rule], ...] = (DropMatMulReshapes,)
 """What `optimize` runs before a profile's rules. They may change the last bits of a float."""
 LATE_RULES: tuple[type[Rule], ...] = (SlicesToSplit, CancelAroundProducts)
 """What `optimize` runs after them."""
-RANK_RULES: tuple[type[Rule], ...] = (SplitFusedHeads, LowerRank)
+RANK_RULES: tuple[type[Rule], ...] = (EinsumToTranspose, FlattenScatter, SplitFusedHeads, LowerRank)
 """What runs last under a rank limit."""
 
 RULE_NAMES = frozenset(

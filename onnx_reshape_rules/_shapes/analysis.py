@@ -161,14 +161,23 @@ class Analysis:
                 self._walker.visit(node, scope)
                 facts.update(inherited)
 
-    def foresee(self, nodes: Iterable[ir.Node], scope: Scope) -> None:
-        """Gives facts to the outputs of nodes that may yet join the scope's graph."""
+    def foresee(self, nodes: Iterable[ir.Node], scope: Scope) -> list[str]:
+        """Gives facts to nodes that may yet join the scope's graph, and says why any would fail."""
+        failures = []
         for node in nodes:
             for value in node.inputs:
                 if value is not None and value not in scope.facts:
                     self._catch_up(value)
             self._walker.visit(node, scope, learns=False)
-            self.failures.pop(node, None)
+            if node in self.failures:
+                failures.append(self.failures.pop(node))
+        return failures
+
+    def stand_in(self, value: ir.Value) -> ir.Value:
+        """A value outside the model, with the same facts."""
+        other = ir.Value(name=value.name)
+        self._walker.facts[other] = self.current_fact(value)
+        return other
 
     def inherit(self, old: ir.Value, new: ir.Value) -> None:
         """Hands what is known of a value to the new value that replaces it."""

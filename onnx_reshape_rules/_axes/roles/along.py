@@ -71,12 +71,13 @@ def reduction(call: Call) -> Roles:
         raise NotKnown  # A scalar: no list of axes says "none" in every opset.
 
     def restate(moves: Moves, rank: int) -> Restated:
-        moved = tuple(moves[axis] for axis in axes)
+        moved = tuple(dict.fromkeys(moves[axis] for axis in axes))
         if call.opset >= (13 if call.node.op_type == "ReduceSum" else 18):
             return Restated(inputs={1: moved})
         return Restated({"axes": moved})
 
-    return Roles(aligned(call, (0,), axes, () if call.attr("keepdims", 1) else axes), (0,), restate)
+    lanes = aligned(call, (0,), axes, () if call.attr("keepdims", 1) else axes)
+    return Roles(lanes, (0,), restate, along_as_one=True)
 
 
 def pad(call: Call) -> Roles:

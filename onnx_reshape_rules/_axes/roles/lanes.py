@@ -67,6 +67,8 @@ class Roles:
     """Lanes that must stay the last axes, in this order, of each tensor that has them."""
     openings: tuple[Lane, ...] | None = None
     """Where a new BATCH lane could go. None stands for the front of all data and outputs."""
+    along_as_one: bool = False
+    """Whether ALONG lanes that are neighbours may be merged, as those of a sum may."""
     holds_sizes: bool = False
     """Whether a parameter may hold the size of a BATCH lane, until the node is restated."""
 

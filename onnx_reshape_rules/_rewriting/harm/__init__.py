@@ -6,6 +6,7 @@ from onnx_reshape_rules._rewriting.harm.blind_spots import BlindSpots
 from onnx_reshape_rules._rewriting.harm.checker import Rehearsal
 from onnx_reshape_rules._rewriting.harm.ops import require_runnable
 from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
+from onnx_reshape_rules._rewriting.harm.restated import require_same_shapes
 from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.site import Site
@@ -15,6 +16,7 @@ def require_harmless(site: Site, patch: Patch) -> None:
     """Raises `Declined`, with the reason, for a patch that could cost the model a runtime."""
     analysis = site.analysis
     require_runnable(site, patch)
+    require_same_shapes(site, patch)
     analysis.derived(BlindSpots).require_kept(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)
     analysis.derived(ShieldedTargets).require_shielded(patch)

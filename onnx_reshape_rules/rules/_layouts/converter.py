@@ -84,14 +84,9 @@ class Converter:
 
     def constant_for(self, route: Route) -> ir.Value | None:
         """A small constant is laid out anew here and now. So is one that is itself too high."""
-        origin, layout, model = route.origin, route.layout, self.site.analysis.model
-        if layout.is_identity or origin.graph is None or not is_constant(origin, model):
-            return None
-        node = origin.producer()
-        if node is not None and any(attr.is_ref() for attr in node.attributes.values()):
-            return None
-        tensor = ir.convenience.get_const_tensor(origin) if _is_dense(node) else None
-        if tensor is None or isinstance(tensor, ir.ExternalTensor):
+        layout, node = route.layout, route.origin.producer()
+        tensor = None if layout.is_identity else tensor_at_hand(self.site, route.origin)
+        if tensor is None:
             return None
         if not has_kernel("Expand", tensor.dtype, self.site.opset) or tensor.dtype.is_string():
             return None
@@ -128,5 +123,12 @@ class Converter:
         return builder.steps(value, [step])
 
 
-def _is_dense(constant: ir.Node | None) -> bool:
-    return constant is None or "sparse_value" not in constant.attributes
+def tensor_at_hand(site: Site, value: ir.Value) -> ir.TensorProtocol | None:
+    """The contents of a constant that is dense and in memory."""
+    if value.graph is None or not is_constant(value, site.analysis.model):
+        return None
+    attributes = node.attributes if (node := value.producer()) else {}
+    if "sparse_value" in attributes or any(attr.is_ref() for attr in attributes.values()):
+        return None
+    tensor = ir.convenience.get_const_tensor(value)
+    return None if isinstance(tensor, ir.ExternalTensor) else tensor

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot, is_in_order
 from onnx_reshape_rules._axes.roles import TABLE, Role, Roles, roles_of
 from onnx_reshape_rules._axes.roles.elementwise import broadcasting
+from onnx_reshape_rules._axes.roles.lanes import aligned
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._shapes.call import Call, NotKnown
 from onnx_reshape_rules._shapes.facts import Fact
@@ -53,6 +54,8 @@ def crossing_of(around: Surroundings, node: ir.Node) -> Crossing | None:
         return None
     if node.op_type == "Gemm":
         roles = _as_matmul(call, roles)
+    if node.op_type == "Gather" and len(call.dims(1)) == 1:
+        roles = _as_slice(call, roles)
     # onnxruntime leaves a product over an empty axis unwritten on some of its paths.
     if node.op_type in _PRODUCTS and not around.solver.nonzero(call.dims()[-1]):
         return None
@@ -82,6 +85,12 @@ def _as_matmul(call: Call, gemm: Roles) -> Roles:
     if not is_plain or is_quantised:
         return gemm
     return dataclasses.replace(gemm, data=(0,), broadcasts=(), any_rank=True, last=gemm.lanes[1:])
+
+
+def _as_slice(call: Call, gather: Roles) -> Roles:
+    """A vector of indices only resizes one axis, wherever that axis goes."""
+    along = [lane.inputs[0] for lane in gather.lanes if lane.role is Role.ALONG]
+    return Roles(aligned(call, (0,), {axis or 0 for axis in along}), restate=gather.restate)
 
 
 def is_skip_connection(around: Surroundings, node: ir.Node) -> bool:

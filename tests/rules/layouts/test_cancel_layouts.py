@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+
+from onnx_reshape_rules import cleanup, optimize
+from onnx_reshape_rules.rules import CancelLayouts
+from tests.rules.layouts.models import after, build, ops_after
+from tests.support import DATA, ENTRY_POINTS, load, nodes, op_types, refusal
+
+IMAGE = "float[N,3,4,5] x"
+TO_LAST, BACK = "a = Transpose<perm=[0,2,3,1]>(x)", "y = Transpose<perm=[0,3,1,2]>(z)"
+ROWS, UNROWS = "a = Reshape(x, #[-1,5])", "y = Reshape(z, #[-1,3,4,5])"
+SCALES = {"scale": np.float32(0.05), "zero": np.int8(1)}
+PER_AXIS = {"scale": np.array([0.01, 0.1, 0.5], "f"), "zero": np.array([0, 1, -2], "b")}
+PAIR = "q = QuantizeLinear{0}(a, scale, zero) z = DequantizeLinear{0}(q, scale, zero)"
+
+
+@pytest.mark.parametrize(
+    ("middle", "weights", "ops"),
+    [
+        ("z = Relu(a)", {}, "Relu"),
+        ("z = Add(a, bias)", {"bias": (3,)}, "Add"),
+        ("z = Mul(w, a)", {"w": (5, 3)}, "Mul"),
+        ("p = Relu(a) n = Neg(a) z = Sub(p, n)", {}, "Relu Neg Sub"),
+        ("m = Less(a, #f0) z = Where(m, #f2, a)", {}, "Less Where"),
+        ("z = Concat<axis=3>(a, a)", {}, "Concat"),
+        ("p, q = Split<axis=1>(a, #[2,2]) z = Add(p, q)", {}, "Split Add"),
+        ("z = Slice(a, #[1], #[3], #[2])", {}, "Slice"),
+        ("z = Gather<axis=3>(a, #[2,0])", {}, "Gather"),
+        ("z = Pad(a, #[0,1,0,2,0,0,3,0])", {}, "Pad"),
+        ("z = Softmax<axis=3>(a)", {}, "Softmax"),
+        (PAIR.format(""), SCALES, "QuantizeLinear DequantizeLinear"),
+        (PAIR.format("<axis=3>"), PER_AXIS, "QuantizeLinear DequantizeLinear"),
+    ],
+)
+def test_transposes_cancel(middle, weights, ops):
+    model = build(IMAGE, f"{TO_LAST} {middle} {BACK}", **weights)
+    assert sorted(ops_after(CancelLayouts, model).split()) == sorted(ops.split())
+
+
+@pytest.mark.parametrize(
+    ("middle", "weights", "ops"),
+    [
+        ("z = Exp(a)", {}, "Exp"),
+        ("z = Add(a, bias)", {"bias": (5,)}, "Add"),
+        ("z = Softmax(a)", {}, "Softmax"),
+        ("z = LayerNormalization(a, w)", {"w": (5,)}, "LayerNormalization"),
+        ("m = ReduceMean(a, #[1]) z = Sub(a, m)", {}, "ReduceMean Sub"),
+        (PAIR.format(""), SCALES, "QuantizeLinear DequantizeLinear"),
+    ],
+)
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS.values())
+def test_reshapes_cancel(middle, weights, ops, entry_point):
+    model = build(IMAGE, f"{ROWS} {middle} {UNROWS}", **weights)
+    assert op_types(after(entry_point, model)) == ops.split()
+
+
+def test_two_layouts_before_an_op_become_one_after_it():
+    body = "a = Transpose(x) b = Transpose(w) y = Add(a, b)"
+    assert ops_after(CancelLayouts, build("float[A,B] x, float[A,B] w", body)) == "Add Transpose"
+
+
+def test_a_value_inside_that_is_an_output_keeps_its_shape():
+    model = build(IMAGE, f"{TO_LAST} z = Relu(a) {BACK}", outputs="y z")
+    assert ops_after(CancelLayouts, model) == "Relu Transpose"
+
+
+@pytest.mark.parametrize(
+    ("middle", "weights"), [("Gather<axis=1>(a, #1)", {}), ("MatMul(a, v)", {"v": (3,)})]
+)
+def test_an_axis_of_1_is_not_added_to_an_index_or_a_vector(middle, weights):
+    body = f"a = Squeeze(x, #[1]) z = {middle} y = Unsqueeze(z, #[1])"
+    result = after(optimize, build("float[N,1,3] x", body, **weights), 1e-6)
+    assert op_types(result) == [middle[:6]]
+
+
+def test_a_per_axis_scale_follows_its_axis():
+    model = build(IMAGE, f"{TO_LAST} {PAIR.format('<axis=3>')} {BACK}", **PER_AXIS)
+    assert [node.attributes["axis"].value for node in nodes(after(cleanup, model))] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("body", "weights", "outputs"),
+    [
+        (f"{TO_LAST} z = Exp(a) {BACK}", {}, "y"),
+        (f"{TO_LAST} z = ReduceSum(a, #[1,2]) {BACK}", {}, "y"),
+        (f"{TO_LAST} z = Relu(a) {BACK}", {}, "y z a"),
+        (f"a = Reshape(x, #[-1,10,2]) z = Softmax(a) {UNROWS}", {}, "y"),
+        (f"a = Reshape(x, #[-1,6,10]) z = Add(a, w) {UNROWS}", {"w": (10,)}, "y"),
+        (f"{ROWS} z = MatMul(a, w) {UNROWS}", {"w": (5, 5)}, "y"),
+        (f"a = Reshape(x, #[-1,3,4]) {PAIR.format('<axis=1>')} {UNROWS}", PER_AXIS, "y"),
+    ],
+)
+def test_it_declines(body, weights, outputs):
+    assert refusal(CancelLayouts, build(IMAGE, body, outputs=outputs, **weights))
+
+
+def test_a_transpose_does_not_move_to_a_larger_tensor():
+    body = "a = Transpose(x) b = Transpose(w) y = Concat<axis=0>(a, b, a)"
+    assert "larger" in refusal(CancelLayouts, build("float[4,5] x, float[4,6] w", body))
+
+
+def test_a_quantised_op_keeps_its_pair():
+    body = """i = DequantizeLinear(x, scale, zero) m = MatMul(i, w)
+        p = QuantizeLinear(m, scale, zero) d = DequantizeLinear(p, scale, zero)
+        a = Reshape(d, #[-1,4]) q = QuantizeLinear(a, scale, zero)
+        z = DequantizeLinear(q, scale, zero) b = Reshape(z, #[-1,3,4])
+        r = QuantizeLinear(b, scale, zero) e = DequantizeLinear(r, scale, zero)
+        n = MatMul(e, w) y = QuantizeLinear(n, scale, zero)"""
+    model = build("int8[N,3,4] x", body, w=(4, 4), **SCALES)
+    for entry_point in ENTRY_POINTS.values():
+        result = nodes(after(entry_point, model))
+        assert "Reshape" not in [node.op_type for node in result]
+        for node in (node for node in result if node.op_type == "MatMul"):
+            assert node.inputs[0].producer().op_type == "DequantizeLinear"
+            assert [user.op_type for user in node.successors()] == ["QuantizeLinear"]
+
+
+def test_gemm_keeps_its_bits_in_cleanup_and_loses_its_reshapes_in_optimize():
+    model = load(DATA / "wanted" / "reshapes-around-gemm-relu-gemm.onnxtxt")
+    assert op_types(after(cleanup, model)) == ["Reshape", "Gemm", "Relu", "Gemm", "Reshape"]
+    assert op_types(after(optimize, model, 1e-5)) == ["MatMul", "Add", "Relu", "MatMul", "Add"]
+
+
+@pytest.mark.parametrize(
+    ("middle", "weights", "ops"),
+    [
+        ("z = Gemm<transB=1>(a, w, b)", {"w": (5, 5), "b": (5,)}, "MatMul Add"),
+        ("z = Gemm(a, w)", {"w": (5, 5)}, "MatMul"),
+        ("z = Gemm<alpha=2.0>(a, w)", {"w": (5, 5)}, "Reshape Gemm Reshape"),
+    ],
+)
+def test_optimize_crosses_products(middle, weights, ops):
+    model = build(IMAGE, f"{ROWS} {middle} {UNROWS}", **weights)
+    assert op_types(after(optimize, model, 1e-5)) == ops.split()
+
+
+def test_optimize_moves_a_transpose_across_exp():
+    model = build(IMAGE, f"{TO_LAST} z = Exp(a) {BACK}")
+    assert op_types(after(optimize, model, 1e-6)) == ["Exp"]
