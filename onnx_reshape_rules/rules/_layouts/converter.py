@@ -13,6 +13,7 @@ from onnx_reshape_rules._axes.plans import spell_view
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.transposes import CRD, Plan, block_step, spell_layout
 from onnx_reshape_rules._model.kernels import has_kernel
+from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.patch import Builder
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.naming import shape_text
@@ -44,18 +45,23 @@ class Converter:
         self._drafted: dict[tuple[ir.Value, Step], ir.Value] = {}
 
     def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
-        layout, backend = route.layout, self.site.backend
+        layout, rank = route.layout, self._rank(route)
         if layout.is_identity:
             return []
         if self.lowers and (block := block_step(layout)) and self._takes_block(block, dtype):
             return [block]
-        ranks = [len(step.entries or ()) for step in route.replaced if step.op_type == "Transpose"]
-        rank = backend.max_rank if self.lowers and backend.max_rank else max([4, *ranks])
         plan = spell_layout(self.solver, layout, rank, lambda a, b: self._view(route, a, b))
         if plan is None:
             ends = " to ".join(shape_text(self.solver, d) for d in (layout.source, layout.result))
             raise Declined(f"no target is right at every size on the way from {ends}")
         return plan
+
+    def _rank(self, route: Route) -> int:
+        """The highest at which the new way may transpose."""
+        if self.lowers and (limit := self.site.backend.max_rank):
+            return limit
+        ranks = [len(step.entries or ()) for step in route.replaced if step.op_type == "Transpose"]
+        return max([MIN_RANK_LIMIT, *ranks])
 
     def _takes_block(self, step: Step, dtype: ir.DataType | None) -> bool:
         opset, is_crd = self.site.opset, (step.entries or ())[1] == CRD
@@ -65,6 +71,8 @@ class Converter:
     def _view(self, route: Route, source: Dims, result: Dims) -> Plan | None:
         solver, backend = self.solver, self.site.backend
         plan = spell_view(solver, source, result, backend, replaced=route.replaced)
+        if self.lowers and any(len(s.result or ()) > self._rank(route) for s in (plan or ())[:-1]):
+            plan = None
         # Where the counts agree at some sizes only, a -1 would garble the data at the others.
         if plan is not None and product(source) != product(result):
             plan = None if any(-1 in (step.entries or ()) for step in plan) else plan

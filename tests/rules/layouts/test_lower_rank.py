@@ -10,7 +10,8 @@ SCORES = "d = Sub(q, k) y = Mul(d, v)"
 HIGH = {
     "channel shuffle": (
         "float[N,6,2,3] x",
-        "r = Reshape(x, #[0,2,3,2,3]) t = Transpose<perm=[0,2,1,3,4]>(r) y = Reshape(t, #[0,6,2,3])",
+        "r = Reshape(x, #[0,2,3,2,3]) t = Transpose<perm=[0,2,1,3,4]>(r) "
+        "y = Reshape(t, #[0,6,2,3])",
     ),
     "pixel shuffle of integers": (
         "int64[N,8,3,5] w",
