@@ -1,75 +1,180 @@
 """The contract as a property of one random program."""
 
 import copy
+import random
 
 import numpy as np
 import onnx
+import onnx_ir as ir
+import onnxscript.rewriter
 
-from onnx_reshape_rules import check, cleanup
-from onnx_reshape_rules._backends.profiles import PROFILES
+from onnx_reshape_rules import check, cleanup, optimize, rules
+from onnx_reshape_rules._backends.profiles import PROFILES, RULE_NAMES
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from tests.harm.judge import FUSION_TOLERANCE, optimised_runs, passes_checker
+from tests.programs.declarations import redeclared
 from tests.shapes.claims import all_tensors, assert_claims_hold
+from tests.shapes.op_models import sizes_for
 from tests.support import ENTRY_POINTS, assert_outputs, feeds_at, runs
+
+MAX_FEEDS = 40
+BFLOAT16 = onnx.TensorProto.BFLOAT16
+"""From this type on, onnxruntime cannot hand a tensor to numpy."""
+_RANGES = [2, range(1, 4), range(2, 100), range(0, 100, 2), range(2), range(1, 4096, 3)]
 
 
 def expected_runs(model):
-    """The feeds at sizes 0 to 3 on which the model runs. Empty if it is not even valid."""
-    feeds = feeds_at(model)
+    """Feeds at sizes 0 to 4 on which the model runs. Empty if it is not even valid."""
+    text = " ".join(onnx.printer.to_text(node).replace(" <", "<") for node in model.graph.node)
+    feeds = feeds_at(model, range(sizes_for(text)[0], 5))
+    feeds = random.Random(0).sample(feeds, min(len(feeds), MAX_FEEDS))
+    noise = np.random.default_rng(0)
+    for feed in feeds:  # whole numbers would hide a change of rounding
+        for name, array in feed.items():
+            if array.dtype.kind == "f":
+                feed[name] = noise.uniform(-2, 2, array.shape).astype(array.dtype)
     for default in model.graph.initializer:
         if default.name in {value.name for value in model.graph.input}:
             override = np.flip(onnx.numpy_helper.to_array(default)).copy()
             feeds += [{**feed, default.name: override} for feed in feeds]
+    return _valid_runs(model, feeds)
+
+
+def _valid_runs(model, feeds):
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(model)
         return runs(model, feeds)
     except Exception:
         return []
 
 
-def random_options(rng, model, expected):
-    """Assumptions, and the runs that they leave under the contract."""
-    options = {"backend": rng.choice(["default", *PROFILES])}
-    if rng.randrange(4) == 3:
+def random_case(rng, model):
+    """A program as it may be declared, the runs that the contract covers, and options."""
+    if not (expected := expected_runs(model)):
+        return model, [], {}
+    declared = redeclared(rng, model, [feed for feed, _ in expected])
+    honest = {id(feed): outputs for feed, outputs in expected}
+    # Where a false declaration misleads onnxruntime in the original, the fault is not ours.
+    expected = [
+        (feed, outputs)
+        for feed, outputs in _valid_runs(declared, [feed for feed, _ in expected])
+        if all(map(_is_same, outputs, honest[id(feed)]))
+    ]
+    options, expected = random_options(rng, declared, expected) if expected else ({}, [])
+    trusting = Analysis(ir.from_proto(declared), Assumptions(trust_annotations=True))
+    if declared != model and trusting.uses_annotations:
+        options["trust_annotations"] = False  # nothing in the model shows them to be false
+    elif rng.randrange(3) == 2:
         options["trust_annotations"] = True
+    return declared, expected, options
+
+
+def _is_same(a, b):
+    return np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
+
+
+def random_options(rng, model, expected):
+    """Options, and the runs that they leave under the contract."""
+    options = {"backend": rng.choice(["default"] * len(PROFILES) + list(PROFILES))}
+    if rng.randrange(3) == 2:
+        options["max_rank"] = rng.choice([4, 4, 4, 5])
+    if rng.randrange(4) == 3:  # so that no rule always hides another
+        options["skip"] = rng.sample(sorted(RULE_NAMES), 4)
     defaults = {tensor.name for tensor in model.graph.initializer}
     with_defaults = [run for run in expected if defaults.isdisjoint(run[0])]
     if rng.randrange(6) == 5:
         options["freeze_initializers"], expected = True, with_defaults
-    if rng.randrange(5) == 4 and with_defaults:
-        shape = rng.choice(with_defaults)[0]["x0"].shape
-        options["input_shapes"] = {"x0": shape}
-        expected = [run for run in expected if run[0]["x0"].shape == shape]
-        # Sizes at which even an untaken branch fails are refused with an error.
-        if any(
-            finding.severity == "error" and finding.location
-            for finding in check(model, input_shapes={"x0": shape})
-        ):
-            del options["input_shapes"]
+    pins, kept = _random_pins(rng, model, with_defaults, expected) if with_defaults else ({}, [])
+    # Sizes at which even an untaken branch fails are refused with an error.
+    if pins and kept and not _fails_in_a_body(model, pins):
+        options, expected = options | pins, kept
     has_bodies = model.functions or any(n.op_type in ("If", "Loop") for n in model.graph.node)
     if rng.randrange(3) == 2 and not has_bodies:  # what is empty inside a body cannot be seen
         options["assume_nonempty"] = True
         tensors = all_tensors(model, [feed for feed, _ in expected])
-        expected = [
-            run for run, (_, seen) in zip(expected, tensors) if all(t.size for t in seen.values())
-        ]
+        full = [id(feed) for feed, seen in tensors if all(map(np.size, _flat(seen.values())))]
+        expected = [run for run in expected if id(run[0]) in full]
     return options, expected
 
 
+def _flat(values):
+    return [t for value in values for t in (value if isinstance(value, list) else [value])]
+
+
+def _random_pins(rng, model, with_defaults, expected):
+    first, style = model.graph.input[0], rng.randrange(6)
+    names = [dim.dim_param for dim in first.type.tensor_type.shape.dim]
+    if style == 5:
+        shape = rng.choice(with_defaults)[0][first.name].shape
+        kept = [run for run in expected if run[0][first.name].shape == shape]
+        return {"input_shapes": {first.name: shape}}, kept
+    if style == 4 and any(names):
+        name, sizes = rng.choice([name for name in names if name]), rng.choice(_RANGES)
+        allowed, axis = [sizes] if isinstance(sizes, int) else sizes, names.index(name)
+        kept = [run for run in expected if run[0][first.name].shape[axis] in allowed]
+        is_run = any(run[0][first.name].shape[axis] in allowed for run in with_defaults)
+        return {"dims": {name: sizes}}, kept * is_run
+    return {}, []
+
+
+def _fails_in_a_body(model, pins):
+    return any(finding.severity == "error" and finding.location for finding in check(model, **pins))
+
+
+def _alone(rule):
+    def entry_point(model, **options):
+        kept = options.keys() - {"backend", "max_rank", "skip"}
+        return onnxscript.rewriter.rewrite(model, [rule.rule(**{k: options[k] for k in kept})])
+
+    return entry_point
+
+
 def assert_properties(model, expected, options):
-    before = copy.deepcopy(model)
-    nonempty = options.get("assume_nonempty", False)
-    assert_claims_hold(model, [feed for feed, _ in expected], assume_nonempty=nonempty)
-    for name, entry_point in ENTRY_POINTS.items():
+    believed = {key: options[key] for key in options.keys() & {"assume_nonempty", "dims"}}
+    if not any(attr.name == "to" and attr.i >= BFLOAT16 for attr in _attributes(model)):
+        assert_claims_hold(model, [feed for feed, _ in expected], **believed)
+    optimised, judged = optimised_runs(model, expected), [copy.deepcopy(model)]
+    alone = rules.__all__[len(model.graph.node) % len(rules.__all__)]
+    for name, entry_point in {**ENTRY_POINTS, alone: _alone(getattr(rules, alone))}.items():
         try:
             rewritten = entry_point(model, **options)
-            onnx.checker.check_model(rewritten, full_check=True)
-            assert_outputs(rewritten, expected)
-            if "input_shapes" not in options and "freeze_initializers" not in options:
-                assert rewritten.graph.input == model.graph.input
-                assert rewritten.graph.output == model.graph.output
+            assert model == judged[0] or entry_point not in (cleanup, optimize)
+            if rewritten not in judged:
+                judged.append(rewritten)
+                tolerance = FUSION_TOLERANCE * (entry_point is optimize)
+                _assert_valid(model, rewritten, options)
+                assert_outputs(rewritten, expected, tolerance)
+                _assert_optimised_outputs(rewritten, optimised)
             if entry_point is cleanup:
-                assert model == before
-                assert cleanup(rewritten, **options) == rewritten
-                assert "fixable" not in {finding.code for finding in check(rewritten, **options)}
+                _assert_settled(rewritten, options)
         except Exception as error:
             text = onnx.printer.to_text(model)
             raise AssertionError(f"{name} with {options}: {error!r}\n{text}") from error
+
+
+def _attributes(model):
+    return (attr for node in model.graph.node for attr in node.attribute)
+
+
+def _assert_valid(model, rewritten, options):
+    onnx.checker.check_model(rewritten, full_check=passes_checker(model))
+    if options.keys().isdisjoint({"input_shapes", "dims", "freeze_initializers"}):
+        assert rewritten.graph.input == model.graph.input, "the inputs changed"
+        assert rewritten.graph.output == model.graph.output, "the outputs changed"
+
+
+def _assert_optimised_outputs(rewritten, optimised):
+    try:
+        if optimised:
+            assert_outputs(rewritten, optimised, 3 * FUSION_TOLERANCE, optimised=True)
+    except Exception as error:
+        raise AssertionError(f"with optimisations on: {error}") from error
+
+
+def _assert_settled(rewritten, options):
+    ranges = {name: s for name, s in options.get("dims", {}).items() if isinstance(s, range)}
+    options = {**options, "dims": ranges}  # a pinned name is gone
+    assert cleanup(rewritten, **options) == rewritten, "a second run changes it"
+    codes = {finding.code for finding in check(rewritten, **options)}
+    assert "fixable" not in codes, "check finds more to fix"

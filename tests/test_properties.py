@@ -4,16 +4,18 @@ import hypothesis
 import pytest
 from hypothesis import strategies
 
-from tests.programs import random_program
-from tests.properties import assert_properties, expected_runs, random_options
+from tests.programs import KINDS
+from tests.properties import assert_properties, expected_runs, random_case
 from tests.support import needs_recent_onnxruntime, parse
 
 
-def test_random_programs(request):
+@needs_recent_onnxruntime
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_programs(kind, request):
     shrinks = request.config.getoption("--shrink")
 
     @hypothesis.settings(
-        max_examples=request.config.getoption("--programs"),
+        max_examples=request.config.getoption("--programs") // len(KINDS),
         derandomize=True,
         database=None,
         deadline=None,
@@ -22,10 +24,7 @@ def test_random_programs(request):
     )
     @hypothesis.given(strategies.randoms(use_true_random=False))
     def holds(rng):
-        model = random_program(rng)
-        expected = expected_runs(model)
-        hypothesis.assume(expected)
-        options, expected = random_options(rng, model, expected)
+        model, expected, options = random_case(rng, KINDS[kind](rng))
         hypothesis.assume(expected)
         assert_properties(model, expected, options)
 
@@ -33,6 +32,12 @@ def test_random_programs(request):
 
 
 SHRUNK = {
+    "reading a Constant renames its tensor in the caller's model": """(float[N,6] x)
+        => (float[?,?] y) <int64[3] cut = {-1,2,3}, int64[2] whole = {-1,6}> {
+        w = Constant<value = float[2,3] {1,2,3,4,5,6}>()
+        r = Reshape(x, cut) a = Add(r, w) y = Reshape(a, whole) }""",
+    "check frees the sizes of an empty tensor for ever": """(float[0,A] x) => (float[?,?] y)
+        <int64[2] t = {0,3}> { n = Neg(x) y = Reshape<allowzero=1>(n, t) }""",
     "the folder tags an output that it rewrites": """(float[B,A] x0) => (float[?,?] y) {
         s = Shape(x0) y = Expand(x0, s) }""",
     "reuse and fusion undo each other at an output": """(float[C] x0) => (int64[1] y, int64[?] z)

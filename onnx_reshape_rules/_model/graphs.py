@@ -61,6 +61,14 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
         yield from node.outputs
 
 
+def constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """onnx_ir's own function renames a Constant's tensor, and so edits the caller's proto."""
+    node = value.producer()
+    if node is not None and qualified_op(node) == "Constant" and "value" in node.attributes:
+        return node.attributes["value"].value
+    return ir.convenience.get_const_tensor(value)
+
+
 def read_by(node: ir.Node) -> Iterator[ir.Value]:
     """The values that a node reads, and those that its bodies do."""
     inner = [n for _, body in subgraphs(node) for n in body.all_nodes()]

@@ -105,7 +105,7 @@ def _outer_constants(body: ir.Graph) -> Iterator[onnx.TensorProto]:
     for value in dict.fromkeys(value for node in body for value in node.inputs):
         if value is not None and value.graph is not body and not value.is_graph_input():
             with contextlib.suppress(TypeError, ValueError):  # a function's attribute, or sparse
-                tensor = ir.convenience.get_const_tensor(value)
+                tensor = graphs.constant_tensor(value)
                 if tensor is not None and tensor.size <= MAX_TRACKED_ELEMENTS:
                     proto = ir.serde.serialize_tensor(tensor)
                     proto.name = str(value.name)

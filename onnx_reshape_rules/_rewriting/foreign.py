@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._model import private
+from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._rewriting.budget import Budget
 from onnx_reshape_rules._rewriting.patch import Builder, Draft, Patch
 from onnx_reshape_rules._rewriting.site import Site
@@ -70,7 +70,7 @@ def expose_constants(nodes: Iterable[ir.Node]) -> None:
     """Patterns read a Constant's tensor from its output, where onnxscript's rewriter puts it."""
     for node in nodes:
         if node.op_type == "Constant" and not any(a.is_ref() for a in node.attributes.values()):
-            node.outputs[0].const_value = ir.convenience.get_const_tensor(node.outputs[0])
+            node.outputs[0].const_value = graphs.constant_tensor(node.outputs[0])
 
 
 class Bounded(RewriteRule):

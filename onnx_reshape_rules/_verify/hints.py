@@ -104,7 +104,7 @@ def _constant(value: ir.Value | None) -> Any:
             break
         value = node.inputs[0]
     try:
-        tensor = ir.convenience.get_const_tensor(value) if value else None
+        tensor = graphs.constant_tensor(value) if value else None
         if tensor is None or not 0 < tensor.size <= MAX_TRACKED_ELEMENTS:
             return None
         array = tensor.numpy().ravel()

@@ -74,6 +74,20 @@ def test_other_faults_of_the_same_kinds(name, entry_point):
     assert_unharmed(model, entry_point(model), feeds_at(model))
 
 
+def test_a_rule_does_not_restate_an_op_that_onnx_gets_wrong():
+    model = parse(f"""(float[2] x) => (float[1] y) <int64[1] one = {{1}}, int64[1] zero = {{0}},
+        int64[1] end = {{{2**63 - 1}}}, int64[1] back = {{-2}}> {{
+        s = Shape(x) t = Concat<axis=0>(s) r = Reshape(x, t) c = Slice(r, zero, end, zero, back)
+        n = Neg(c) u = Unsqueeze(n, one) y = Reshape(u, one) }}""")
+    assert_unharmed(model, cleanup(model), feeds_at(model))
+
+
+def test_the_checker_is_asked_although_dead_nodes_are_gone():
+    model = parse("""(float[2,-1] x) => (float[-1,-1] y) {
+        s = Shape(x) t = Concat<axis=0>(s) r = Reshape(x, t) y = Transpose(r) dead = Neg(r) }""")
+    assert_unharmed(model, cleanup(model), [{"x": np.ones((2, 3), np.float32)}])
+
+
 def test_a_stale_output_does_not_stop_the_rules():
     model, _ = fault("stale-output-feeds-reshape")
     assert None not in targets(cleanup(model))

@@ -38,7 +38,9 @@ def build(inputs, body, opset=23):
 
 def sizes_for(body):
     """onnxruntime aborts the process when some ops meet an empty tensor."""
-    fragile = "LSTM GRU Unique<axis DFT STFT ...j QLinearAveragePool QAttention FeatureVectorizer"
+    fragile = (
+        "LSTM GRU Unique<axis DFT STFT ...j j... QLinearAveragePool QAttention FeatureVectorizer"
+    )
     aborts = any(op in body for op in fragile.split())
     return (1, 2, 3, 5) if aborts else (0, 1, 2, 3, 5)
 

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.roles import roles_of
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
 from onnx_reshape_rules._shapes.poly import Poly, static
@@ -47,7 +48,7 @@ class Contents:
             return np.array(elements, fact.dtype.numpy()).reshape(shape)
         if not is_constant(value, self._analysis.model):
             return None
-        tensor = ir.convenience.get_const_tensor(value)
+        tensor = graphs.constant_tensor(value)
         is_absent = isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
         return None if tensor is None or is_absent else tensor.numpy()
 

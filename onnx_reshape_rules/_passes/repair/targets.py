@@ -119,7 +119,8 @@ class FreeBakedSizes:
             held = held or dict([demanded])
             obstacle = obstacle or ("" if _is_whole(view.source, result) else _NO_HOLDER)
         inputs = frozenset().union(*(inputs_behind(solver, size) for size in held))
-        if not held or not inputs.isdisjoint(self._spared):
+        is_unchanged = result == view.result and not obstacle  # as when the tensor is empty
+        if not held or is_unchanged or not inputs.isdisjoint(self._spared):
             raise Declined("it holds no size that is to be freed")
         condition = " and ".join(f"{dim_text(solver, size)} is {n}" for size, n in held.items())
         baked = Baked(graphs.label(site.node), shape_text(solver, view.entries), condition, inputs)

@@ -43,8 +43,11 @@ class BlindSpots:
         return f"onnx infers a wrong shape for {culprit}, and a rewrite could expose that at load"
 
     def require_kept(self, patch: Patch) -> None:
-        if self.culprit is not None and not (
-            self.held_back.isdisjoint(patch.replacements)
+        if self.culprit is None:
+            return
+        restated = (value for draft in patch.drafts if draft.like for value in draft.like.outputs)
+        if not (
+            self.held_back.isdisjoint((*patch.replacements, *restated))
             and self._misled.isdisjoint(patch.existing_values())
         ):
             raise Declined(self.reason)

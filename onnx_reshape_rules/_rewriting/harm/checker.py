@@ -28,7 +28,8 @@ class Rehearsal:
             # Once one inner annotation is stale, they all go before the first rewrite.
             is_annotated = set(analysis.stale_values) <= set(self._graph.outputs)
             inference = Inference(analysis.model, uses_annotations=is_annotated)
-            self._inference = inference if inference.passes() else None
+            live = (node for node in self._graph if node not in analysis.dead)
+            self._inference = inference if inference.passes(live) else None
 
     @property
     def is_needed(self) -> bool:

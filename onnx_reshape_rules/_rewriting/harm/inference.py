@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 import onnx_ir as ir
@@ -26,9 +26,9 @@ class Inference:
         self._tensors: ChainMap[ir.Value, ir.TensorProtocol | None] = ChainMap()
         self._opsets = [onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()]
 
-    def passes(self) -> bool:
+    def passes(self, nodes: Iterable[ir.Node]) -> bool:
         try:
-            for node in self._model.graph:
+            for node in nodes:
                 self.infer(node)
         except REFUSALS:
             return False

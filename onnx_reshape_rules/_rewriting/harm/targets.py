@@ -15,7 +15,7 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.poly import static
 from onnx_reshape_rules._shapes.view import View, view_of
 
-_REASON = "onnxruntime's optimiser would then write a -1, which fails on an empty tensor"
+_REASON = "onnxruntime's optimiser would then write a -1 that fails on an empty tensor"
 
 
 class ShieldedTargets:
@@ -31,7 +31,9 @@ class ShieldedTargets:
             concat = target.producer() if target else None
             if concat and concat.op_type == "Concat" and (call := analysis.call(node)):
                 view = view_of(call, analysis.model)
-                if view and (axis := _inferred_axis(analysis, view)) is not None:
+                if view and _loads_only_unfolded(view):
+                    self.unfolded |= _arithmetic(concat.outputs[0])
+                elif view and (axis := _inferred_axis(analysis, view)) is not None:
                     self._keep_a_shield(analysis, view, concat, axis)
 
     def _keep_a_shield(self, analysis: Analysis, view: View, concat: ir.Node, axis: int) -> None:
@@ -71,6 +73,24 @@ class ShieldedTargets:
                 a.name == "allowzero" and a.value != 0 for a in draft.attributes
             ):
                 raise Declined(_REASON)
+
+
+def _loads_only_unfolded(view: View) -> bool:
+    """The kernel takes a 0 beside a -1 under `allowzero`, but the inference does not."""
+    entries = static(view.entries) or ()
+    return view.allowzero is not False and 0 in entries and -1 in entries
+
+
+def _arithmetic(value: ir.Value) -> set[ir.Value]:
+    """The values from which a vector is computed, back to the sizes that are read."""
+    found, pending = {value}, [value]
+    while pending:
+        node = pending.pop().producer()
+        if node is not None and node.op_type not in ("Shape", "Size"):
+            new = {earlier for earlier in node.inputs if earlier is not None} - found
+            found |= new
+            pending += new
+    return found
 
 
 def _inferred_axis(analysis: Analysis, view: View) -> int | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
+import onnx_ir as ir
 
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
 from onnx_reshape_rules._shapes.ops import indexing, spatial, windows
@@ -86,9 +87,26 @@ def _slice(call: Call) -> bool:
     )
 
 
+def _sizes_in_a_matrix(call: Call) -> bool:
+    """It follows shape arithmetic as if all operands were vectors."""
+    facts = [
+        f for f in call.facts if f and f.dtype == ir.DataType.INT64 and len(f.elements or ()) > 1
+    ]
+    if len(facts) < 2 or all(len(fact.dims or ()) < 2 for fact in facts):
+        return False
+    makers = [value and value.producer() for value in call.node.inputs]
+    return all(maker and maker.op_type != "Constant" for maker in makers)
+
+
+def _fourier(call: Call) -> bool:
+    """It refuses a one-sided transform of complex numbers, which the kernel does."""
+    return call.attr("onesided", 0) and not call.attr("inverse", 0) and call.dims()[-1] == 2
+
+
 def _concat(call: Call) -> bool:
     """The kernel does not compare the other dims of an empty input."""
-    shapes = [fact.dims for fact in call.facts if fact and fact.dims]
+    data = call.facts[2::3] if call.node.domain else call.facts
+    shapes = [fact.dims for fact in data if fact and fact.dims]
     if len(shapes) < 2 or len(shapes[0]) < 2:
         return False
     axis = normalized(call.attr("axis"), len(shapes[0]))
@@ -118,8 +136,8 @@ def _prelu(call: Call) -> bool:
 
 
 SUSPECTS: dict[str, Callable[[Call], bool]] = {
-    "Concat": _concat,
     "ConvTranspose": _conv_transpose,
+    "DFT": _fourier,
     "Einsum": _einsum,
     "NonZero": lambda call: call.dims() == (),
     "PRelu": _prelu,
@@ -130,5 +148,10 @@ SUSPECTS: dict[str, Callable[[Call], bool]] = {
     "Squeeze": lambda call: call.has(1) and call.fact(1).dims == (0,) and 1 in call.dims(),
     "TopK": lambda call: call.has(1) and call.elements(1) == (0,),
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "NhwcMaxPool"), _pool),
+    **dict.fromkeys(("Add", "Mul", "Sub"), _sizes_in_a_matrix),
+    **dict.fromkeys(("Concat", "QLinearConcat"), _concat),
+    **dict.fromkeys(
+        ("BlackmanWindow", "HammingWindow", "HannWindow"), lambda call: call.elements(0) == (0,)
+    ),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
 }

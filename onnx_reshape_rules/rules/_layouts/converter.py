@@ -12,6 +12,7 @@ from onnx_reshape_rules._axes.layout import Layout
 from onnx_reshape_rules._axes.plans import spell_view
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.transposes import CRD, Plan, block_step, spell_layout
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.kernels import has_kernel
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.patch import Builder
@@ -138,5 +139,5 @@ def tensor_at_hand(site: Site, value: ir.Value) -> ir.TensorProtocol | None:
     attributes = node.attributes if (node := value.producer()) else {}
     if "sparse_value" in attributes or any(attr.is_ref() for attr in attributes.values()):
         return None
-    tensor = ir.convenience.get_const_tensor(value)
+    tensor = graphs.constant_tensor(value)
     return None if isinstance(tensor, ir.ExternalTensor) else tensor
