@@ -69,6 +69,12 @@ def finite_share(output: Any) -> float | None:
     return float(finite / total) if (total := sum(array.size for array in arrays)) else None
 
 
+def is_varied(output: Any) -> bool:
+    """Whether it holds two different finite floats."""
+    finite = (array[np.isfinite(array)] for array in _arrays(output) if array.dtype.kind == "f")
+    return any(array.size and array.min() < array.max() for array in finite)
+
+
 def typical_size(output: Any) -> float:
     """The mean absolute value."""
     floats = [np.abs(array.astype(float)) for array in _arrays(output) if array.dtype.kind == "f"]

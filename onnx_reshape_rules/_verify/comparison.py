@@ -62,6 +62,7 @@ class Comparison:
         self._first_refusal = ""
         self._timeouts = 0
         self._unproven = dict.fromkeys(self._original.output_names, "empty")
+        self._has_varied = False
         self._covered: set[tuple[int, str]] = set()
         self._doubts: list[tuple[Shapes, Feed, str, Any, Any]] = []
 
@@ -152,6 +153,7 @@ class Comparison:
         self._result.compared.append(shapes)
         if shapes in self._result.refused:
             self._result.refused.remove(shapes)
+        self._has_varied = self._has_varied or any(map(compare.is_varied, expected))
         shares = [compare.finite_share(output) for output in expected]
         for name, share in zip(names, shares):
             if share:
@@ -233,7 +235,12 @@ class Comparison:
         lacking = [name for name in unproven if name not in self._always_empty]
         if len(unproven) == len(set(self._original.output_names)):
             lacking = list(unproven)
-        if lacking:
+        # Like a branch that no input takes, this is reported. A count of 0 beside it would not do.
+        if lacking and self._has_varied and all(unproven[name] == "empty" for name in lacking):
+            names = ", ".join(map(repr, lacking))
+            self._notes.append(f"outputs that were always empty, and so not verified: {names}")
+        elif lacking:
+            lacking.sort(key=lambda name: unproven[name] == "empty")
             name, more = lacking[0], f" (so are {len(lacking) - 1} more)" * (len(lacking) > 1)
             result.detail = (
                 f"output {name!r} is {unproven[name]} throughout on all {len(result.compared)} "

@@ -106,6 +106,14 @@ def test_empty_alone_is_no_evidence():
     assert (result.status, "'y' is empty" in result.detail) == ("not verified", True)
 
 
+@pytest.mark.parametrize(("beside", "status"), [("Neg(x)", "same"), ("Sub(x, x)", "not verified")])
+def test_an_output_that_stays_empty_is_named(beside, status):
+    model = parse(f"""(float[N] x) => (float[N] z, float[?] y) {{
+        z = {beside} c = Less(x, x) y = Compress(x, c) }}""")
+    result = verify(model, model)
+    assert (result.status, "'y'" in result.detail, "empty" in result.detail) == (status, True, True)
+
+
 def test_an_output_that_can_only_be_empty_is_no_obstacle():
     model = parse("""(float[N] x) => (float[N] y, float[0] e) <int64[1] z = {0}> {
         y = Neg(x) e = Slice(x, z, z) }""")
