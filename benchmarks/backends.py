@@ -1,52 +1,185 @@
-"""How many of the dynamo and opset-17 exports TVM imports, and tract runs right."""
+"""How many of the dynamo and opset-17 exports each real backend takes, and which ones we lose."""
 
-import contextlib
-import io
-import warnings
+import hashlib
+import importlib
+import logging
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
-import numpy as np
 import onnx
 
 from benchmarks.common import corpus_parser, models_in, print_header, print_row
-from onnx_reshape_rules import optimize
-from tests.integration.backends import import_into_tvm, run_tract
+from onnx_reshape_rules import cleanup, optimize
+from tests.integration import backends
 from tests.support import runs, stored_feeds
 
-PREPARATIONS = {
-    "as exported": lambda model: model,
-    "optimize, assume_nonempty": lambda model: optimize(model, assume_nonempty=True),
-    "the same, tvm": lambda model: optimize(model, assume_nonempty=True, backend="tvm"),
+SECONDS_FOR_A_MODEL = 900
+
+
+@dataclass(frozen=True)
+class Way:
+    """A way to prepare a model. Without a function, the model stays as it was exported."""
+
+    function: Callable | None = None
+    options: dict = field(default_factory=dict)
+    pinned: bool = False
+
+    def __call__(self, model, feed):
+        shapes = {name: array.shape for name, array in feed.items()}
+        if self.function:
+            return self.function(model, **self.options, input_shapes=shapes if self.pinned else {})
+        return with_static_inputs(model, shapes) if self.pinned else model
+
+    def __str__(self):
+        words = [f"`{self.function.__name__}`" if self.function else "As exported"]
+        words += [f"`{key if value is True else value}`" for key, value in self.options.items()]
+        return ", ".join(words + ["pinned"] * self.pinned)
+
+
+def with_static_inputs(model, shapes):
+    """What onnxruntime's make_dynamic_shape_fixed does."""
+    from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
+
+    for name, shape in shapes.items():
+        make_input_shape_fixed(model.graph, name, list(shape))
+    return model
+
+
+@dataclass(frozen=True)
+class Backend:
+    module: str | None
+    takes: Callable
+    ways: tuple[Way, ...]
+    """Losses are counted against the first."""
+    batch: int | None = None
+    """The batch size of the feed to use. By default, the first feed is used."""
+
+
+def runs_right(run):
+    return partial(backends.is_right, run)
+
+
+def imports_into_tvm(model, feed, expected):
+    return backends.import_into_tvm(model) is not None
+
+
+def is_one_qnn_partition(model, feed, expected):
+    return backends.qnn_partitions(model) == (1, [])
+
+
+def ways(*more, pinned=False):
+    return (Way(pinned=pinned), Way(cleanup, pinned=pinned), *more)
+
+
+NONEMPTY = {"assume_nonempty": True}
+BACKENDS = {
+    "tvm": Backend(
+        "tvm.relax.frontend.onnx",
+        imports_into_tvm,
+        ways(Way(optimize, NONEMPTY), Way(optimize, {"backend": "tvm", **NONEMPTY})),
+    ),
+    "tract": Backend("tract", runs_right(backends.run_tract), ways(Way(optimize, NONEMPTY))),
+    "opencv4": Backend(
+        "cv2",
+        runs_right(backends.run_opencv),
+        ways(Way(cleanup, {"backend": "opencv4", **NONEMPTY})),
+    ),
+    "iree": Backend(
+        "iree.compiler", runs_right(backends.run_iree), ways(Way(cleanup, {"backend": "iree"}))
+    ),
+    "ggmlr": Backend(
+        None,
+        runs_right(backends.run_ggmlr),
+        ways(Way(cleanup, {"backend": "ggmlr"}), Way(optimize, {"backend": "ggmlr"}, pinned=True)),
+        batch=1,
+    ),
+    "qnn": Backend(
+        "onnxruntime_qnn",
+        is_one_qnn_partition,
+        ways(Way(optimize, {"backend": "qnn"}, pinned=True), pinned=True),
+    ),
 }
 
 
-def on_tvm(path, model):
-    import_into_tvm(model)
+def sample(path, batch):
+    """The first feed at that batch size, with onnxruntime's outputs."""
+    feeds = [feed for feed in stored_feeds(path) if batch in (None, len(next(iter(feed.values()))))]
+    return runs(path, feeds[:1])[0]
 
 
-def on_tract(path, model):
-    ((feed, expected),) = runs(path, stored_feeds(path)[:1])
-    for actual, wanted in zip(run_tract(model, feed), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted, 1e-3, 1e-3)
+def in_a_child(test, *arguments):
+    """Whether a test holds. Backends print, hang and abort, so it runs in a process of its own."""
+
+    def child():
+        silence = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(silence, 1)
+        os.dup2(silence, 2)
+        sys.exit(not test(*arguments))
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(SECONDS_FOR_A_MODEL)
+    process.kill()
+    process.join()
+    return process.exitcode == 0
 
 
-def takes(backend, path, model):
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            backend(path, model)
-    except Exception:
-        return False
-    return True
+def verdict(name, model, feed, expected, cache):
+    digest = hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
+    record = cache / f"{name}-{digest}"
+    if not record.exists():
+        record.write_text(str(in_a_child(BACKENDS[name].takes, model, feed, expected)))
+    return record.read_text() == "True"
+
+
+def require_installed(name):
+    """A backend that is missing must not read as one that refuses everything."""
+    module = BACKENDS[name].module
+    if module is None:
+        subprocess.run(["Rscript", "-e", "library(ggmlR); library(jsonlite)"], check=True)
+    elif not getattr(importlib.import_module(module), "__version__", "").startswith(
+        "4." if name == "opencv4" else ""
+    ):
+        raise SystemExit("opencv4 needs an environment with the opencv4 extra")
+
+
+def measure(name, paths, cache):
+    backend, first = BACKENDS[name], None
+    samples = {path: sample(path, backend.batch) for path in paths}
+    for way in backend.ways:
+        taken = {
+            path.stem
+            for path, (feed, expected) in samples.items()
+            if verdict(name, way(onnx.load(path), feed), feed, expected, cache)
+        }
+        first = taken if first is None else first
+        lost, gained = (" ".join(sorted(names)) for names in (first - taken, taken - first))
+        print_row(name, way, len(taken), lost, gained)
 
 
 def main():
-    warnings.simplefilter("ignore")
-    paths = models_in(corpus_parser(__doc__).parse_args().folder)
-    paths = [path for path in paths if path.stem.endswith((".dynamo", ".ts17"))]
-    print_header("Backend", "Model", f"Taken, of {len(paths)}", "Refused")
-    for name, backend in (("TVM", on_tvm), ("tract", on_tract)):
-        for title, prepare in PREPARATIONS.items():
-            refused = [p.stem for p in paths if not takes(backend, p, prepare(onnx.load(p)))]
-            print_row(name, title, len(paths) - len(refused), " ".join(refused))
+    logging.disable(logging.WARNING)
+    parser = corpus_parser(__doc__)
+    parser.add_argument("--backend", action="append", choices=BACKENDS, help="default: tvm, tract")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps verdicts between runs")
+    arguments = parser.parse_args()
+    names = arguments.backend or ["tvm", "tract"]
+    for name in names:
+        require_installed(name)
+    paths = [p for p in models_in(arguments.folder) if p.stem.endswith((".dynamo", ".ts17"))]
+    print_header("Backend", "Model", f"Taken, of {len(paths)}", "Lost", "Gained")
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = arguments.cache or Path(scratch)
+        cache.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            measure(name, paths, cache)
 
 
 if __name__ == "__main__":

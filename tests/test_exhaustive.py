@@ -24,6 +24,9 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.poly import product
 from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
+from onnx_reshape_rules.rules._fitting.read_copied_dims import ReadCopiedDims
+from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
 from tests import meaning
 from tests.rules.models import chain
 from tests.support import needs_recent_onnxruntime, parse, session
@@ -31,7 +34,10 @@ from tests.support import needs_recent_onnxruntime, parse, session
 SIZES = range(4)
 RULES = [(getattr(rules, name), ANY_BACKEND) for name in rules.__all__]
 RULES += [
-    (profile.rules[-1], profile.backend) for name, profile in PROFILES.items() if name != "default"
+    (rule, profile.backend)
+    for profile in PROFILES.values()
+    for rule in (FitBackend, ReadCopiedDims, SpellOutTarget)
+    if rule in profile.rules
 ]
 
 

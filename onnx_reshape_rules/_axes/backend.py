@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_reshape_rules._axes.forms import Form, Forms, forms_of, forms_text
 from onnx_reshape_rules._axes.steps import Declined, Step
 
+OPENCV4_REFUSES = frozenset(
+    {Form.COMPUTED_TARGET, Form.SEVERAL_AXES, Form.BATCH_SQUEEZE, Form.EDGE_FLATTEN}
+)
+IREE_REFUSES = frozenset({Form.DYNAMIC_MERGE})
+
 SPARED: tuple[tuple[str, Forms], ...] = (
-    ("OpenCV 4", frozenset({Form.SEVERAL_AXES, Form.COMPUTED_TARGET})),
+    ("OpenCV 4", OPENCV4_REFUSES),
+    ("IREE", IREE_REFUSES),
     ("tract", frozenset({Form.DYNAMIC_FLATTEN})),
+    # It takes some computed targets. Most backends take none, so those may still become copies.
+    ("ggmlR", frozenset({Form.COPY_BEHIND_ONE, Form.COMPUTED_TARGET})),
 )
 """The backends that a rewrite for no backend in particular must not lose, and what each refuses."""
 
@@ -23,10 +32,26 @@ class Backend:
     """These may stay, but no rewrite brings one in."""
     spared: tuple[tuple[str, Forms], ...] = SPARED
     """Other backends. Nodes that one of them took do not become nodes that it refuses."""
+    kept_ops: frozenset[str] = frozenset()
+    """Preferred spellings: these ops are not fused into a Reshape."""
     max_rank: int | None = None
+    """Tensors above this rank are lowered."""
+    tolerated_rank: int | None = None
+    """A higher rank, up to which those that cannot be lowered are not refused."""
     needs_static_sizes: bool = False
     prefers_computed_targets: bool = False
     """A preferred spelling: each size is named, so a 0 or a -1 is no gain."""
+
+    @property
+    def highest_rank(self) -> int | None:
+        return self.tolerated_rank or self.max_rank
+
+    def limited_to(self, rank: int | None) -> Backend:
+        """The backend under a user's rank limit, which tolerates nothing above it."""
+        if rank is None:
+            return self
+        lowered, refused = min(rank, self.max_rank or rank), min(rank, self.highest_rank or rank)
+        return dataclasses.replace(self, max_rank=lowered, tolerated_rank=refused)
 
     @property
     def has_demands(self) -> bool:
@@ -41,7 +66,8 @@ class Backend:
         new, old = forms_of(plan), forms_of(replaced)
         if gained := (new - old) & (self.refused | self.avoided):
             return f"the backend refuses {forms_text(gained)}"
-        for name, refused in self.spared:
+        is_mended = (old - new) & self.refused  # which counts for more than other backends
+        for name, refused in () if is_mended else self.spared:
             if new & refused and not old & refused:
                 return f"{name} refuses {forms_text(new & refused)}"
         if self.max_rank is not None and plan:
@@ -56,6 +82,13 @@ class Backend:
     def require(self, plan: Sequence[Step], replaced: Sequence[Step] = ()) -> None:
         if (objection := self.objection(plan, replaced)) is not None:
             raise Declined(objection)
+
+    def choose(self, plans: Sequence[list[Step]], replaced: Sequence[Step]) -> list[Step]:
+        """The first plan among those that it takes with the fewest refused forms."""
+        taken = [plan for plan in plans if self.takes(plan, replaced)]
+        if not taken:
+            self.require(plans[0], replaced)
+        return min(taken, key=lambda plan: len(self.refusals(plan)))
 
 
 ANY_BACKEND = Backend()

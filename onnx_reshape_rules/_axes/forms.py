@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from onnx_reshape_rules._axes.steps import Step
-from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, static
+from onnx_reshape_rules._shapes.poly import Dims, Poly, static
 
 
 class Form(enum.Enum):
@@ -14,33 +14,45 @@ class Form(enum.Enum):
     ALLOWZERO = "allowzero=1"
     ALLOWZERO_ATTRIBUTE = "an allowzero attribute"
     ZERO_ENTRY = "a 0 in the target"
+    LITERAL_ZERO = "a 0 in the target under allowzero=1"
     COPY_BEHIND_ONE = "a 0 in the target of a tensor whose dim 0 can be 1"
     INFERRED_STATIC_SIZE = "a -1 in place of a known size"
-    DYNAMIC_MERGE = "a Reshape that merges dynamic dims"
+    DYNAMIC_MERGE = "a Reshape that merges dynamic dims and changes others too"
+    DYNAMIC_RESHAPE = "a Reshape of a dynamic tensor"
+    SCALAR_RESHAPE = "a Reshape from or to a scalar"
     RANK_RAISING = "a Reshape to a higher rank"
     BATCH_CHANGE = "a Reshape that changes dim 0"
     DYNAMIC_BATCH = "a Reshape under a dynamic batch"
     LEADING_UNSQUEEZE = "an Unsqueeze at axis 0"
-    SEVERAL_AXES = "several axes in one node"
+    SEVERAL_AXES = "an Unsqueeze with several axes"
+    BATCH_SQUEEZE = "a Squeeze under a dynamic batch"
+    EDGE_FLATTEN = "a Flatten of all axes of a dynamic tensor"
     GENERAL_FLATTEN = "a Flatten other than axis=1 on rank 4"
     DYNAMIC_FLATTEN = "a Flatten over two dynamic dims"
     TRANSPOSE = "a Transpose"
     DEPTH_TO_SPACE = "a DepthToSpace"
+    DEPTH_TO_SPACE_CRD = "a DepthToSpace in CRD mode"
     SPACE_TO_DEPTH = "a SpaceToDepth"
+    # These belong to no step. `_backends/tensors.py` finds them.
+    SHAPE_RANGE = "a Shape with start or end"
+    DYNAMIC_SHAPE = "a Shape of a dynamic tensor"
+    HIGH_RANK = "a tensor above its rank limit"
+    DYNAMIC_SIZE = "a dynamic size"
 
 
 Forms = frozenset[Form]
 _Found = dict[Form, object]
 
 
-def forms_of(steps: Iterable[Step]) -> Forms:
-    return frozenset(
-        form
-        for step in steps
-        if step.op_type in _FINDERS
-        for form, present in _FINDERS[step.op_type](step).items()
-        if present
-    )
+def forms_of(steps: Sequence[Step]) -> Forms:
+    """The forms of a run of steps."""
+    forms: set[Form] = set()
+    for step in steps:
+        if step.op_type in ("Reshape", "Flatten"):
+            forms.discard(Form.BATCH_SQUEEZE)  # they drop the stray 1 that OpenCV 4 leaves
+        if finder := _FINDERS.get(step.op_type):
+            forms.update(form for form, present in finder(step).items() if present)
+    return frozenset(forms)
 
 
 def forms_text(forms: Forms) -> str:
@@ -49,30 +61,37 @@ def forms_text(forms: Forms) -> str:
 
 def _of_reshape(step: Step) -> _Found:
     source, result, entries = step.source, step.result, step.entries or ()
-    sizes = static(result)
-    may_lead_with_one = source is None or static(source[:1]) in (None, (1,))
+    sizes, leading = static(result), None if source is None else static(source[:1])
     return {
         Form.COMPUTED_TARGET: step.entries is None,
         Form.ALLOWZERO: step.allowzero is not False,
         Form.ZERO_ENTRY: 0 in entries,
-        Form.COPY_BEHIND_ONE: 0 in entries and may_lead_with_one,
+        Form.LITERAL_ZERO: 0 in entries and step.allowzero is not False,
+        Form.COPY_BEHIND_ONE: 0 in entries and not step.allowzero and leading in (None, (1,)),
         Form.INFERRED_STATIC_SIZE: -1 in entries and sizes and 0 not in sizes,
-        Form.DYNAMIC_MERGE: _merges_dynamic_dims(source, result),
+        Form.DYNAMIC_MERGE: entries and 0 not in entries and _merges_and_more(source, result),
+        Form.DYNAMIC_RESHAPE: static(source) is None,
+        Form.SCALAR_RESHAPE: () in (source, result),
         Form.RANK_RAISING: source is not None and result and len(result) > len(source),
         Form.BATCH_CHANGE: source and result is not None and source[:1] != result[:1],
-        Form.DYNAMIC_BATCH: source is None or static(source[:1]) is None,
+        Form.DYNAMIC_BATCH: leading is None,
     }
 
 
 def _of_flatten(step: Step) -> _Found:
+    source, axes = step.source or (), step.entries or ()
     return {
-        Form.GENERAL_FLATTEN: step.entries != (1,) or len(step.source or ()) != 4,
-        Form.DYNAMIC_FLATTEN: _merges_dynamic_dims(step.source, step.result),
+        Form.GENERAL_FLATTEN: axes != (1,) or len(source) != 4,
+        Form.EDGE_FLATTEN: _dynamic(source) and any(abs(axis) in (0, len(source)) for axis in axes),
+        Form.DYNAMIC_FLATTEN: _dynamic(source) > _dynamic(step.result or source),
     }
 
 
 def _of_squeeze(step: Step) -> _Found:
-    return {Form.SEVERAL_AXES: len(step.entries or ()) > 1}
+    """OpenCV 4 leaves a stray 1 behind a dim 0 that is dynamic and can be 1."""
+    batch = step.source[0] if step.source else None
+    looks_like_one = isinstance(batch, Poly) and sum(batch.terms.values()) == 1
+    return {Form.BATCH_SQUEEZE: step.entries and looks_like_one}
 
 
 def _of_unsqueeze(step: Step) -> _Found:
@@ -80,11 +99,21 @@ def _of_unsqueeze(step: Step) -> _Found:
     return {Form.SEVERAL_AXES: len(axes) > 1, Form.LEADING_UNSQUEEZE: 0 in axes or -rank in axes}
 
 
-def _merges_dynamic_dims(source: Dims | None, result: Dims | None) -> bool:
-    return source is not None and result is not None and _dynamic(source) > _dynamic(result) > 0
+def _of_depth_to_space(step: Step) -> _Found:
+    """The entries are the block size, and 0 for DCR or 1 for CRD."""
+    return {Form.DEPTH_TO_SPACE: True, Form.DEPTH_TO_SPACE_CRD: step.entries and step.entries[-1]}
 
 
-def _dynamic(dims: Iterable[Dim]) -> int:
+def _merges_and_more(source: Dims | None, result: Dims | None) -> bool:
+    """Whether several dynamic dims become one, and the dims around them do not stay as they are."""
+    if source is None or result is None or _dynamic(source) < 2 or _dynamic(result) != 1:
+        return False
+    axis = next(axis for axis, dim in enumerate(result) if isinstance(dim, Poly))
+    before, after = result[:axis], result[axis + 1 :]
+    return source[:axis] != before or source[len(source) - len(after) :] != after
+
+
+def _dynamic(dims: Dims) -> int:
     return sum(isinstance(dim, Poly) for dim in dims)
 
 
@@ -94,6 +123,6 @@ _FINDERS: dict[str, Callable[[Step], _Found]] = {
     "Squeeze": _of_squeeze,
     "Unsqueeze": _of_unsqueeze,
     "Transpose": lambda step: {Form.TRANSPOSE: True},
-    "DepthToSpace": lambda step: {Form.DEPTH_TO_SPACE: True},
+    "DepthToSpace": _of_depth_to_space,
     "SpaceToDepth": lambda step: {Form.SPACE_TO_DEPTH: True},
 }

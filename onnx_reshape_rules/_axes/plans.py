@@ -81,8 +81,10 @@ def equivalents(
             for (reshape,) in reshapes((*source, *[1] * (len(result) - len(source)))):
                 yield unit_axes.around(source, reshape, result)
         yield unit_axes.squeeze_then_unsqueeze(source, result)
-        yield unit_axes.aligned(solver, source, result, nonzero_axes)
+        yield from unit_axes.aligned(solver, source, result, nonzero_axes)
         yield unit_axes.flatten_step(source, result)
+        for (reshape,) in reshapes(source):
+            yield unit_axes.merge_first(source, reshape)
         yield unit_axes.flatten_from_rank_4(source, result)
 
     if source is None or result is None:

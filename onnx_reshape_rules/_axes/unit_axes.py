@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Sequence
 
 from onnx_reshape_rules._axes.steps import Step
-from onnx_reshape_rules._shapes.poly import Dim, Dims, product
+from onnx_reshape_rules._shapes.poly import Dim, Dims, product, static
 from onnx_reshape_rules._shapes.solver import Solver
 
 
@@ -70,6 +71,17 @@ def squeeze_then_unsqueeze(source: Dims, result: Dims) -> list[Step] | None:
     return None if squeezed is None or restored is None else squeezed + restored
 
 
+def merge_first(source: Dims, reshape: Step) -> list[Step] | None:
+    """`reshape`, behind one that merges the dynamic dims and leaves the dims around them alone."""
+    dynamic = [axis for axis, dim in enumerate(source) if not isinstance(dim, int)]
+    if len(dynamic) < 2 or 0 in source or reshape.entries is None or 0 in reshape.entries:
+        return None
+    before, after = source[: dynamic[0]], source[dynamic[-1] + 1 :]
+    middle = (*before, product(source[dynamic[0] : dynamic[-1] + 1]), *after)
+    merge = Step("Reshape", static((*before, -1, *after)), source, middle)
+    return [merge, dataclasses.replace(reshape, source=middle)]
+
+
 def flatten_step(source: Dims, result: Dims) -> list[Step] | None:
     if len(result) == 2:
         for axis in (*range(1, len(source) + 1), 0):
@@ -90,8 +102,8 @@ def flatten_from_rank_4(source: Dims, result: Dims) -> list[Step] | None:
 
 def aligned(
     solver: Solver, source: Dims, result: Dims, nonzero_axes: Collection[int]
-) -> list[Step] | None:
-    """A Reshape between padded shapes, in which each dynamic dim but one keeps its index."""
+) -> list[list[Step]]:
+    """Each Reshape between padded shapes in which each dynamic dim but one keeps its index."""
     open_axes = [i for i, dim in enumerate(result) if not isinstance(dim, int) or dim == 0]
     plans = []
     for inferred in (None, *open_axes):
@@ -102,7 +114,7 @@ def aligned(
             continue
         if (middle := _aligned_reshape(source, result, copied, inferred)) is not None:
             plans.append(around(source, middle, result))
-    return min(filter(None, plans), key=len, default=None)
+    return sorted(filter(None, plans), key=len)
 
 
 def _aligned_reshape(

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 from onnx_reshape_rules import rules
 from onnx_reshape_rules._axes.backend import ANY_BACKEND, Backend
-from onnx_reshape_rules._axes.forms import Form
+from onnx_reshape_rules._backends import demands
 from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules.rules._fitting.drop_empty_pieces import DropEmptyPieces
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
+from onnx_reshape_rules.rules._fitting.gather_size import GatherSize
+from onnx_reshape_rules.rules._fitting.read_copied_dims import ReadCopiedDims
+from onnx_reshape_rules.rules._fitting.slice_whole_shape import SliceWholeShape
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
 from onnx_reshape_rules.rules._fitting.tensor_constant import TensorConstant
 from onnx_reshape_rules.rules._layouts.einsum_to_transpose import EinsumToTranspose
@@ -18,6 +22,7 @@ from onnx_reshape_rules.rules._layouts.slices_to_split import SlicesToSplit
 from onnx_reshape_rules.rules._layouts.split_fused_heads import SplitFusedHeads
 from onnx_reshape_rules.rules._products.cancel_around_products import CancelAroundProducts
 from onnx_reshape_rules.rules._products.drop_matmul_reshapes import DropMatMulReshapes
+from onnx_reshape_rules.rules._views.flatten_to_reshape import DynamicFlatten2Reshape
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Profile:
     backend: Backend = ANY_BACKEND
 
 
-_GENERAL = (
+_GENERAL: tuple[type[Rule], ...] = (
     rules.InlineDecidedIf,
     rules.FoldShapeArithmetic,
     rules.ReuseShapeArithmetic,
@@ -35,50 +40,45 @@ _GENERAL = (
     rules.GatherToSlice,
     rules.FuseReshapes,
     rules.ExplicitSqueezeAxes,
-    rules.Flatten2Reshape,
+)
+_TARGETS = (
     rules.UnsqueezeScalar,
     rules.MaterializeReshapeShape,
     rules.ReshapeToUnitAxes,
     rules.NormalizeAllowzero,
     rules.ResolveInferredDim,
-    rules.CollapseLayouts,
-    rules.CancelLayouts,
+)
+_LAYOUTS = (rules.CollapseLayouts, rules.CancelLayouts)
+
+
+def _fitting(backend: Backend, *more: type[Rule]) -> Profile:
+    """Only forms that the backend refuses are respelled."""
+    return Profile((*_GENERAL, *_TARGETS, *_LAYOUTS, TensorConstant, FitBackend, *more), backend)
+
+
+_TVM: tuple[type[Rule], ...] = (
+    *_GENERAL,
+    rules.Flatten2Reshape,
+    rules.UnsqueezeScalar,
+    rules.NormalizeAllowzero,
+    rules.ResolveInferredDim,
+    *_LAYOUTS,
+    TensorConstant,
+    SpellOutTarget,
 )
 
-
-def _general_without(*left_out: type[Rule]) -> list[type[Rule]]:
-    return [rule for rule in _GENERAL if rule not in left_out]
-
-
-_CONSTANT = frozenset({Form.COMPUTED_TARGET, Form.ALLOWZERO})
-_EXPLICIT = _CONSTANT | {Form.ALLOWZERO_ATTRIBUTE, Form.ZERO_ENTRY, Form.INFERRED_STATIC_SIZE}
-
 PROFILES = {
-    "default": Profile(_GENERAL),
-    "constant": Profile((*_GENERAL, TensorConstant, FitBackend), Backend(_CONSTANT)),
-    "explicit": Profile((*_GENERAL, TensorConstant, FitBackend), Backend(_EXPLICIT)),
-    "helayers": Profile(
-        (*_general_without(rules.Flatten2Reshape), TensorConstant, FitBackend),
-        Backend(
-            _EXPLICIT
-            | {
-                Form.RANK_RAISING,
-                Form.BATCH_CHANGE,
-                Form.DYNAMIC_BATCH,
-                Form.LEADING_UNSQUEEZE,
-                Form.GENERAL_FLATTEN,
-            },
-            spared=(),
-        ),
-    ),
-    "tvm": Profile(
-        (
-            *_general_without(rules.MaterializeReshapeShape, rules.ReshapeToUnitAxes),
-            TensorConstant,
-            SpellOutTarget,
-        ),
-        Backend(prefers_computed_targets=True),
-    ),
+    "default": Profile((*_GENERAL, DynamicFlatten2Reshape, *_TARGETS, *_LAYOUTS)),
+    "constant": _fitting(demands.CONSTANT, rules.Flatten2Reshape),
+    "explicit": _fitting(demands.EXPLICIT, rules.Flatten2Reshape),
+    "helayers": _fitting(demands.HELAYERS),
+    "tvm": Profile(_TVM, demands.TVM),
+    "ggmlr": _fitting(demands.GGMLR, SliceWholeShape, ReadCopiedDims, GatherSize, DropEmptyPieces),
+    "opencv4": _fitting(demands.OPENCV4),
+    "iree": _fitting(demands.IREE),
+    "qnn": _fitting(demands.QNN),
+    "coreml": _fitting(demands.COREML),
+    "nnapi": _fitting(demands.NNAPI),
 }
 
 

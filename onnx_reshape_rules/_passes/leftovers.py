@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._axes.forms import Form, Forms, forms_text
 from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._backends.tensors import obstacles
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._rewriting.engine import proposal
 from onnx_reshape_rules._rewriting.rule import Rule
@@ -46,11 +47,11 @@ class Leftovers:
 
     def refused(self) -> Iterator[Leftover]:
         """The nodes that the backend refuses."""
-        if not self._refused:
+        if not self._backend.has_demands:
             return
         for node, where in graphs.located_nodes(self._analysis.model):
             is_view = node.op_type in FitBackend.op_types and not node.domain
-            if is_view and node not in self._analysis.dead:
+            if is_view and self._refused and node not in self._analysis.dead:
                 try:
                     forms = Site(self._analysis, node, self._backend).refused_forms
                 except Declined:
@@ -58,6 +59,8 @@ class Leftovers:
                 if forms:
                     reason = self._reason(FitBackend, node)
                     yield Leftover(node, where, forms, True, reason)
+            for form, reason in obstacles(self._analysis, node, self._backend):
+                yield Leftover(node, where, frozenset({form}), True, reason)
 
     def tolerated(self) -> Iterator[Leftover]:
         """The computed targets and `allowzero=1` that stay, and that the backend takes."""

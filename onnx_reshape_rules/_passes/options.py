@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -55,9 +54,7 @@ class Options(Assumptions):
     @property
     def target(self) -> Backend:
         """What the result must suit: the profile's backend, under the lower of two rank limits."""
-        backend = profile_named(self.backend).backend
-        limits = [limit for limit in (backend.max_rank, self.max_rank) if limit is not None]
-        return dataclasses.replace(backend, max_rank=min(limits, default=None))
+        return profile_named(self.backend).backend.limited_to(self.max_rank)
 
     @property
     def _extra(self) -> list[Rule | RewriteRule]:

@@ -130,7 +130,8 @@ def test_what_the_backend_refuses():
 def test_a_finding_says_where_it_sits():
     model = parse("""(float[N,3,4] x, bool c) => (float[?,?] y) { y = local.f(x, c) }
         <domain: "local", opset_import: ["": 18]> f (v, c) => (w) {
-        w = If(c) <then_branch = a () => (float[?,?] p) { p = Flatten(v) },
+        w = If(c) <then_branch = a () => (float[?,?] p) {
+                       f = Flatten<axis=2>(v) p = Flatten<axis=0>(f) },
                    else_branch = b () => (float[?,?] q) { q = ReduceSum(v) }> }""")
     assert only("fixable", model).location == "function local.f > then_branch of If w"
 

@@ -10,6 +10,7 @@ import pytest
 from onnxscript import rewriter
 
 from onnx_reshape_rules import ReshapeCleanupPass, check, cleanup, optimize, reshape_rules, rules
+from tests.rules.models import flat_lines
 from tests.support import (
     ENTRY_POINTS,
     EXPORTS,
@@ -73,12 +74,12 @@ def test_ours_mix_with_other_rules(commute):
     neg_neg = rewriter.RewriteRule(
         lambda op, x: op.Neg(op.Neg(x)), lambda op, x: op.Abs(op.Relu(x))
     )
-    model = parse("""(float[N,3,4] x) => (float[?,?] y, float[?,?] z) {
-        z = Flatten<axis=2>(x) r = Relu(x) a = Neg(r) b = Neg(a) y = Flatten(b) }""")
+    model = parse(f"""(float[N,3,4] x) => (float[?,?] y, float[?,?] z) {{
+        {flat_lines("x", "z")} r = Relu(x) a = Neg(r) b = Neg(a) {flat_lines("b", "y")} }}""")
     rewritten = rewriter.rewrite(
         model, rewriter.RewriteRuleSet([neg_neg, *reshape_rules()], commute=commute)
     )
-    assert targets(rewritten) == [[-1, 4], [0, 12]]
+    assert targets(rewritten) == [[-1, 12], [-1, 12]]
     assert_contract(model, rewritten)
 
 
@@ -87,12 +88,14 @@ def test_a_list_of_rules_serves_no_facts_from_a_run_that_failed():
         raise RuntimeError("a rule of the user's")
 
     ours = reshape_rules()
-    model = ir.from_proto(parse("(float[N,M,4] x) => (float[?,?] y) { f = Flatten(x) y = Neg(f) }"))
+    model = ir.from_proto(
+        parse(f"(float[N,M,4] x) => (float[?,?] y) {{ m = Neg(x) {flat_lines('m', 'y')} }}")
+    )
     with pytest.raises(RuntimeError):
         rewriter.RewritePass([*ours, rewriter.RewriteRule(lambda op, x: op.Neg(x), fail)])(model)
     model.graph.inputs[0].shape = ir.Shape(["N", 5, 4])
     rewriter.RewritePass(ours)(model)
-    assert targets(ir.to_proto(model)) == [[0, 20]]
+    assert targets(ir.to_proto(model)) == [[-1, 20]]
 
 
 @each_entry_point
@@ -210,8 +213,8 @@ def test_ir_3_lists_its_constants_as_inputs(entry_point, opset):
 
 
 def test_nodes_out_of_order_are_sorted_and_a_cycle_is_refused():
-    model = parse("(float[N,3,4] x) => (float[?,?] y) { y = Flatten(m) m = Neg(x) }")
-    assert targets(cleanup(model)) == [[0, 12]]
+    model = parse(f"(float[N,3,4] x) => (float[?,?] y) {{ {flat_lines('m', 'y')} m = Neg(x) }}")
+    assert targets(cleanup(model)) == [[-1, 12]]
     with pytest.raises(ValueError, match="cycle"):
         cleanup(parse("(float[N] x) => (float[N] y) { y = Add(x, m) m = Neg(y) }"))
 
@@ -228,7 +231,7 @@ def test_sparse_weights_survive(entry_point):
 @each_entry_point
 @pytest.mark.parametrize("dtype", ["string", "int8", "bool", "float16"])
 def test_any_element_type(entry_point, dtype):
-    model = parse(f"({dtype}[N,3,4] x) => ({dtype}[?,?] y) {{ y = Flatten(x) }}")
+    model = parse(f"({dtype}[N,3,4] x) => ({dtype}[?,?] y) {{ {flat_lines('x', 'y')} }}")
     rewritten = entry_point(model)
-    assert targets(rewritten) == [[0, 12]]
+    assert targets(rewritten) == [[-1, 12]]
     assert_contract(model, rewritten, feeds_at(model))

@@ -64,10 +64,11 @@ def test_the_contract_holds(entry_point, oddity):
 )
 def test_imports_that_differ(entry_point, imports, own):
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: [{imports}, "local": 1]>
-        g (float[N,3,4] x) => (float[N,12] y) {{ y = local.f(x) }}
-        <domain: "local", opset_import: [{own}]> f (a) => (b) {{ b = Flatten(a) }}""")
+        g (float[N,3,4] x) => (float[1,?] y) {{ y = local.f(x) }}
+        <domain: "local", opset_import: [{own}]> f (a) => (b) {{
+        m = Flatten<axis=2>(a) b = Flatten<axis=0>(m) }}""")
     rewritten = entry_point(model)
-    assert targets(rewritten) == [[0, 12]]
+    assert targets(rewritten) == [[1, -1]]
     assert_contract(model, rewritten)
 
 
@@ -105,17 +106,18 @@ def test_a_placeholder_that_stays_alone_is_copied():
 def test_a_classifier_that_returns_maps(entry_point):
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18, "ai.onnx.ml": 3]>
         g (float[N,2,1] x) => (seq(map(int64, float)) y) {
-        m = Flatten(x) y = ai.onnx.ml.ZipMap<classlabels_int64s=[1,2]>(m) }""")
+        f = Flatten<axis=3>(x) t = Constant<value = int64[2] {-1, 2}>() m = Reshape(f, t)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s=[1,2]>(m) }""")
     rewritten = entry_point(model)
     assert rewritten.graph.output == model.graph.output
-    assert [node.op_type for node in rewritten.graph.node][-2:] == ["Reshape", "ZipMap"]
+    assert [n.op_type for n in rewritten.graph.node if n.input] == ["Reshape", "ZipMap"]
     assert verify(model, rewritten)
 
 
 @pytest.mark.parametrize("entry_point", [cleanup, optimize])
 def test_scales_that_only_an_annotation_names_stay(entry_point):
     model = parse("""(float[N,3,4] x) => (float[N,12] y) <float scale = {0.5}, float spare = {3}> {
-        m = Flatten(x) y = Relu(m) }""")
+        i = Identity(x) m = Flatten(i) y = Relu(m) }""")
     annotation = model.graph.quantization_annotation.add(tensor_name="m")
     annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
     graph = entry_point(model).graph

@@ -9,6 +9,7 @@ from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import optimize
 from onnx_reshape_rules._passes.optimize import pipeline, upstream
+from tests.rules.models import flat_lines
 from tests.shapes.op_models import build
 from tests.support import assert_contract, feeds_at, op_types, parse
 
@@ -181,11 +182,11 @@ def test_a_stale_output_shape_does_not_reach_the_folder():
 
 def test_sound_annotations_are_used_by_default():
     model = parse(
-        """(float[N,6] x) => (float[?,?] y) <float[N,2,3] m> {
-        m = local.Mystery(x) y = Flatten(m) }"""
+        f"""(float[N,6] x) => (float[?,?] y) <float[N,2,3] m> {{
+        m = local.Mystery(x) {flat_lines("m", "y")} }}"""
     )
     assert op_types(optimize(model)) == ["Mystery", "Reshape"]
-    assert op_types(optimize(model, trust_annotations=False)) == ["Mystery", "Flatten"]
+    assert "Shape" in op_types(optimize(model, trust_annotations=False))
 
 
 def test_functions_can_stay():

@@ -27,6 +27,15 @@ def reshape_lines(source, output, entries, allowzero=None):
     return " ".join([*lines, f"{output} = Reshape{attribute}({source}, {output}_t)"])
 
 
+def flat_lines(source, output):
+    """`output = source.view(len(source), -1)`, a computed target that becomes `[-1, size]`."""
+    return (
+        f"{output}_n = Shape<end=1>({source}) {output}_r = Constant<value = int64[1] {{-1}}>() "
+        f"{output}_t = Concat<axis=0>({output}_n, {output}_r) "
+        f"{output} = Reshape({source}, {output}_t)"
+    )
+
+
 def chain(shape, *steps, opset=18, also=()):
     """A step is ("Reshape", entries[, allowzero]), ("Flatten", axis), ("Squeeze", axes), ..."""
     lines, source, rank = [], "x", len(shape.split(",")) if shape else 0

@@ -15,7 +15,7 @@ from tests.support import applied, assert_contract, case, op_types, parse, refus
         ("N,6", [("Reshape", [-1, 3]), ("Reshape", [0, 3, 1])], "Reshape", [-1, 3, 1]),
         ("N,6", [("Reshape", [-1, 3]), ("Identity",)], "Reshape", [-1, 3]),
         ("N,M", [("Unsqueeze", [0, -1]), ("Unsqueeze", [-3])], "Unsqueeze", None),
-        ("1,N,1,M,1", [("Squeeze", [0, 4]), ("Squeeze", [-2])], "Squeeze", None),
+        ("1,N,1,M", [("Squeeze", [0]), ("Squeeze", [-2])], "Squeeze", None),
         ("N,1,3", [("Squeeze", [1]), ("Unsqueeze", [2])], "Reshape", [-1, 3, 1]),
         ("N,1,M", [("Squeeze", [1]), ("Unsqueeze", [-2])], "Identity", None),
         ("N,6", [("Reshape", [-1, 6])], "Identity", None),
@@ -44,8 +44,9 @@ def test_literal_zeros():
         ("N,M,4", [("Unsqueeze", [0]), ("Reshape", [1, 0, 0, 2, 2])], "only one -1"),
         ("N,M,K", [("Reshape", [-1]), ("Reshape", ["d0", -1], 1)], "undetermined"),
         ("N,6", [("Reshape", [-1, 3])], "shape changes"),
-        ("N,M", [("Unsqueeze", [1]), ("Unsqueeze", [2])], "OpenCV 4 refuses several axes"),
-        ("1,N,1,M", [("Squeeze", [0]), ("Squeeze", [-2])], "OpenCV 4 refuses several axes"),
+        ("N,M", [("Unsqueeze", [0]), ("Unsqueeze", [2])], "OpenCV 4 refuses an Unsqueeze"),
+        ("N,4", [("Unsqueeze", [1]), ("Unsqueeze", [2])], "finds attention"),
+        ("B,S,4,8", [("Reshape", [0, 0, 32]), ("Reshape", [-1, 32])], "IREE refuses"),
     ],
 )
 def test_declines(shape, steps, reason):

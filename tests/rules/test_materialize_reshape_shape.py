@@ -7,9 +7,16 @@ from tests.support import allowzeros, applied, case, parse, refusal, targets
 
 
 @pytest.mark.parametrize("allowzero", [None, 0, 1])
-@pytest.mark.parametrize(("shape", "target"), [("N,12", [-1, 3, 4]), ("2,12", [2, 3, 4])])
-def test_a_target_without_zero_keeps_allowzero(shape, target, allowzero):
-    rewritten = applied(MaterializeReshapeShape, reshape(shape, ["d0", 3, 4], allowzero))
+@pytest.mark.parametrize(
+    ("shape", "entries", "target"),
+    [
+        ("N,12", ["d0", 3, 4], [-1, 3, 4]),
+        ("2,12", ["d0", 3, 4], [-1, 3, 4]),
+        ("2,3,4", [2, "d2", "d1"], [2, 4, 3]),
+    ],
+)
+def test_a_target_without_zero_keeps_allowzero(shape, entries, target, allowzero):
+    rewritten = applied(MaterializeReshapeShape, reshape(shape, entries, allowzero))
     assert (targets(rewritten), allowzeros(rewritten)) == ([target], [allowzero])
 
 

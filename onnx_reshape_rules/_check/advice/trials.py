@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._axes.forms import Form
 from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, Remedy
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import scratch_copy
@@ -19,6 +20,7 @@ from onnx_reshape_rules._rewriting.sweep import settle
 from onnx_reshape_rules._shapes.analysis import Analysis
 
 _TAG = "onnx_reshape_rules.leftover"
+_OF_TENSORS = frozenset({Form.HIGH_RANK, Form.DYNAMIC_SIZE})
 
 
 class Trials:
@@ -89,7 +91,7 @@ class Trials:
 
 def _kind(one: Leftover) -> Hashable:
     """A node that trades one refused spelling for another is still refused."""
-    return None if one.refused else one.forms
+    return one.forms & _OF_TENSORS if one.refused else one.forms
 
 
 def _likeness(one: Leftover) -> Hashable:

@@ -12,7 +12,6 @@ import onnx_ir.passes.common as passes
 import onnxscript.optimizer
 from onnxscript.rewriter import RewritePass, RewriteRule
 
-from onnx_reshape_rules._axes.backend import ANY_BACKEND
 from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.optimize import legality, safety, shields
@@ -120,7 +119,7 @@ def run_optimize(
     with safety.passing_the_checker(analysis, outcome), safety.isolated_outputs(analysis):
         _run_onnxscript(analysis, options, iterations, lambda: run_ours(options).modified)
         legality.restore(model)
-    if options.target == ANY_BACKEND:
+    if not options.target.has_demands:
         return outcome
     return outcome.finished(Analysis(model, options), options.target)
 

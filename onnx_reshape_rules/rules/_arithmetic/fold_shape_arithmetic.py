@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._axes.batch_size import carries_batch_to_a_target
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
@@ -24,6 +25,8 @@ class FoldShapeArithmetic(Rule):
                 continue
             elements, shape = static(site.solver.resolve_all(fact.elements)), static(fact.dims)
             if elements is not None and shape is not None and _wants_constant(value, elements):
+                if carries_batch_to_a_target(site.analysis, value):
+                    raise Declined("a target would get the static batch size baked in")
                 folds[value] = (elements, shape, fact.dtype)
         if not folds:
             raise Declined("the result is no small integer tensor with constant elements")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.any_batch import steps_at_any_batch
+from onnx_reshape_rules._axes.batch_size import steps_at_any_batch
 from onnx_reshape_rules._axes.layout import Layout
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._rewriting.patch import Patch

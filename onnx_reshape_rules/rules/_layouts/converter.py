@@ -89,6 +89,8 @@ class Converter:
             return plan
         if self.lowers:
             return plan or [step]
+        if plan is not None and backend.refusals([step]):
+            return plan
         return [step] if backend.takes([step], route.replaced) else plan
 
     def constant_for(self, route: Route) -> ir.Value | None:

@@ -20,6 +20,13 @@ def require_gain(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> 
     if after["nodes"] == before["nodes"] and (backend.prefers_computed_targets or not saves_target):
         raise Declined("it would save no node and no computed target")
     backend.require(new, old)
+    # An old refused node may have another spelling, where the new one has none.
+    if 0 < _refused_nodes(backend, new) >= _refused_nodes(backend, old):
+        raise Declined("it would write a node that the backend refuses")
+
+
+def _refused_nodes(backend: Backend, steps: Sequence[Step]) -> int:
+    return sum(bool(backend.refusals([step])) for step in steps) if backend.refused else 0
 
 
 def _clutter(steps: Sequence[Step]) -> dict[str, int]:

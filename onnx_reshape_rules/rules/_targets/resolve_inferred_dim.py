@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from onnx_reshape_rules._axes.batch_size import without_batch_size
+from onnx_reshape_rules._axes.forms import Form
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
@@ -27,7 +29,10 @@ class ResolveInferredDim(Rule):
             size = 0
         elif not isinstance(size, int) or size == 0:
             raise Declined("the -1 stands for a size that is dynamic or 0")
-        elif entries[0] != 0 and isinstance(source[0], int):
+        elif without_batch_size(site.analysis, site.solver, [view]).moves(axis):
             raise Declined("the -1 may hold the batch size")
         target = (*entries[:axis], size, *entries[axis + 1 :])
-        return site.replace_by_steps(view.data, [Step("Reshape", target, source, result)])
+        plan = [Step("Reshape", target, source, result)]
+        if size == 0 and site.backend.refusals(plan) & {Form.ZERO_ENTRY, Form.COPY_BEHIND_ONE}:
+            raise Declined("it would bring in one more copy, which the backend refuses")
+        return site.replace_by_steps(view.data, plan)

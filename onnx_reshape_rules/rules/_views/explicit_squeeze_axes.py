@@ -19,6 +19,6 @@ class ExplicitSqueezeAxes(Rule):
         if source is None or any(d != 1 and not site.solver.nonzero(d - 1) for d in source):
             raise Declined("a dynamic dim can be 1")
         axes = tuple(axis for axis, dim in enumerate(source) if dim == 1)
-        return site.replace_by_steps(
-            view.data, [Step("Squeeze", axes, source, result)] if axes else []
-        )
+        plan = [Step("Squeeze", axes, source, result)] if axes else []
+        site.backend.require(plan, [site.step])
+        return site.replace_by_steps(view.data, plan)

@@ -1,16 +1,21 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.forms import Form
+import dataclasses
+
+from onnx_reshape_rules._axes.batch_size import without_batch_size
+from onnx_reshape_rules._axes.forms import Form, forms_of
+from onnx_reshape_rules._axes.plans import Plan
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.target import encode_target
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.poly import static
 
 
 class Flatten2Reshape(Rule):
     """A Flatten can be a Reshape with a constant target.
+
+    Not in the default set, since a Flatten runs on more backends than its Reshape.
 
     - `[N,3,4]`, axis 1: `[0,12]`. A static batch is copied too, and so never written down.
     - `[N,3,4]`, axis 2: `[-1,4]`.
@@ -30,9 +35,30 @@ class Flatten2Reshape(Rule):
         axis += len(source or ()) if axis < 0 else 0
         if result[1] == 0 or (result[0] == 0 and axis != 1):
             raise Declined("the target would hold a static 0, which means 'copy'")
-        copies = Form.ZERO_ENTRY not in site.refused
-        step = encode_target(site.solver, source, result, copies=copies, prefer_copy=axis == 1)
-        if source and (sizes := static(result)) and 0 not in sizes:
-            free = (1, -1) if axis == 0 else (0 if axis == 1 and copies else -1, sizes[1])
-            step = Step("Reshape", free, source, result)
-        return site.replace_by_steps(view.data, [step])
+        free = without_batch_size(site.analysis, site.solver, [view])
+        plans, reason = [], ""
+        for change, copies in ((free, True), (free, False), ((site.solver, source, result), False)):
+            try:
+                step = encode_target(*change, copies=copies, prefer_copy=axis == 1)
+                plans.append([Step("Reshape", step.entries, source, result)])
+            except Declined as cause:
+                reason = reason or str(cause)
+        if not plans:
+            raise Declined(reason)
+        return site.replace_by_steps(view.data, self._choice(site, plans))
+
+    def _choice(self, site: Site, plans: list[Plan]) -> Plan:
+        # Whoever asks for this rule wants the Reshape, whatever other backends make of it.
+        return dataclasses.replace(site.backend, spared=()).choose(plans, [site.step])
+
+
+class DynamicFlatten2Reshape(Flatten2Reshape):
+    """A Flatten that merges dynamic dims, which tract refuses, can be a Reshape."""
+
+    def propose(self, site: Site) -> Patch:
+        if Form.DYNAMIC_FLATTEN not in forms_of([site.step]):
+            raise Declined("a Reshape would run on no more backends than this Flatten")
+        return super().propose(site)
+
+    def _choice(self, site: Site, plans: list[Plan]) -> Plan:
+        return site.backend.choose(plans, [site.step])

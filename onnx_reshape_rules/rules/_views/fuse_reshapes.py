@@ -2,17 +2,17 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.batch_size import without_batch_size
-from onnx_reshape_rules._axes.forms import Form
+from onnx_reshape_rules._axes.batch_size import Change, batch_free_unit_axes, without_batch_size
+from onnx_reshape_rules._axes.plans import Plan
 from onnx_reshape_rules._axes.steps import Declined, Step, step_of
 from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._axes.unit_axes import unit_axes_step
 from onnx_reshape_rules._model.graphs import is_unused
 from onnx_reshape_rules._rewriting.engine import can_become
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.view import VIEW_OPS, View, is_constant
+from onnx_reshape_rules.rules._views.attention_masks import shapes_a_mask
 
 _MAX_LOOKBACK = 8
 _PACKED_INPUTS = {"Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
@@ -25,13 +25,18 @@ class FuseReshapes(Rule):
     - A last target that does not refer to the middle tensor is kept as it is.
     - Otherwise the result is spelled anew, and always with constants.
     - A middle value with other users stays for them.
+    - The nodes by which onnxruntime recognises an attention mask stay.
     """
 
     op_types = VIEW_OPS
 
     def propose(self, site: Site) -> Patch:
+        if shapes_a_mask(site, site.node):
+            raise Declined("onnxruntime finds attention by these nodes of its mask")
         chain = [site.view]
         while len(chain) < _MAX_LOOKBACK and (view := site.producer_view(chain[0].data)):
+            if shapes_a_mask(site, view.node):
+                break
             chain.insert(0, view)
         last = chain[-1]
         for start, first in enumerate(chain):
@@ -41,11 +46,16 @@ class FuseReshapes(Rule):
                     break
                 if _exposes_weights(site, first.data):
                     raise Declined("onnxruntime would repack the weights, and round differently")
+                steps = [step_of(view) for view in chain]
+                if start and not site.backend.takes(steps[:start], steps):
+                    break
                 return site.replace_by_steps(first.data, [])
         if last.node.op_type == "Identity" and site.call.elements() is not None:
             raise Declined("the Identity may stand for reused arithmetic, which this would repeat")
         reason = "the input comes from no such node, and the shape changes"
         for start in range(len(chain) - 1):
+            if chain[start].node.op_type == "Identity":
+                continue  # it goes by itself, and is no reason to respell its user
             try:
                 return _fuse(site, chain[start:])
             except Declined as cause:
@@ -69,8 +79,8 @@ def _exposes_weights(site: Site, data: ir.Value) -> bool:
 def _fuse(site: Site, chain: list[View]) -> Patch:
     first, last = chain[0], chain[-1]
     op_types = {view.node.op_type for view in chain}
-    if Form.GENERAL_FLATTEN in site.refused and "Flatten" in op_types:
-        raise Declined("the backend needs the Flatten as it is")
+    if kept := site.backend.kept_ops & op_types:
+        raise Declined(f"the backend needs the {min(kept)} as it is")
     if last.node.op_type == "Reshape" and _ignores_input_shape(site, first, last):
         step = Step("Reshape", site.step.entries, first.source, last.result, last.allowzero)
         site.backend.require([step], [step_of(view) for view in chain])
@@ -80,8 +90,10 @@ def _fuse(site: Site, chain: list[View]) -> Patch:
     gets_heavier = last.node.op_type != "Reshape" and len(op_types) > 1
     if gets_heavier and any(_has_other_users(view.data) for view in chain[1:]):
         raise Declined("a middle value has other users, so nothing would be saved")
-    plan = _one_step(site, chain, prefer_axes=not op_types & {"Reshape", "Flatten"})
-    site.backend.require(plan, [step_of(view) for view in chain])
+    if [view.node.op_type for view in chain if view.node.op_type != "Identity"] == ["Flatten"]:
+        return site.replace(lambda b: b.node("Flatten", first.data, **first.node.attributes))
+    plans = _single_steps(site, chain, prefer_axes=not op_types & {"Reshape", "Flatten"})
+    plan = site.backend.choose(plans, [step_of(view) for view in chain])
     return site.replace_by_steps(first.data, plan)
 
 
@@ -106,29 +118,28 @@ def _ignores_input_shape(site: Site, first: View, last: View) -> bool:
     )
 
 
-def _one_step(site: Site, chain: list[View], prefer_axes: bool) -> list[Step]:
+def _single_steps(site: Site, chain: list[View], prefer_axes: bool) -> list[Plan]:
+    """The ways to spell the chain as one node, the best first."""
     source, result = chain[0].source, chain[-1].result
-    by_axes = None if source is None or result is None else unit_axes_step(source, result)
-    if by_axes is not None and (prefer_axes or source == ()):
-        return by_axes
-    solver, free_source, free_result = site.solver, source, result
-    if Form.INFERRED_STATIC_SIZE not in site.refused:
-        solver, free_source, free_result = without_batch_size(site.solver, chain)
-    last = chain[-1]
-    try:
-        step = encode_target(
-            solver,
-            free_source,
-            free_result,
-            copies=Form.ZERO_ENTRY not in site.refused,
-            prefer_copy=any(0 in (view.constant_entries or ()) for view in _reshapes(chain)),
-            nonzero_axes=last.nonzero_axes,
-        )
-    except Declined:
-        if by_axes is None:
-            raise
-        return by_axes
-    return [Step("Reshape", step.entries, source, result)]
+    free = without_batch_size(site.analysis, site.solver, chain)
+    by_axes = None
+    if source is not None and result is not None:
+        by_axes = batch_free_unit_axes(free, source, result)
+    plans = [] if by_axes is None else [by_axes]
+    prefer_copy = any(0 in (view.constant_entries or ()) for view in _reshapes(chain))
+    attempts = [(free, prefer_copy), (free, False)]
+    if site.refused:  # what the backend asks for counts for more than a free batch
+        attempts.append((Change(site.solver, source, result), False))
+    reshapes, reason = [], ""
+    for change, copies in attempts:
+        try:
+            step = encode_target(*change, prefer_copy=copies, nonzero_axes=chain[-1].nonzero_axes)
+            reshapes.append([Step("Reshape", step.entries, source, result)])
+        except Declined as cause:
+            reason = reason or str(cause)
+    if not plans and not reshapes:
+        raise Declined(reason)
+    return plans + reshapes if prefer_axes or source == () else reshapes + plans
 
 
 def _reshapes(chain: list[View]) -> list[View]:

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+from onnx_reshape_rules._axes.batch_size import batch_free_unit_axes, without_batch_size
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.unit_axes import unit_axes_step
+from onnx_reshape_rules._axes.unit_axes import one_axis_at_a_time
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
@@ -21,7 +22,9 @@ class ReshapeToUnitAxes(Rule):
             raise Declined("the target is already a constant")
         if view.source is None or view.result is None:
             raise Declined("a rank is unknown")
-        plan = unit_axes_step(view.source, view.result)
+        free = without_batch_size(site.analysis, site.solver, [view])
+        plan = batch_free_unit_axes(free, view.source, view.result)
         if plan is None:
             raise Declined("more than dims of 1 change")
+        plan = site.backend.choose([plan, one_axis_at_a_time(plan)], [site.step])
         return site.replace_by_steps(view.data, plan)

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._rewriting.patch import Builder, Patch
+from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._rewriting.site import Site
+
+
+class SliceWholeShape(Rule):
+    """A Shape with `start` or `end`, which the backend ignores, can be a Slice of the whole."""
+
+    op_types = ("Shape",)
+
+    def propose(self, site: Site) -> Patch:
+        attributes = site.node.attributes
+        if not attributes or any(attr.is_ref() for attr in attributes.values()):
+            raise Declined("the Shape is whole already, or its range is a function's attribute")
+        start, end = site.call.attr("start", 0), site.call.attr("end", INT64_MAX)
+        if (dims := site.call.maybe_dims()) is not None:
+            start, end, _ = slice(start, end).indices(len(dims))
+
+        def build(builder: Builder) -> ir.Value:
+            whole = builder.node("Shape", site.node.inputs[0])
+            return builder.node("Slice", whole, builder.constant([start]), builder.constant([end]))
+
+        return site.replace(build)
