@@ -14,15 +14,19 @@ def corpus_parser(description):
     return parser
 
 
-def models_in(folder):
-    if folder is None and not CORPUS.exists():
-        from benchmarks.export import export_corpus
+def _export_corpus(folder):
+    from benchmarks.export import export_corpus
 
-        draft = CORPUS.with_suffix(".part")
+    export_corpus(folder)
+
+
+def models_in(folder, default=CORPUS, export=_export_corpus):
+    if folder is None and not default.exists():
+        draft = default.with_suffix(".part")
         shutil.rmtree(draft, ignore_errors=True)
-        export_corpus(draft)
-        draft.rename(CORPUS)
-    paths = sorted((folder or CORPUS).glob("*.onnx"))
+        export(draft)
+        draft.rename(default)
+    paths = sorted((folder or default).glob("*.onnx"))
     if not paths:
         raise SystemExit(f"{folder} holds no .onnx file")
     return paths

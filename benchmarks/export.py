@@ -15,9 +15,13 @@ def export_corpus(folder):
     for name, case in cases().items():
         for opset in (None, 17, *case.old_opsets):
             path = folder / f"{name}.{f'ts{opset}' if opset else 'dynamo'}.onnx"
-            print("exporting", path.name, flush=True)
-            _export(case, opset, path)
-            _write_feeds(case, path.with_suffix(".feeds.json"))
+            export_case(case, opset, path)
+
+
+def export_case(case, torchscript_opset, path):
+    print("exporting", path.name, flush=True)
+    _export(case, torchscript_opset, path)
+    _write_feeds(case, path.with_suffix(".feeds.json"))
 
 
 def _export(case, torchscript_opset, path):

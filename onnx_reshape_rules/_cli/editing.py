@@ -32,11 +32,16 @@ class Edit:
         self._stored, self.model = load(source)
         check_destination(output, self._stored)
 
-    def save(self, summary: Iterable[str] = (), verify: Verifier | None = None) -> int:
+    def save(
+        self,
+        summary: Iterable[str] = (),
+        verify: Verifier | None = None,
+        original: Callable[[Path], Runner] = Runner,
+    ) -> int:
         """Writes the model and prints the summary, unless `verify` objects. Gives the exit code."""
         result = Stored(to_proto(self.model, self._stored.proto), self._stored.folder)
         # The original is read again, since onnxscript's passes rename the tensors that it shares.
-        if verify and (code := verify(Runner(self._source), Runner(result))):
+        if verify and (code := verify(original(self._source), Runner(result))):
             say(f"{self._output} was not written")
             return code
         data_files = write_model(result, self._output, self._source.parent, progress)

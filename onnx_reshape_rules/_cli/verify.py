@@ -53,11 +53,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def compare(
-    arguments: argparse.Namespace, original: Runner, rewritten: Runner, default_tolerance: float
+    arguments: argparse.Namespace,
+    original: Runner,
+    rewritten: Runner,
+    default_tolerance: float,
+    promise: Assumptions | None = None,
 ) -> int:
     tolerance = Default(default_tolerance) if arguments.tolerance is None else arguments.tolerance
     timeout = DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
     comparison = Comparison(original, rewritten, tolerance, progress, timeout)
-    result = comparison.run(arguments.feeds, Assumptions(**size_keywords(arguments)))
+    result = comparison.run(arguments.feeds, promise or Assumptions(**size_keywords(arguments)))
     say(*str(result).split("\n"))
     return _EXIT_CODES[result.status]

@@ -44,7 +44,7 @@ CASES = [
     (18, f"{X}, float[4] w", "", "y = MatMul(x, w)", "BBA"),
     (18, f"{X}, float[5,1,4,2] w", "", "y = MatMul(x, w)", "BBBAA"),
     (18, "float[3,2] x, float[3,4] w, float[2,1] c", "", "y = Gemm<transA=1>(x, w, c)", "BAA"),
-    (18, X, "", "y = MaxPool<kernel_shape=[2]>(x)", "BAAAA"),
+    (18, X, "", "y = MaxPool<kernel_shape=[2]>(x)", "BBA"),
 ]
 
 

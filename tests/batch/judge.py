@@ -64,7 +64,16 @@ def _agrees(actual, runs, count, size, tolerance):
     return False
 
 
-def fault(original, result, axes=None, batches=SIZES, ranges=None, sizes=None, tolerance=1e-4):
+def fault(
+    original,
+    result,
+    axes=None,
+    batches=SIZES,
+    ranges=None,
+    sizes=None,
+    tolerance=1e-4,
+    load=session,
+):
     """What is wrong with the result, or None."""
     rng = np.random.default_rng(0)
     shared = drawn_feed(original, rng, ranges, sizes)
@@ -82,7 +91,7 @@ def fault(original, result, axes=None, batches=SIZES, ranges=None, sizes=None, t
     groups = [samples[at : at + count] for at in range(0, max(batches), count)]
     expected = [before.run(None, _stacked(group, axes, shared)) for group in groups]
     try:
-        after = session(result)
+        after = load(result)
         outputs = [after.run(None, _stacked(samples[:size], axes, shared)) for size in batches]
     except Exception as error:
         return f"fails: {error}"

@@ -69,6 +69,27 @@ ANY_BATCH = {
         { e = Gather(w, i) h = OneHot(i, d, v) y = Add(e, h) }""",
     "quantised per axis": f"""({X}) => (y) <float[3] s = {{0.1,0.2,0.3}}, int8[3] z = {{0,1,2}}>
         {{ q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }}""",
+    "two batches in one": f"""({X}, float[N,3,4] z) => (y) <float[2,3,2] w = ?>
+        {{ c = Concat<axis=0>(x, z) v = Conv(c, w)
+           a, b = Split<num_outputs=2>(v) y = Sub(a, b) }}""",
+    "a token of each sample's choice": f"""({X}, int64[N,1] i) => (y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64 n = {{N}}, int64[2] s = {{N,1}}>
+        {{ r = Range(zero, n, one) u = Reshape(r, s)
+           c = Concat<axis=1>(u, i) y = GatherND(x, c) }}""",
+    "each sample's own kernel": """(float[N,2,4,4] x, float[N,2,2,2] k) => (y)
+        <int64[4] a = {1,2*N,4,4}, int64[4] b = {2*N,1,2,2}, int64[3] c = {N,2,-1}>
+        { i = Reshape(x, a) w = Reshape(k, b) v = Conv<group=2*N, dilations=[1,2]>(i, w)
+          y = Reshape(v, c) }""",
+    "samples as channels": f"""({X}) => (y) <int64[1] a = {{0}}, int64[4] s = {{1,N,6,5}}>
+        {{ u = Unsqueeze(x, a) r = Resize(u, , , s) p = MaxPool<kernel_shape=[2,2]>(r)
+           y = Squeeze(p, a) }}""",
+    "sequence": f"""({X}) => (float[N,2,3] y) <int64 i = {{-1}}, int64 j = {{1}}>
+        {{ s = SplitToSequence<axis=2, keepdims=0>(x) a = SequenceAt(s, i) b = SequenceAt(s, j)
+           t = SequenceConstruct(a) u = SequenceInsert(t, b)
+           y = ConcatFromSequence<axis=1, new_axis=1>(u) }}""",
+    "chunks": f"""({X}) => (float[N,3,1] y) <int64 i = {{1}}, int64 n = {{3}}>
+        {{ s = SplitToSequence<axis=2>(x, n) y = SequenceAt(s, i) }}""",
+    "determinant": "(float[N,2,2] x) => (y) { y = Det(x) }",
     "empty cache": f"({X}, float[N,0,4] past) => (y) {{ y = Concat<axis=1>(past, x) }}",
     "constant output": f"({X}) => (y, k) <float[5] w = ?> {{ y = Relu(x) k = Identity(w) }}",
     "input as output": f"({X}) => ({X}, y) {{ y = Identity(x) }}",
@@ -140,6 +161,12 @@ ONE_SAMPLE = {
         { y = ScatterND(z, i, u) }""",
         [["B", 3, 4]],
     ),
+    "unpooling": (
+        f"""({X}) => (float[1,3,4] y, i) <int64[3] s = {{1,3,4}}>
+        {{ p, i = MaxPool<kernel_shape=[2], strides=[2]>(x)
+           y = MaxUnpool<kernel_shape=[2], strides=[2]>(p, i, s) }}""",
+        [["B", 3, 4], ["B", 3, 2]],
+    ),
     "scatter at own positions": (
         f"""({X}, int64[N,1] p, float[N,4] u) => (y) <int64[1,1] z = {{0}}>
         {{ i = Concat<axis=1>(z, p) y = ScatterND(x, i, u) }}""",
@@ -205,9 +232,30 @@ REFUSED = {
         e, a) }}""",
         "Slice 'y': it takes one 'e' for all samples",
     ),
-    "own kernel": (1, "(float[N,1,2,2] x) => (y) { y = Conv(x, x) }", "Conv 'y': it takes one 'x'"),
-    "pooling indices": (
+    "own kernel": (
         1,
+        "(float[N,1,2,2] x) => (y) { y = ConvTranspose(x, x) }",
+        "ConvTranspose 'y': it takes one 'x'",
+    ),
+    "offsets to indices that nothing bounds": (
+        2,
+        """(float[N,3] x, int64[N] i) => (y) <int64[1] s = {6}, int64[2] o = {0,3}>
+        { f = Reshape(x, s) a = Add(i, o) y = Gather(f, a) }""",
+        "Add 'a': 'o' gives each sample",
+    ),
+    "another's row": (
+        2,
+        f"""({X}, int64[N,1] i) => (y) <int64[2,1] r = {{1,0}}>
+        {{ c = Concat<axis=1>(r, i) y = GatherND(x, c) }}""",
+        "Concat 'c': 'r' gives each sample",
+    ),
+    "half of the batch": (
+        4,
+        f"({X}) => (y) {{ y, z = Split<num_outputs=2>(x) }}",
+        "Split 'y': samples mix",
+    ),
+    "pooling indices": (
+        2,
         f"({X}) => (y, i) {{ y, i = MaxPool<kernel_shape=[2]>(x) }}",
         "MaxPool 'y': .* cannot be proven",
     ),
@@ -300,6 +348,22 @@ def test_resize_before_it_had_axes(opset, sizes):
         {{ y = Resize<mode="cubic">(x, e, e, s) }}"""
     model = exported(text, 2, opset)
     assert_right(model, rebatch(model))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_affine_grid(count):
+    text = """(float[N,2,3] t) => (float[N,3,4,2] y) <int64[4] s = {N,1,3,4}>
+        { y = AffineGrid(t, s) }"""
+    model = exported(text, count, opset=20)
+    assert_right(model, rebatch(model))
+
+
+def test_an_assignment_to_a_slice_needs_no_indices():
+    text = f"""({X}, float[N,2,4] u) => (y) <int64[1,2,2] i = {{0,1, 0,2}}>
+        {{ y = ScatterND(x, i, u) }}"""
+    result = rebatch(exported(text))
+    assert_right(exported(text), result)
+    assert op_types(result) == ["Split", "Concat"]
 
 
 def test_weights_are_not_repeated_for_each_sample():

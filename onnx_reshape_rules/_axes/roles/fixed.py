@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from onnx_reshape_rules._axes.roles.lanes import Describe, Lane, Role, Roles, lane, present
+from onnx_reshape_rules._axes.roles.lanes import Describe, Lane, Role, Roles, aligned, lane, present
+from onnx_reshape_rules._model.graphs import is_idle
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
 from onnx_reshape_rules._shapes.facts import UNKNOWN
 
@@ -32,10 +33,22 @@ def _batch_on(
 
 
 def images(call: Call) -> Roles:
-    """MaxPool's indices, and statistics in training, span the batch."""
+    """Statistics in training span the batch."""
     if any(value.name for value in call.node.outputs[1:]) or call.attr("training_mode", 0):
         raise NotKnown
     return _batch_on(call, {0: 0})
+
+
+def pooling(call: Call) -> Roles:
+    """MaxPool's indices span the batch."""
+    if not all(map(is_idle, call.node.outputs[1:])):
+        raise NotKnown
+    return _alike_along(call, (0, 1))
+
+
+def _alike_along(call: Call, axes: Sequence[int]) -> Roles:
+    lanes = aligned(call, (0,), set(range(len(call.dims()))).difference(axes))
+    return Roles(lanes, any_rank=False)
 
 
 def recurrent(call: Call) -> Roles:
@@ -45,26 +58,30 @@ def recurrent(call: Call) -> Roles:
 
 
 def resize(call: Call) -> Roles:
-    """The first axis is a batch if it is provably left as it is."""
+    """Each of the first two axes is a batch if it is provably left as it is."""
     dims, mode = call.dims(), call.attr("coordinate_transformation_mode", "")
     rounds_down = call.attr("mode", "nearest") == "nearest" and "floor" in call.attr(
         "nearest_mode", "round_prefer_floor"
     )
     if mode == "tf_crop_and_resize" or (mode == "tf_half_pixel_for_nn" and not rounds_down):
         raise NotKnown
-    axes = [normalized(axis, len(dims)) for axis in call.attr("axes", range(len(dims)))]
-    if 0 not in axes:
-        is_kept = True
-    elif call.has(3) and (sizes := call.vector(3)):
-        stretches = call.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
-        is_kept = stretches and sizes[axes.index(0)] == dims[0]
-    else:
-        position = 2 if call.node.op_type == "Resize" and call.opset >= 11 else 1
-        scales = call.elements(position) if call.has(position) else call.attr("scales")
-        is_kept = bool(scales) and (scales or ())[axes.index(0)] == 1
-    if not is_kept:
+    kept = [axis for axis in range(len(dims))[:2] if _is_left_as_it_is(call, axis)]
+    if not kept:
         raise NotKnown
-    return _batch_on(call, {0: 0})
+    return _alike_along(call, kept)
+
+
+def _is_left_as_it_is(call: Call, axis: int) -> bool:
+    dims = call.dims()
+    axes = [normalized(listed, len(dims)) for listed in call.attr("axes", range(len(dims)))]
+    if axis not in axes:
+        return True
+    if call.has(3) and (sizes := call.vector(3)):
+        stretches = call.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
+        return stretches and sizes[axes.index(axis)] == dims[axis]
+    position = 2 if call.node.op_type == "Resize" and call.opset >= 11 else 1
+    scales = call.elements(position) if call.has(position) else call.attr("scales")
+    return bool(scales) and (scales or ())[axes.index(axis)] == 1
 
 
 def attention(call: Call, stacked: Sequence[int], masks: Sequence[int]) -> Roles:
@@ -102,6 +119,12 @@ def fourier(call: Call) -> Roles:
     return _batch_on(call, {0: 0})
 
 
+def determinant(call: Call) -> Roles:
+    if len(call.dims()) < 3:
+        raise NotKnown
+    return _batch_on(call, {0: 0})
+
+
 def mean_variance(call: Call) -> Roles:
     if 0 in (normalized(axis, len(call.dims())) for axis in call.attr("axes", (0, 2, 3))):
         raise NotKnown
@@ -112,17 +135,20 @@ def _first_axis_of(*data: int) -> Describe:
     return lambda call: _batch_on(call, dict.fromkeys(data, 0))
 
 
-_IMAGES = """AveragePool BatchNormalization Col2Im Conv ConvInteger ConvTranspose DepthToSpace
-    GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization InstanceNormalization LRN
-    LpPool MaxPool QLinearConv SpaceToDepth STFT com.microsoft.QLinearAveragePool
-    com.microsoft.QLinearGlobalAveragePool"""
+_IMAGES = """BatchNormalization Col2Im Conv ConvInteger ConvTranspose DepthToSpace
+    GroupNormalization InstanceNormalization LRN QLinearConv SpaceToDepth STFT
+    com.microsoft.QLinearAveragePool com.microsoft.QLinearGlobalAveragePool"""
+_POOLING = "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool"
 
 TABLE: dict[str, Describe] = {
     **dict.fromkeys(_IMAGES.split(), images),
+    **dict.fromkeys(_POOLING.split(), pooling),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), recurrent),
     **dict.fromkeys(("Resize", "Upsample"), resize),
+    "AffineGrid": _first_axis_of(0),
     "Attention": functools.partial(attention, stacked=(0, 1, 2, 4, 5, 6), masks=(3,)),
     "DFT": fourier,
+    "Det": determinant,
     "DeformConv": _first_axis_of(0, 2, 4),
     "GridSample": _first_axis_of(0, 1),
     "MeanVarianceNormalization": mean_variance,

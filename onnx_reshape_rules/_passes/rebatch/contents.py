@@ -21,7 +21,7 @@ _ALSO_EVALUATED = ("CumSum", "GatherElements", "MatMul", "ScatterND", "Trilu")
 
 class Contents:
     def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
+        self.analysis = analysis
         self._arrays: dict[ir.Value, np.ndarray | None] = {}
 
     def of(self, value: ir.Value) -> np.ndarray | None:
@@ -40,13 +40,13 @@ class Contents:
         return self._arrays[value]
 
     def _given(self, value: ir.Value) -> np.ndarray | None:
-        fact = self._analysis.fact(value)
+        fact = self.analysis.fact(value)
         shape, elements = static(fact.dims), fact.elements
         if shape is None or fact.dtype is None:
             return None
         if elements is not None and not any(isinstance(element, Poly) for element in elements):
             return np.array(elements, fact.dtype.numpy()).reshape(shape)
-        if not is_constant(value, self._analysis.model):
+        if not is_constant(value, self.analysis.model):
             return None
         tensor = graphs.constant_tensor(value)
         is_absent = isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
@@ -54,8 +54,8 @@ class Contents:
 
     def _is_simple(self, node: ir.Node) -> bool:
         """Only for such ops is onnx's reference trusted to compute what runtimes do."""
-        call = self._analysis.call(node)
-        shapes = [static(self._analysis.fact(value).dims) for value in node.outputs]
+        call = self.analysis.call(node)
+        shapes = [static(self.analysis.fact(value).dims) for value in node.outputs]
         if (
             call is None
             or node.domain
@@ -79,13 +79,13 @@ class Contents:
             [onnx.ValueInfoProto(name=name) for name in feed],
             [onnx.ValueInfoProto(name=value.name) for value in node.outputs],
         )
-        opsets = {"": self._analysis.model.opset_imports[""]}
+        opsets = {"": self.analysis.model.opset_imports[""]}
         try:
             with np.errstate(all="ignore"):
                 arrays = list(map(np.asarray, ReferenceEvaluator(graph, opsets).run(None, feed)))
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
             return unknown
-        facts = map(self._analysis.fact, node.outputs)
+        facts = map(self.analysis.fact, node.outputs)
         return [
             array
             if fact.dtype and (array.shape, array.dtype) == (fact.dims, fact.dtype.numpy())

@@ -10,12 +10,19 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.roles import Role, roles_of
 from onnx_reshape_rules._passes.rebatch.contents import Contents
-from onnx_reshape_rules._passes.rebatch.places import Place, by_sample, possible_places
+from onnx_reshape_rules._passes.rebatch.places import (
+    Place,
+    by_sample,
+    one_sample,
+    permutation,
+    places_after_view,
+    possible_places,
+)
 from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
-from onnx_reshape_rules._shapes.poly import static
-from onnx_reshape_rules._shapes.view import is_constant
+from onnx_reshape_rules._shapes.poly import divide_exactly, static
+from onnx_reshape_rules._shapes.view import VIEW_OPS, is_constant
 
 _SMALL = 4096
 """Elements up to which what the model computes is rather stored."""
@@ -43,8 +50,9 @@ class FirstSamples:
             raise NotKnown
         if size % (place.outer * self._count):
             raise Mixing(f"{value.name!r} does not divide among the samples")
-        array, is_repeated = self.contents.of(value), self._is_repeated(value, place.axis)
-        if array is not None and not (is_repeated and array.size > _SMALL * self._count):
+        array, is_repeated = self.contents.of(value), self._is_repeated(value, place)
+        is_computed = is_repeated and not is_constant(value, self._analysis.model)
+        if array is not None and not (is_computed and array.size > _SMALL * self._count):
             if (first := _common(by_sample(array, place, self._count))) is None:
                 raise Mixing(f"{value.name!r} gives each sample other values")
             self.found[holder, index] = first
@@ -54,28 +62,51 @@ class FirstSamples:
         else:
             raise Refusal(f"{value.name!r} cannot be proven to give all samples the same")
 
-    def _is_repeated(self, value: ir.Value, axis: int) -> bool:
-        """Whether the graph shows that nothing changes along an axis, whatever the contents."""
-        pending, seen = [(value, axis)], set()
+    def _is_repeated(self, value: ir.Value, place: Place) -> bool:
+        """Whether the graph shows that all samples get the same, whatever it computes."""
+        pending, seen = [(value, place)], set()
         while pending:
-            value, axis = item = pending.pop()
-            dims, node = self._analysis.fact(value).dims, value.producer()
-            if item in seen or (dims and dims[axis] == 1):
-                continue
-            seen.add(item)
-            call = node and self._analysis.call(node)
-            if not call or node is None or node.domain or is_constant(value, self._analysis.model):
-                return False
-            if node.op_type == "ConstantOfShape":
-                continue
-            if (roles := roles_of(call)) is None or dims is None:
-                return False
-            lane = roles.lane_of_output(node.outputs.index(value), axis)
-            if lane.role is Role.ALONG and node.op_type not in ("Expand", "Tile"):
-                return False
-            sources = zip(node.inputs, lane.inputs)
-            pending += [(v, at) for v, at in sources if v is not None and at is not None]
+            if (item := pending.pop()) not in seen:
+                seen.add(item)
+                if (sources := self._repeated_if(*item)) is None:
+                    return False
+                pending += sources
         return True
+
+    def _repeated_if(self, value: ir.Value, place: Place) -> list[tuple[ir.Value, Place]] | None:
+        """The tensors whose repeating would prove that this one does."""
+        dims, node = self._analysis.fact(value).dims, value.producer()
+        if dims is None or dims[place.axis] == 1:
+            return None if dims is None else []
+        if is_constant(value, self._analysis.model):
+            array = self.contents.of(value)
+            is_same = (
+                array is not None and _common(by_sample(array, place, self._count)) is not None
+            )
+            return [] if is_same else None
+        if node is None or node.domain or (call := self._analysis.call(node)) is None:
+            return None
+        if node.op_type == "ConstantOfShape":
+            return []
+        if not node.inputs or (data := node.inputs[0]) is None or call.maybe_dims() is None:
+            return None
+        if node.op_type == "Transpose":
+            return [(data, Place(permutation(call)[place.axis], place.outer))]
+        if node.op_type in VIEW_OPS:
+            own = one_sample(dims, place.axis, self._count)
+            found = places_after_view(own, place, call.dims(), self._count) if own else []
+            return [(data, found[0][0])] if len(found) == 1 else None
+        if (roles := roles_of(call)) is None:
+            return None
+        lane = roles.lane_of_output(node.outputs.index(value), place.axis)
+        sources = [(v, at) for v, at in zip(node.inputs, lane.inputs) if v and at is not None]
+        if lane.role is Role.BATCH:
+            return [(source, Place(axis, place.outer)) for source, axis in sources]
+        if node.op_type not in ("Expand", "Tile"):
+            return None
+        inner = divide_exactly(dims[place.axis], place.outer * self._count) or 1
+        periods = (call.dims()[axis] for _, axis in sources)
+        return [] if all(divide_exactly(inner, period) for period in periods) else None
 
     def cut_indices(
         self, call: Call, data: Place | None, picks: Place | None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -16,8 +16,19 @@ from onnx_reshape_rules._axes.roles import Lane, Role
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.rebatch.dependence import carried_count, controls, passed
 from onnx_reshape_rules._passes.rebatch.first_sample import FirstSamples
-from onnx_reshape_rules._passes.rebatch.places import Place, one_sample, place_on
-from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal, naming, required_roles
+from onnx_reshape_rules._passes.rebatch.places import (
+    Place,
+    one_sample,
+    permutation,
+    places_after_view,
+)
+from onnx_reshape_rules._passes.rebatch.refusal import (
+    AlongSamples,
+    Mixing,
+    Refusal,
+    naming,
+    required_roles,
+)
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
 from onnx_reshape_rules._shapes.poly import Dims, TooLarge
@@ -29,8 +40,15 @@ _MEET = "samples mix, as different ones meet in it"
 
 class Follower:
     def __init__(
-        self, analysis: Analysis, batched: set[ir.Value], count: int, axes: Mapping[ir.Value, int]
+        self,
+        analysis: Analysis,
+        batched: set[ir.Value],
+        count: int,
+        axes: Mapping[ir.Value, int],
+        within_samples: Collection[ir.Node],
     ) -> None:
+        """`within_samples` are the nodes whose indices count from each sample's own start."""
+        self._within_samples = within_samples
         self.analysis, self.batched, self.count = analysis, batched, count
         self.places = {value: Place(axis) for value, axis in axes.items()}
         self.first_samples = FirstSamples(analysis, count)
@@ -79,6 +97,10 @@ class Follower:
 
     def _by_roles(self, call: Call) -> Places:
         node, roles = call.node, required_roles(call)
+        if self.count > 1 and node in self._within_samples:
+            for index in roles.data:
+                self._join(node, index, Place(0))
+            return [Place(0)]
         placed = {i: self.places[v] for i, v in enumerate(node.inputs) if v in self.places}
         self._require(placed.keys() <= set(roles.data), "a parameter differs from sample to sample")
         lanes = {i: roles.lane_of_input(i, p.axis) for i, p in placed.items() if i in roles.data}
@@ -93,7 +115,8 @@ class Follower:
         ):
             return self._by_indices(call, placed)
         is_apart = lane.role is Role.BATCH or _is_column(node, lane)
-        self._require(is_apart, "samples mix, as it works along the axis that holds them")
+        if self._proves and not is_apart:
+            raise AlongSamples(call, index, place)
         if self._proves:
             size = call.dims(index)[place.axis]
             self._require(all(other == lane for other in lanes.values()), _MEET)
@@ -136,13 +159,7 @@ class Follower:
         )
         if (axis := _kept_axis(call, place.axis, len(result))) is not None:
             return [Place(axis, place.outer)]
-        found = [
-            (new, dims)
-            for axis in range(len(result))
-            if 0 not in source
-            and (dims := one_sample(result, axis, self.count))
-            and (new := place_on(axis, place.lead(source), dims))
-        ]
+        found = places_after_view(source, place, result, self.count)
         self._require(len(found) == 1, "samples mix, as it spreads them over several axes")
         # Among unit axes in a row, which only a batch of 1 cannot tell apart, it keeps its turn.
         if units := [new for new, dims in found if new.is_whole_axis(dims)]:
@@ -214,10 +231,6 @@ class Follower:
 def require_shared_control(node: ir.Node, batched: set[ir.Value]) -> None:
     if not batched.isdisjoint(controls(node)):
         raise Refusal("each sample decides for itself which nodes run")
-
-
-def permutation(call: Call) -> list[int]:
-    return list(call.attr("perm", range(len(call.dims()))[::-1]))
 
 
 def scan_axes(call: Call) -> list[int]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_reshape_rules._shapes.call import replaced
+from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
+from onnx_reshape_rules._shapes.call import Call, replaced
 from onnx_reshape_rules._shapes.poly import Dim, Dims, divide_exactly, product, variable
 
 BATCH = variable(-1)
@@ -36,6 +37,14 @@ class Place:
 
     def is_whole_axis(self, dims: Dims) -> bool:
         return self.extra or dims[self.axis] == 1
+
+    def is_wasteful(self, dims: Dims) -> bool:
+        """Whether it makes the rank high, though a unit axis beside it could hold the samples."""
+        return (
+            self.extra
+            and len(dims) >= MIN_RANK_LIMIT
+            and 1 in dims[max(self.axis - 1, 0) : self.axis + 1]
+        )
 
     def awkwardness(self, dims: Dims) -> int:
         """How likely later ops are to need another place. Most work along the last axis."""
@@ -70,6 +79,23 @@ def one_sample(dims: Dims, axis: int, count: int) -> Dims | None:
     """The dims of one sample, where an axis holds `count` of them."""
     size = divide_exactly(dims[axis], count)
     return None if size is None else replaced(dims, axis, size)
+
+
+def places_after_view(
+    source: Dims, place: Place, result: Dims, count: int
+) -> list[tuple[Place, Dims]]:
+    """Each with the dims of one sample. `source` is of one sample, and `result` of `count`."""
+    return [
+        (new, dims)
+        for axis in range(len(result))
+        if 0 not in source
+        and (dims := one_sample(result, axis, count))
+        and (new := place_on(axis, place.lead(source), dims))
+    ]
+
+
+def permutation(call: Call) -> list[int]:
+    return list(call.attr("perm", range(len(call.dims()))[::-1]))
 
 
 def possible_places(shape: tuple[int, ...], count: int) -> Iterator[Place]:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.roles import TABLE, Roles, roles_of
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._passes.rebatch.places import Place
 from onnx_reshape_rules._shapes.call import Call, NotKnown
 from onnx_reshape_rules._shapes.poly import TooLarge
 
@@ -26,6 +27,12 @@ class Mixing(Refusal):
     """What one sample gets would depend on the others, or on its place among them."""
 
 
+class AlongSamples(Mixing):
+    def __init__(self, call: Call, index: int, place: Place) -> None:
+        super().__init__("samples mix, as it works along the axis that holds them")
+        self.call, self.index, self.place = call, index, place
+
+
 class Refused(ValueError):
     def __init__(self, node: ir.Node | ir.Value, reason: str) -> None:
         if isinstance(node, ir.Node):
@@ -41,7 +48,9 @@ class Refused(ValueError):
 
 
 class SamplesMix(Refused):
-    pass
+    def __init__(self, node: ir.Node | ir.Value, cause: Mixing) -> None:
+        super().__init__(node, str(cause))
+        self.cause = cause
 
 
 class CannotRun(Refused):
@@ -53,7 +62,7 @@ def naming(node: ir.Node | ir.Value) -> Iterator[None]:
     try:
         yield
     except Mixing as cause:
-        raise SamplesMix(node, str(cause)) from None
+        raise SamplesMix(node, cause) from None
     except (Refusal, TooLarge) as cause:
         raise Refused(node, str(cause)) from None
     except NotKnown:

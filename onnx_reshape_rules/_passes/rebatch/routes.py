@@ -10,7 +10,14 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.roles import Lane, Role, Roles
 from onnx_reshape_rules._passes.rebatch.places import Place, place_on
-from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, placed, shared_values
+from onnx_reshape_rules._passes.rebatch.stacks import (
+    WASTE_COST,
+    Shared,
+    Stack,
+    Tensor,
+    placed,
+    shared_values,
+)
 from onnx_reshape_rules._passes.rebatch.writer import Writer
 from onnx_reshape_rules._shapes.poly import Dim, Dims
 
@@ -113,7 +120,11 @@ class Router:
         )
         index, dims = next(iter(self.results.items()))
         place = route.output(index)
-        return cost, place != self.held, place.awkwardness(dims)
+        return (
+            cost + WASTE_COST * place.is_wasteful(dims),
+            place != self.held,
+            place.awkwardness(dims),
+        )
 
 
 def _next(lane: Lane) -> Lane:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules._model.protos import ModelT, private_copy, transformed
+from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
@@ -30,6 +31,7 @@ from onnx_reshape_rules._passes.rebatch.writer import GraphWriter, Writer
 from onnx_reshape_rules._passes.repair.targets import FreeBakedSizes
 from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.declared import declared_dims
 from onnx_reshape_rules._shapes.poly import Dims
 
 
@@ -70,6 +72,7 @@ def run_rebatch(model: ir.Model, batch: str | int, axes: Axes | None) -> Rebatch
     result = follower.analysis.model
     result.graph, places = _lifted(follower, named, batch)
     outcome = run_cleanup(result, Options())
+    annotate(result, Assumptions())
     if frozen:
         outcome.notices.append(f"no longer inputs, as they hold sizes: {', '.join(frozen)}")
     model.graph = result.graph
@@ -114,7 +117,7 @@ def _lifted(
             place = places[str(value.name)] = _output_place(lifter, index)
             tensor = lifter.operand(old, index)
             results.append(placed(tensor, writer, place))
-            shapes.append(_declared(place.stacked(tensor.dims), writer, batch))
+            shapes.append(_declared(value, tensor.dims, place, writer, batch))
     graph = lifter.finish(old, inputs, results)
     for value, shape in zip(graph.outputs, shapes):
         if not value.is_graph_input():
@@ -140,6 +143,11 @@ def _output_place(lifter: Lifter, index: int) -> Place:
     return place
 
 
-def _declared(dims: Dims, writer: Writer, batch: str | int) -> ir.Shape:
-    sizes = writer.actual(dims)
-    return ir.Shape([d if isinstance(d, int) else batch if d == BATCH else None for d in sizes])
+def _declared(old: ir.Value, dims: Dims, at: Place, writer: Writer, batch: str | int) -> ir.Shape:
+    """Other dynamic dims keep their names."""
+    said = declared_dims(old) or ()
+    names = [d if isinstance(d, str) and d != batch else None for d in said]
+    names = names if len(names) == len(dims) else [None] * len(dims)
+    names[at.axis : at.axis + (not at.extra)] = [None]
+    sizes = zip(writer.actual(at.stacked(dims)), names)
+    return ir.Shape([d if isinstance(d, int) else batch if d == BATCH else n for d, n in sizes])

@@ -7,12 +7,22 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.backend import ANY_BACKEND
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.dependence import batched_values
-from onnx_reshape_rules._passes.rebatch.expansions import expand_awkward_nodes
+from onnx_reshape_rules._passes.rebatch.expansions import groups
+from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, replace_nodes
+from onnx_reshape_rules._passes.rebatch.expansions.own_rows import count_within_samples
+from onnx_reshape_rules._passes.rebatch.expansions.run import expand_awkward_nodes
 from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.inputs import freeze_defaults_that_are_sizes, how_to_say
-from onnx_reshape_rules._passes.rebatch.refusal import CannotRun
+from onnx_reshape_rules._passes.rebatch.refusal import (
+    AlongSamples,
+    CannotRun,
+    Mixing,
+    SamplesMix,
+    naming,
+)
 from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._rewriting.sweep import settle
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -43,9 +53,31 @@ def followed(model: ir.Model, axes: Mapping[str, int], count: int) -> tuple[Foll
         raise CannotRun(node, reason)
     while expand_awkward_nodes(analysis, batched := batched_values(copy.graph, inputs)):
         analysis = Analysis(copy, Assumptions())
-    follower = Follower(analysis, batched, count, inputs)
-    follower.follow(copy.graph)
-    return follower, frozen
+    within_samples = count_within_samples(analysis, batched, count)
+    analysis = Analysis(copy, Assumptions()) if within_samples else analysis
+    while True:
+        batched = batched_values(copy.graph, inputs)
+        follower = Follower(analysis, batched, count, inputs, within_samples)
+        try:
+            follower.follow(copy.graph)
+            return follower, frozen
+        except SamplesMix as error:
+            if not _regrouped(follower, error.cause):
+                raise
+        analysis = Analysis(copy, Assumptions())
+
+
+def _regrouped(follower: Follower, cause: Mixing) -> bool:
+    """Only where the samples are can tell whether an op cuts between whole batches."""
+    if (
+        not isinstance(cause, AlongSamples)
+        or graphs.qualified_op(cause.call.node) not in groups.OPS
+    ):
+        return False
+    at = Expansion(cause.call, follower.batched, follower.first_samples.contents)
+    with naming(cause.call.node):
+        outputs = groups.by_whole_batches(at, cause.index, cause.place)
+    return bool(outputs and replace_nodes(follower.analysis.model, [(at, outputs)]))
 
 
 def with_size(value: ir.Value, axis: int, size: str | int | None) -> ir.Shape:

@@ -12,11 +12,16 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.roles.lanes import lane
 from onnx_reshape_rules._axes.roles.products import einsum_terms
-from onnx_reshape_rules._passes.rebatch.following import permutation
-from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule
-from onnx_reshape_rules._passes.rebatch.places import BATCH, IN_FRONT, Place, places_with
+from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule, is_used
+from onnx_reshape_rules._passes.rebatch.places import (
+    BATCH,
+    IN_FRONT,
+    Place,
+    permutation,
+    places_with,
+)
 from onnx_reshape_rules._passes.rebatch.refusal import required_roles
-from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, placed
+from onnx_reshape_rules._passes.rebatch.stacks import WASTE_COST, Shared, Stack, placed
 from onnx_reshape_rules._passes.rebatch.writer import Writer
 from onnx_reshape_rules._shapes.call import Call, normalized
 from onnx_reshape_rules._shapes.ops.views import allowzero_of
@@ -52,6 +57,11 @@ def view(lifter: Lifter, call: Call) -> None:
             writer.last_resorts.setdefault(dim, functools.partial(size, axis=axis))
 
 
+def expand(lifter: Lifter, call: Call) -> None:
+    is_idle = call.dims() == lifter.follower.dims(call.node.outputs[0])
+    (view if is_idle else Lifter.by_roles)(lifter, call)
+
+
 def transpose(lifter: Lifter, call: Call) -> None:
     stack, order = lifter.stack(call), permutation(call)
     dims = lifter.follower.sample_dims(call.node.outputs[0])
@@ -66,7 +76,11 @@ def transpose(lifter: Lifter, call: Call) -> None:
     held = lifter.follower.places.get(call.node.outputs[0])
     place = min(
         (place for lead in stack.leads for place in places_with(lead, stack.dims)),
-        key=lambda p: (stack.cost(p), after(p) != held, after(p).awkwardness(dims)),
+        key=lambda p: (
+            stack.cost(p) + WASTE_COST * p.is_wasteful(stack.dims),
+            after(p) != held,
+            after(p).awkwardness(dims),
+        ),
         default=IN_FRONT,
     )
     moved = [axis + (place.extra and axis >= place.axis) for axis in order]
@@ -99,21 +113,63 @@ def einsum(lifter: Lifter, call: Call) -> None:
 
 def resize(lifter: Lifter, call: Call) -> None:
     route, inputs = lifter.routed(call, required_roles(call))
-    rank, attributes = len(call.dims()), {}
+    rank, batch_axis, attributes = len(call.dims()), route.output(0).axis, {}
     axes = [normalized(axis, rank) for axis in call.attr("axes", range(rank))]
-    if 0 in axes and call.has(3) and call.vector(3):
+    if batch_axis in axes and call.has(3) and call.vector(3):
         writer = lifter.writer
         lifter.note_parameters(call, (0,))
         dims = route.output(0).stacked(lifter.follower.sample_dims(call.node.outputs[0]))
-        scales = _exact_scales(static(call.dims()), static(call.vector(3)))
+        scales = _exact_scales(static(tuple(call.dims()[a] for a in axes)), static(call.vector(3)))
         if call.opset >= 18 and axes[1:] and writer.batch == BATCH:
-            attributes["axes"] = axes = [axis for axis in axes if axis]
+            attributes["axes"] = axes = [axis for axis in axes if axis != batch_axis]
             inputs[1] = None  # A region of interest is unused here, but has to fit the axes.
-        if 0 in axes and scales and writer.batch == BATCH:
+        if batch_axis in axes and scales and writer.batch == BATCH:
             inputs[2:] = [writer.constant(scales, dtype=ir.DataType.FLOAT)]
         else:
             inputs[3] = writer.vector(tuple(dims[axis] for axis in axes))
     lifter.write(call.node, inputs, route.output, **attributes)
+
+
+def affine_grid(lifter: Lifter, call: Call) -> None:
+    stack = lifter.stack(call)
+    lifter.note_parameters(call, (0,))
+    size = lifter.writer.vector((stack.dims[0] * BATCH, *call.vector(1)[1:]))
+    lifter.write(call.node, [stack.at(Place(0)), size], lambda _: Place(0))
+
+
+def max_pool(lifter: Lifter, call: Call) -> None:
+    """Its indices count through the whole tensor, and so through all earlier samples."""
+    node, writer = call.node, lifter.writer
+    if not any(map(is_used, node.outputs[1:])) or writer.opset < 10:
+        return lifter.by_roles(call)
+    stack = lifter.stack(call)
+    lifter.write(node, [stack.at(Place(0))], lambda _: Place(0))
+    size = writer.vector((product(stack.dims),))
+    lifter.bind(node.outputs[1], _renewed(lifter, node.outputs[1], size), Place(0))
+
+
+def _renewed(lifter: Lifter, indices: ir.Value, size: ir.Value) -> ir.Value:
+    value = placed(lifter.tensors[indices], lifter.writer, Place(0))
+    value.name = lifter.writer.names.new(f"{indices.name}_in_batch")
+    return lifter.writer.node("Mod", value, size)
+
+
+def max_unpool(lifter: Lifter, call: Call) -> None:
+    node, writer = call.node, lifter.writer
+    data, indices = lifter.operand(node, 0), lifter.operand(node, 1)
+    dims = lifter.follower.sample_dims(node.outputs[0])
+    if writer.opset < 11 or dims[0] != 1 or not lifter.follower.batched.isdisjoint(node.inputs[2:]):
+        return lifter.by_roles(call)
+    starts = writer.node("Mul", _sample_numbers(writer, len(dims)), writer.vector((product(dims),)))
+    moved = writer.node("Add", placed(indices, writer, Place(0)), starts)
+    sizes = [writer.vector(Place(0).stacked(dims))] * call.has(2)
+    lifter.write(node, [placed(data, writer, Place(0)), moved, *sizes], lambda _: Place(0))
+
+
+def _sample_numbers(writer: Writer, rank: int) -> ir.Value:
+    count = writer.step("Squeeze", writer.vector((BATCH,)), [0])
+    numbers = writer.node("Range", writer.constant(0, ()), count, writer.constant(1, ()))
+    return writer.step("Unsqueeze", numbers, range(1, rank))
 
 
 def _exact_scales(old: tuple[int, ...] | None, new: tuple[int, ...] | None) -> list[float]:
@@ -166,9 +222,7 @@ def scatter_nd(lifter: Lifter, call: Call) -> None:
 def _with_samples(lifter: Lifter, indices: Stack) -> ir.Value:
     """Each sample's coordinates, led by the number of the sample."""
     writer, picks = lifter.writer, indices.dims[:-1]
-    count = writer.step("Squeeze", writer.vector((BATCH,)), [0])
-    numbers = writer.node("Range", writer.constant(0, ()), count, writer.constant(1, ()))
-    numbers = writer.step("Unsqueeze", numbers, range(1, len(picks) + 2))
+    numbers = _sample_numbers(writer, len(picks) + 2)
     numbers = writer.node("Expand", numbers, writer.vector((1, *picks, 1)))
     return writer.node("Concat", numbers, indices.at(IN_FRONT), axis=len(picks) + 1)
 
@@ -179,8 +233,12 @@ def _in_front(index: int) -> Place:
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(VIEW_OPS, view),
+    "AffineGrid": affine_grid,
     "Einsum": einsum,
+    "Expand": expand,
     "GatherND": gather_nd,
+    "MaxPool": max_pool,
+    "MaxUnpool": max_unpool,
     "Resize": resize,
     "ScatterND": scatter_nd,
     "Shape": shape,

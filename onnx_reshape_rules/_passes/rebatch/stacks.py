@@ -12,7 +12,7 @@ from onnx_reshape_rules._passes.rebatch.writer import Writer
 from onnx_reshape_rules._shapes.call import NotKnown
 from onnx_reshape_rules._shapes.poly import Dim, Dims, divide_exactly, product
 
-RESHAPE_COST, MOVE_COST, COPY_COST = 1, 4, 12
+RESHAPE_COST, WASTE_COST, MOVE_COST, COPY_COST = 1, 2, 4, 12
 
 
 @dataclass(frozen=True)

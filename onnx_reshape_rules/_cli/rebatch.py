@@ -1,0 +1,80 @@
+"""Free the batch that an export baked in, and print the new inputs and outputs."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
+from onnx_reshape_rules._cli.terminal import progress, say
+from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
+from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._passes.rebatch.run import run_rebatch
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.declared import declared_text
+from onnx_reshape_rules._verify.samples import SampleBySample
+
+TOLERANCE = 1e-4
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    add_file_arguments(command)
+    command.add_argument(
+        "--batch",
+        type=_name_or_size,
+        default="batch",
+        metavar="NAME_OR_SIZE",
+        help="a name for a dynamic batch, or a fixed size (default: batch)",
+    )
+    command.add_argument(
+        "--axis",
+        type=_axis,
+        action="append",
+        default=[],
+        metavar="INPUT:AXIS",
+        help="an input's batch axis, or none if all samples share it (default: 0); repeatable",
+    )
+    command.add_argument(
+        "--verify", action="store_true", help="write only if each sample gets what it got before"
+    )
+    add_verify_flags(command, str(TOLERANCE))
+
+
+def _name_or_size(text: str) -> str | int:
+    try:
+        return int(text)
+    except ValueError:
+        return text
+
+
+def _axis(text: str) -> tuple[str, int | None]:
+    name, _, axis = text.rpartition(":")
+    if name and axis.lower() == "none":
+        return name, None
+    if not name or not isinstance(number := _name_or_size(axis), int):
+        raise argparse.ArgumentTypeError(f"{text!r} is not as in state:1 or rate:none")
+    return name, number
+
+
+def run(arguments: argparse.Namespace) -> int:
+    verifies, batch, axes = wants_verifying(arguments), arguments.batch, dict(arguments.axis)
+    if len(axes) < len(set(arguments.axis)):
+        raise ValueError("--axis gives one input two batch axes")
+    edit = Edit(arguments.model, arguments.output)
+    progress("following the samples")
+    rebatched = run_rebatch(edit.model, batch, axes)
+    say(*rebatched.outcome.notices)
+    promise = Assumptions(dims={batch: range(1, INT64_MAX)} if isinstance(batch, str) else None)
+    verify = functools.partial(compare, arguments, default_tolerance=TOLERANCE, promise=promise)
+    original = functools.partial(SampleBySample, result=edit.model, rebatched=rebatched)
+    return edit.save(_interface(edit.model), verify if verifies else None, original)
+
+
+def _interface(model: ir.Model) -> Iterator[str]:
+    for kind, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
+        for value in values:
+            if kind == "output" or not value.is_initializer():
+                yield f"{kind:<7}{value.name} {declared_text(value)}"

@@ -1,0 +1,128 @@
+"""Which nodes are expanded, and the expansions that take only a few lines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.roles import roles_of
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._passes.rebatch.contents import Contents
+from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
+from onnx_reshape_rules._passes.rebatch.expansions import indexing, products, sequences
+from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
+    Expansion,
+    Outputs,
+    replace_nodes,
+)
+from onnx_reshape_rules._passes.rebatch.refusal import Refusal, naming
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.poly import static
+
+
+def expand_awkward_nodes(analysis: Analysis, batched: set[ir.Value]) -> bool:
+    """Says whether anything changed. The new nodes may be awkward in their turn."""
+    contents, planned = Contents(analysis), []
+    for node in graphs.all_nodes(analysis.model):
+        if not batched.isdisjoint(node.inputs) and (call := analysis.call(node)):
+            at, expand = (
+                Expansion(call, batched, contents),
+                _EXPANSIONS.get(graphs.qualified_op(node)),
+            )
+            with naming(node):
+                if outputs := (expand and expand(at)) or _at_full_rank(at):
+                    planned.append((at, outputs))
+    replace_nodes(analysis.model, planned)
+    return bool(planned)
+
+
+def _at_full_rank(at: Expansion) -> Outputs:
+    """An operand that holds samples must have each leading axis, for them to line up."""
+    call, roles = at.call, roles_of(at.call)
+    if roles is None:
+        return None
+    if call.node.op_type == "Expand":
+        lacking = {0: len(roles.lanes) - len(call.dims())}
+    else:
+        rank = max(len(call.dims(index)) for index in roles.data)
+        lacking = {index: rank - len(call.dims(index)) for index in roles.broadcasts}
+    short = {index: count for index, count in lacking.items() if count and at.is_batched(index)}
+    if not short:
+        return None
+    inputs = list(call.node.inputs)
+    for index, count in short.items():
+        inputs[index] = at.step("Unsqueeze", at.input(index), range(count))
+    return at.restated(call.node, inputs)
+
+
+def _shape(at: Expansion) -> Outputs:
+    """What a tensor is computed from need not be followed, if only its sizes are read."""
+    if at.opset < MIN_OPSET:  # A Constant held only floats.
+        return None
+    fact = at.contents.analysis.fact(at.call.node.outputs[0])
+    sizes, shape = static(fact.elements), static(fact.dims)
+    return None if sizes is None or shape is None else [at.constant(sizes, shape)]
+
+
+def _clip(at: Expansion) -> Outputs:
+    if not (at.is_batched(1) or at.is_batched(2)):
+        return None
+    result = at.input(0)
+    for index, op_type in ((1, "Max"), (2, "Min")):
+        if at.call.has(index):
+            result = at.node(op_type, result, at.input(index))
+    return [result]
+
+
+def _cast_like(at: Expansion) -> Outputs:
+    if not at.is_batched(1):
+        return None
+    return [at.node("Cast", at.input(0), to=at.dtype(1), **at.call.node.attributes)]
+
+
+def _normalization(at: Expansion) -> Outputs:
+    if at.is_batched(1) or at.is_batched(2):
+        raise Refusal("its scale or its bias differs from sample to sample")
+    return None
+
+
+def _recurrent(at: Expansion) -> Outputs:
+    """A first state of zeros is the default, which fits any batch."""
+
+    def is_zero(index: int) -> bool:
+        array = at.contents.of(at.input(index)) if at.call.has(index) else None
+        return array is not None and not array.any()
+
+    zeros = list(filter(is_zero, (5, 6)))
+    inputs = [None if index in zeros else value for index, value in enumerate(at.call.node.inputs)]
+    while inputs[-1] is None:
+        inputs.pop()
+    return at.restated(at.call.node, inputs) if zeros else None
+
+
+def _dynamic_quantization(at: Expansion) -> Outputs:
+    raise Refusal(
+        "it finds one scale for the whole tensor, so samples would mix; "
+        "change the batch of the float model, and quantise that"
+    )
+
+
+_EXPANSIONS: dict[str, Callable[[Expansion], Outputs]] = {
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys(
+        ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _normalization
+    ),
+    **dict.fromkeys(READS_SHAPES_ONLY, _shape),
+    "CastLike": _cast_like,
+    "Clip": _clip,
+    "DynamicQuantizeLinear": _dynamic_quantization,
+    "ConcatFromSequence": sequences.joined,
+    "Conv": products.convolution,
+    "Gather": indexing.gather,
+    "Gemm": products.gemm,
+    "MatMul": products.matmul,
+    "ScatterND": indexing.slice_assignment,
+    "SequenceAt": sequences.item,
+}

@@ -1,0 +1,14 @@
+"""On random programs, `rebatch` is right or refuses. From a batch of 1 it must not refuse."""
+
+from collections import Counter
+
+from tests.batch.programs import verdict
+
+
+def test_random_programs(request):
+    seeds = range(request.config.getoption("--programs"))
+    verdicts = {seed: verdict(seed) for seed in seeds}
+    tally = Counter(verdicts.values())
+    expected = {(False, "right"), (True, "right"), (True, "refused")}
+    assert {seed: v for seed, v in verdicts.items() if v and v not in expected} == {}
+    assert min(tally[kind] for kind in expected) > len(seeds) / 6
