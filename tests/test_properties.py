@@ -32,6 +32,9 @@ def test_random_programs(kind, request):
 
 
 SHRUNK = {
+    "a cube rounds otherwise along a last axis of 1": """(float[N,8] x) => (float[?,?] y)
+        <int64[1] last = {2}, float three = {3}> {
+        u = Unsqueeze(x, last) p = Pow(u, three) y = Squeeze(p, last) }""",
     "reading a Constant renames its tensor in the caller's model": """(float[N,6] x)
         => (float[?,?] y) <int64[3] cut = {-1,2,3}, int64[2] whole = {-1,6}> {
         w = Constant<value = float[2,3] {1,2,3,4,5,6}>()

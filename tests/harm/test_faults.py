@@ -53,6 +53,8 @@ VARIANTS = {
     "a stale output that a fusion would put to use": """(float[N,4] x)
         => (float[1,4] y, int64[2] s) <int64[3] k = {-1,2,2}, int64[2] j = {-1,4}> {
         t = Relu(x) a = Reshape(t, k) y = Reshape(a, j) e = Neg(t) s = Shape(e) }""",
+    "a stale output that onnxruntime would take for a target": """(float[N,6] x, int64[3] t)
+        => (float[1,6] y) { r = Reshape(x, t) y = Flatten<axis=0>(r) }""",
     "an output with the name of another dim": """(float[N,4] x, float[M,4] z)
         => (float[M,4] y, float[?,?] w) {
         t = Relu(x) y = Identity(t) a = Neg(z) b = Exp(a) c = Neg(t) d = Abs(c)
@@ -71,7 +73,8 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_other_faults_of_the_same_kinds(name, entry_point):
     model = parse(VARIANTS[name])
-    assert_unharmed(model, entry_point(model), feeds_at(model))
+    given = {"t": [-1, 2, 3]} if model.graph.input[-1].name == "t" else {}
+    assert_unharmed(model, entry_point(model), feeds_at(model, **given))
 
 
 def test_a_rule_does_not_restate_an_op_that_onnx_gets_wrong():

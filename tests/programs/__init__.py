@@ -16,7 +16,7 @@ OPSETS = [18, *range(9, NEWEST_OPSET + 1), 13, 14, 17, 18, 21]
 
 _VIEWS = [*views.MOVES, *control.MOVES, between.between_layouts, layouts.chain]
 _VIEWS.append(functools.partial(retyped, moves=views.OF_ANY_TYPE))
-_LAYOUTS = [between.between_layouts] * 12 + [*layouts.MOVES * 2, *between.OPS, control.call]
+_LAYOUTS = [between.between_layouts] * 24 + [*layouts.MOVES * 4, *between.OPS, control.call]
 _LAYOUTS.append(functools.partial(retyped, moves=[layouts.chain, layouts.pixel_shuffle]))
 
 

@@ -7,8 +7,9 @@ from tests.programs.body import ENDLESS, Tensor
 from tests.programs.layouts import is_static, sandwich
 
 _UNARY = """Relu Neg Abs Tanh Sigmoid Erf Sin Cos Softplus Elu Selu LeakyRelu HardSigmoid Softsign
-    Atan Identity Dropout"""
-_REDUCTIONS = "Sum Mean Max Min L1 L2 SumSquare"
+    Atan Identity Dropout Sign Sinh Shrink"""
+_NEWER_UNARY = {"Round": 11, "Celu": 12, "HardSwish": 14, "Mish": 18, "Gelu": 20, "Swish": 24}
+_REDUCTIONS = "Sum Mean Max Min L1 L2 SumSquare LogSumExp Prod"
 
 
 def _axis(b, x):
@@ -35,7 +36,11 @@ def _operand(b, x):
 
 
 def unary(b, x):
-    return Tensor(b.op(b.rng.choice(_UNARY.split()), x.name), x.shape)
+    if b.chance(0.15):
+        positive = b.op("Exp", b.op("Tanh", x.name))
+        return Tensor(b.op(b.rng.choice(["Log", "Sqrt", "Reciprocal"]), positive), x.shape)
+    newer = [op_type for op_type, since in _NEWER_UNARY.items() if since <= b.opset]
+    return Tensor(b.op(b.rng.choice([*_UNARY.split(), *newer]), x.name), x.shape)
 
 
 def elementwise(b, x):
@@ -49,7 +54,7 @@ def elementwise(b, x):
     elif style == 3:
         name = b.op("Div", x.name, b.op("Exp", other))
     elif style == 4:
-        name = b.op(b.rng.choice(["Max", "Min", "Sum"]), other, x.name, _operand(b, x))
+        name = b.op(b.rng.choice(["Max", "Min", "Sum", "Mean"]), other, x.name, _operand(b, x))
     else:
         name = b.op(b.rng.choice(["Add", "Sub", "Mul"]), *b.rng.sample([x.name, other], 2))
     return Tensor(name, x.shape or (1,) * (style == 2))
@@ -71,16 +76,18 @@ def quantised(b, x):
 def normalisation(b, x):
     if not x.shape:
         return unary(b, x)
-    (axis, signed), style = _axis(b, x), b.rng.randrange(5)
+    (axis, signed), style = _axis(b, x), b.rng.randrange(6)
     if style == 0 and b.opset >= 17 and all(0 < size < 25 for size in x.shape[axis:]):
         scale = b.weights(x.shape[axis:])
-        name = b.op("LayerNormalization", x.name, scale, axis=signed, epsilon=0.1)
+        op_type = "RMSNormalization" if b.opset >= 23 else "LayerNormalization"
+        name = b.op(op_type, x.name, scale, axis=signed, epsilon=0.1)
     elif style == 1 and b.opset >= 11:
         name = b.op("CumSum", x.name, b.constant(signed), reverse=b.rng.randrange(2))
     elif style == 2 and b.opset >= 14 and len(x.shape) > 1:
         name = b.op("Trilu", x.name)
     else:
-        name = b.op(b.rng.choice(["Softmax", "LogSoftmax"]), x.name, axis=signed)
+        op_types = ["Softmax", "LogSoftmax"] * 2 + ["Hardmax", "LpNormalization"]
+        name = b.op(b.rng.choice(op_types), x.name, axis=signed)
     return Tensor(name, x.shape)
 
 
@@ -132,6 +139,35 @@ def indexing(b, x):
     return _resized(x, b.op("Gather", x.name, indices, axis=signed), axis, *shape)
 
 
+def by_index(b, x):
+    if not x.shape or b.opset < 11 or len(x.shape) > 5:
+        return unary(b, x)
+    (axis, signed), style = _axis(b, x), b.rng.randrange(5)
+    zeros = b.op("Cast", b.op("Mul", x.name, b.constant(0, np.float32)), to=TensorProto.INT64)
+    last = b.constant([[-1]])
+    if style == 0:
+        return Tensor(b.op("GatherElements", x.name, zeros, axis=signed), x.shape)
+    if style == 1:
+        first = [b.slice(name, 0, 1, axis) for name in (zeros, b.op("Neg", x.name))]
+        return Tensor(b.op("ScatterElements", x.name, *first, axis=signed), x.shape)
+    if style == 2:
+        return _resized(x, b.op("GatherND", x.name, last), 0, 1)
+    if style == 3:
+        return Tensor(b.op("ScatterND", x.name, last, b.slice(x.name, 0, 1, 0)), x.shape)
+    signs = b.op("Cast", b.op("Less", x.name, b.constant(0, np.float32)), to=TensorProto.INT64)
+    name = b.op("OneHot", signs, b.constant(2), b.constant([0.5, 1], np.float32), axis=axis)
+    return _resized(x, name, axis, 2, x.shape[axis])
+
+
+def einsum(b, x):
+    if not x.shape or b.opset < 12:
+        return unary(b, x)
+    perm = b.rng.sample(range(len(x.shape)), len(x.shape))
+    letters = "abcdefg"[: len(perm)]
+    name = b.op("Einsum", x.name, equation=f"{letters}->{''.join(letters[a] for a in perm)}")
+    return Tensor(name, tuple(x.shape[axis] for axis in perm))
+
+
 def product(b, x):
     # onnxruntime leaves the product over an empty axis unwritten in some of its paths.
     if not x.shape or not 0 < (size := x.shape[-1]) < 25:
@@ -146,6 +182,7 @@ def product(b, x):
 
 
 OPS = [unary, elementwise] * 2 + [quantised, normalisation, reduction, indexing, indexing, product]
+OPS = [*OPS * 2, by_index, by_index, einsum]
 
 
 def between_layouts(b, x):

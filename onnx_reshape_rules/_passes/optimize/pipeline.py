@@ -108,6 +108,8 @@ def run_optimize(
         outcome.add(settled)
         return settled
 
+    if safety.would_trust_a_stale_batch(model, options):
+        options = dataclasses.replace(options, trust_annotations=False)
     # Ours go first: they use what the original's running implies, and leave less to misfold.
     analysis = run_ours(options).analysis
     if obstacle := safety.obstacle(analysis):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 
 import onnx_ir as ir
@@ -10,12 +11,31 @@ import onnx_ir as ir
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.inference import Reader, readings
 from onnx_reshape_rules._model.names import Names
+from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 from onnx_reshape_rules._rewriting.harm.annotations import inner_values
 from onnx_reshape_rules._rewriting.harm.blind_spots import BlindSpots
 from onnx_reshape_rules._rewriting.harm.checker import REASON, Rehearsal
 from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
 from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.declared import declared_dims
+
+
+def would_trust_a_stale_batch(model: ir.Model, options: Options) -> bool:
+    """Whether an output is declared as if only the inputs' batch had been freed, and the analysis
+    can neither refute that nor do without it."""
+    batches = [dim for value in model.graph.inputs for dim in (declared_dims(value) or ())[:1]]
+    if not options.trust_annotations or all(isinstance(dim, int) for dim in batches):
+        return False
+    suspects = [
+        value
+        for value in model.graph.outputs
+        if (dims := declared_dims(value)) and (dims[0] == 1 or set(map(type, dims)) == {int})
+    ]
+    if not suspects:
+        return False
+    proven = Analysis(model, dataclasses.replace(options, trust_annotations=False))
+    return any(map(proven.has_gap, suspects))
 
 
 def obstacle(analysis: Analysis) -> str | None:

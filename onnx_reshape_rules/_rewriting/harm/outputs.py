@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -16,6 +16,9 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims
 from onnx_reshape_rules._shapes.poly import Dim, Poly
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
+
+_VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
+_REACH = 3
 
 
 class DoubtfulOutputs:
@@ -42,6 +45,18 @@ class DoubtfulOutputs:
                 raise Declined(
                     f"the declared shape of {value.name!r} may be stale, and would spread"
                 )
+        for output in self._outputs_just_after(patch.replacements):
+            if _ends_two_views(output, patch) and not _ends_two_views(output, Patch((), {})):
+                raise Declined(
+                    f"the declared shape of {output.name!r} may be stale, "
+                    "and onnxruntime's optimiser would take it for a target"
+                )
+
+    def _outputs_just_after(self, values: Iterable[ir.Value]) -> Iterator[ir.Value]:
+        for _ in range(_REACH):
+            yield from filter(self._is_doubtful, values)
+            users = (user for value in values for user in value.consumers())
+            values = [user.outputs[0] for user in users if user.op_type in (*_VIEWS, "Identity")]
 
     def isolate(self, editor: Editor, names: Names) -> None:
         """Puts an Identity before each that is read inside. The readers keep the same value."""
@@ -60,6 +75,18 @@ class DoubtfulOutputs:
             editor.insert_after(producer, [node])
             for slot in [slot for slot, value in enumerate(outputs) if value is inner]:
                 outputs[slot] = output
+
+
+def _ends_two_views(value: ir.Value | None, patch: Patch) -> bool:
+    """Once the patch is applied. onnxruntime fuses them into a Reshape to the declared shape."""
+    drafts, views = {new: draft for draft in patch.drafts for new in draft.outputs}, 0
+    while value is not None and views < 2:
+        value = patch.replacements.get(value, value)
+        node = drafts.get(value) or value.producer()
+        if node is None or node.op_type not in (*_VIEWS, "Identity") or not node.inputs:
+            return False
+        value, views = node.inputs[0], views + (node.op_type != "Identity")
+    return views == 2
 
 
 def _is_read_inside(patch: Patch, output: ir.Value) -> bool:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
-import onnx_ir as ir
 
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
 from onnx_reshape_rules._shapes.ops import indexing, spatial, windows
@@ -89,13 +88,13 @@ def _slice(call: Call) -> bool:
 
 def _sizes_in_a_matrix(call: Call) -> bool:
     """It follows shape arithmetic as if all operands were vectors."""
-    facts = [
-        f for f in call.facts if f and f.dtype == ir.DataType.INT64 and len(f.elements or ()) > 1
-    ]
-    if len(facts) < 2 or all(len(fact.dims or ()) < 2 for fact in facts):
-        return False
-    makers = [value and value.producer() for value in call.node.inputs]
-    return all(maker and maker.op_type != "Constant" for maker in makers)
+    for value in call.node.inputs:
+        maker = value and value.producer()
+        if maker and maker.op_type == "Unsqueeze" and (sizes := maker.inputs[0]):
+            source = sizes.producer()
+            if source and source.op_type == "Shape":
+                return all(len(fact.elements or ()) > 1 for fact in call.facts if fact)
+    return False
 
 
 def _fourier(call: Call) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot, is_in_order
+from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot, frame_dims, is_in_order
 from onnx_reshape_rules._axes.roles import TABLE, Role, Roles, roles_of
 from onnx_reshape_rules._axes.roles.elementwise import broadcasting
 from onnx_reshape_rules._axes.roles.lanes import aligned
@@ -111,14 +111,25 @@ def is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, plan: Fram
         return True
     if node.op_type == "Gemm" or not is_in_order(plan):
         return False
-    if node.op_type == "Pow":  # squares and cubes of a run with one exponent are multiplied out
-        exponent = node.inputs[1]
-        return exponent is not None and set(around.dims(exponent) or ()) <= {1}
+    if node.op_type == "Pow":
+        return _keeps_cubes(around, node, crossing, plan)
     lanes = crossing.roles.lanes
     if node.op_type.startswith("Reduce"):  # the order of summing follows the runs of reduced axes
         new = (bool(group) and lanes[group[0].axis].role is Role.ALONG for group in plan)
         return _runs(lane.role is Role.ALONG for lane in lanes) == _runs(new)
     return True
+
+
+def _keeps_cubes(around: Surroundings, power: ir.Node, crossing: Crossing, plan: Frame) -> bool:
+    """A cube is multiplied out if one exponent serves a last axis that is longer than 1."""
+    exponent, base = power.inputs[1], Slot(False, 0)
+    if exponent is None or not set(around.dims(exponent) or ()) <= {1}:
+        return False
+    exponents = around.site.analysis.current_fact(exponent).elements
+    if exponents and isinstance(exponents[0], int | float) and exponents[0] != 3:
+        return True
+    shapes = crossing.dims[base], frame_dims(crossing.frame_for(plan, base))
+    return all(dims and around.solver.lower(dims[-1]) > 1 for dims in shapes)
 
 
 def _runs(flags: Iterable[bool]) -> list[bool]:

@@ -32,6 +32,8 @@ class Redraft:
         self._vectors: dict[ir.Node, list[ir.Value]] = {}
 
     def patch(self) -> Patch:
+        if not self.replacements:
+            raise Declined("nothing uses the result")
         return Patch(self.converter.builder.drafts, self.replacements)
 
     def replace_exits(self, value: ir.Value, depth: int = 0) -> None:
