@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._model.private import has_uses
+from onnx_reshape_rules._model.private import has_uses, iter_uses
 
 _GRAPH = ir.AttributeType.GRAPH
 _GRAPHS = ir.AttributeType.GRAPHS
@@ -128,7 +128,7 @@ def dead_nodes(model: ir.Model) -> set[ir.Node]:
 
 def _has_live_user(node: ir.Node, dead: set[ir.Node]) -> bool:
     for value in node.outputs:
-        for user, _ in value.uses():
+        for user, _ in iter_uses(value):
             if user not in dead and user.graph is not None:
                 return True
         if value.is_graph_output():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -16,6 +16,11 @@ DEFAULT_RULES = _DEFAULT_REWRITE_RULES
 def has_uses(value: ir.Value) -> bool:
     """`Value.uses` copies them all, and a value may have thousands."""
     return bool(value._uses)
+
+
+def iter_uses(value: ir.Value) -> Iterable[tuple[ir.Node, int]]:
+    """Without a copy, so the graph must not change meanwhile."""
+    return value._uses
 
 
 def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:

@@ -117,7 +117,7 @@ class Analysis:
     def fact(self, value: ir.Value) -> Fact:
         """With every equality applied that holds in the value's own graph."""
         fact = self._walker.facts.get(value, UNKNOWN)
-        scope = self.scope(value.graph)
+        scope = self._walker.scopes.get(value.graph)  # type: ignore[arg-type]
         return fact if scope is None else fact.resolved(scope.solver)
 
     @property

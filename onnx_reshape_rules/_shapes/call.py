@@ -59,17 +59,17 @@ class Call:
         return self.facts[index] or UNKNOWN
 
     def maybe_dims(self, index: int = 0) -> Dims | None:
-        dims = self.fact(index).dims
-        return None if dims is None else self.solver.resolve_all(dims)
+        dims = (self.facts[index] or UNKNOWN).dims
+        return dims and self.solver.resolve_all(dims)
 
     def dims(self, index: int = 0) -> Dims:
-        dims = self.maybe_dims(index)
+        dims = (self.facts[index] or UNKNOWN).dims
         if dims is None:
             raise NotKnown
-        return dims
+        return self.solver.resolve_all(dims)
 
     def elements(self, index: int = 0) -> Elements | None:
-        elements = self.fact(index).elements
+        elements = (self.facts[index] or UNKNOWN).elements
         return None if elements is None else self.solver.resolve_all(elements)
 
     def vector(self, index: int) -> Dims:
@@ -97,7 +97,7 @@ class Call:
         return values
 
     def attribute(self, name: str) -> ir.Attr | None:
-        attr = self.node.attributes.get(name)
+        attr = self.node.attributes.data.get(name)  # a UserDict's own `get` is slow
         if attr is None or attr.ref_attr_name is None:
             return attr
         bound = self.scope.attributes

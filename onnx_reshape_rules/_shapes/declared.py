@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -27,11 +28,10 @@ Declared = tuple[int | str | None, ...]
 
 def declared_dims(value: ir.Value) -> Declared | None:
     """A tensor's declared dims: a size, a name, or None where nothing is said."""
-    if value.shape is None or not isinstance(value.type, ir.TensorType | None):
+    shape, type_ = value.shape, value.type
+    if shape is None or not (type_ is None or type(type_) is ir.TensorType):
         return None
-    return tuple(
-        (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape
-    )
+    return tuple([(d if d >= 0 else None) if isinstance(d, int) else d.value for d in shape.dims])
 
 
 def declared_text(value: ir.Value) -> str:
@@ -44,7 +44,7 @@ def declared_text(value: ir.Value) -> str:
 def declared_type(value: ir.Value) -> ir.DataType | None:
     """A tensor's declared element type. Runtimes enforce it, so it is never stale."""
     declared = value.type
-    return (declared.dtype or None) if isinstance(declared, ir.TensorType) else None
+    return (declared.dtype or None) if type(declared) is ir.TensorType else None
 
 
 def unreliable_names(inputs: Iterable[ir.Value]) -> set[str]:
@@ -74,6 +74,7 @@ class DimNames:
         }
         self._dims: dict[str, Dim] = {}
         self._input_shapes: set[Dims] = set()
+        self._holders: dict[Solver, defaultdict[int, set[Dims]]] = {}
         self.input_axes: dict[int, tuple[ir.Value, int]] = {}
 
     def input_fact(self, solver: Solver, value: ir.Value) -> Fact:
@@ -162,11 +163,21 @@ class DimNames:
             return True
         if isinstance(named, int) or not (_of_inputs(solver, dim) and _of_inputs(solver, named)):
             return False
-        both = named.unknowns | dim.unknowns
-        return not named.unknowns.isdisjoint(dim.unknowns) or any(
-            both <= {u for d in solver.resolve_all(dims) if isinstance(d, Poly) for u in d.unknowns}
-            for dims in self._input_shapes
-        )
+        if not named.unknowns.isdisjoint(dim.unknowns):
+            return True
+        holders = self._inputs_holding(solver)
+        first, *others = sorted((holders[u] for u in named.unknowns | dim.unknowns), key=len)
+        return bool(first.intersection(*others))
+
+    def _inputs_holding(self, solver: Solver) -> Mapping[int, set[Dims]]:
+        """For each unknown, the input shapes that it occurs in. The walk is over by now."""
+        if solver not in self._holders:
+            holders = self._holders[solver] = defaultdict(set)
+            for shape in self._input_shapes:
+                for dim in solver.resolve_all(shape):
+                    for index in dim.unknowns if isinstance(dim, Poly) else ():
+                        holders[index].add(shape)
+        return self._holders[solver]
 
 
 def is_wrong_size(solver: Solver, said: int, dim: Dim) -> bool:

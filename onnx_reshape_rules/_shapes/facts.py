@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly
 from onnx_reshape_rules._shapes.solver import Solver
 
 INTEGER_RANGES = {
@@ -17,6 +18,13 @@ INTEGER_RANGES = {
     ir.DataType.INT64: (-(2**63), 2**63 - 1),
 }
 FLOAT_TYPES = frozenset({ir.DataType.FLOAT, ir.DataType.DOUBLE})
+_STRUCT_CODES = {
+    ir.DataType.BOOL: "?",
+    ir.DataType.INT32: "i",
+    ir.DataType.INT64: "q",
+    ir.DataType.FLOAT: "f",
+    ir.DataType.DOUBLE: "d",
+}
 
 Elements = tuple[Any, ...]
 """A tensor's contents in row-major order: dims, or floats in a float tensor."""
@@ -45,10 +53,11 @@ class Fact:
 
     @classmethod
     def of_tensor(cls, tensor: ir.TensorProtocol) -> Fact:
-        dims, dtype = tuple(tensor.shape.numpy()), tensor.dtype
-        fact = cls(dims, dtype=dtype)
-        is_small = math.prod(dims) <= MAX_TRACKED_ELEMENTS
-        if is_small and (dtype in INTEGER_RANGES or dtype in FLOAT_TYPES):
+        # Most constants come from a file, and their `shape` builds a new object each time.
+        sizes = tensor.raw.dims if type(tensor) is ir.TensorProtoTensor else tensor.shape.numpy()
+        dims, dtype = tuple(sizes), tensor.dtype
+        fact = cls(dims, None, dtype)
+        if dtype in _STRUCT_CODES and math.prod(dims) <= MAX_TRACKED_ELEMENTS:
             fact._tensor = tensor
         return fact
 
@@ -56,13 +65,13 @@ class Fact:
     def elements(self) -> Elements | None:
         # Read on demand: most small constants are biases that no size depends on.
         if self._tensor is not None:
-            self._elements, self._tensor = _read(self._tensor), None
+            self._elements, self._tensor = _read(self._tensor, math.prod(self.dims or ())), None
         return self._elements
 
     def with_dims(self, dims: Dims | None) -> Fact:
         """The same elements in another shape."""
-        if dims is None or not all(isinstance(dim, int) for dim in dims):
-            return Fact(dims, dtype=self.dtype)
+        if dims is None or Poly in map(type, dims):
+            return Fact(dims, None, self.dtype)
         return Fact(dims, self.elements, self.dtype)
 
     def with_type(self, dtype: ir.DataType | None) -> Fact:
@@ -77,7 +86,7 @@ class Fact:
             return Fact(items=tuple(item.resolved(solver) for item in self.items))
         dims = self.dims and solver.resolve_all(self.dims)
         elements = self._elements and solver.resolve_all(self._elements)
-        if dims == self.dims and elements == self._elements:
+        if dims is self.dims and elements is self._elements:
             return self
         return Fact(dims, elements, self.dtype)
 
@@ -93,12 +102,15 @@ class TensorFacts(dict[ir.TensorProtocol, Fact]):
         return fact
 
 
-def _read(tensor: ir.TensorProtocol) -> Elements | None:
+def _read(tensor: ir.TensorProtocol, count: Dim) -> Elements | None:
     # A ModelProto does not say which folder its external data is in.
-    if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir:
+    if type(tensor) is ir.ExternalTensor and not tensor.base_dir:
         return None
     try:
-        elements = tensor.numpy().ravel().tolist()
-    except (OSError, ValueError):
+        dtype = tensor.dtype
+        elements = struct.unpack(
+            f"<{count}{_STRUCT_CODES[dtype]}", tensor.tobytes() if count else b""
+        )
+    except (OSError, ValueError, struct.error):
         return None
-    return tuple(map(int, elements) if tensor.dtype == ir.DataType.BOOL else elements)
+    return tuple(map(int, elements)) if dtype is ir.DataType.BOOL else elements

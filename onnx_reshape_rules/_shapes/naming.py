@@ -35,12 +35,17 @@ def shape_text(solver: Solver, dims: Dims | None) -> str:
 
 def dim_text(solver: Solver, dim: Dim) -> str:
     """For a message."""
+    if (text := solver.texts.get(dim)) is None:
+        text = solver.texts[dim] = _plain_text(solver, solver.resolve(dim))
+    return text
 
+
+def _plain_text(solver: Solver, dim: Dim) -> str:
     def name_of(index: int) -> str:
         operation, args, *_ = solver.unknowns[index]
         return str(args[0]) if operation is INPUT else "<count>" if operation is COUNT else "?"
 
-    if isinstance(dim := solver.resolve(dim), int):
+    if isinstance(dim, int):
         return str(dim)
     try:
         text = Speller(solver, name_of, plain=True).text(dim)
@@ -165,7 +170,7 @@ def _without(monomial: Monomial, unknowns: list[int]) -> Monomial:
 
 def _bracketed(text: str, operators: str) -> str:
     """The text, in brackets if it has one of the operators outside any."""
-    outside, count = text, 1
+    outside, count = text, int("(" in text)
     while count:
         outside, count = re.subn(r"\([^()]*\)", "", outside)
     return f"({text})" if any(operator in outside for operator in operators) else text

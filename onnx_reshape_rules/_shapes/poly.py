@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
+import weakref
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from onnx_reshape_rules._model.limits import INT64_MAX, MAX_DEGREE, MAX_TERMS
 
@@ -18,53 +20,59 @@ class TooLarge(ArithmeticError):
         return "a dim expression is past the limits"
 
 
+_remembered = functools.lru_cache(maxsize=4096, typed=True)
+"""A model's layers repeat the same few sums and products."""
+
+
 class Poly:
-    """A polynomial with at least one unknown. Constants are plain ints."""
+    """A polynomial with at least one unknown. Constants are plain ints.
 
-    __slots__ = ("_hash", "terms", "unknowns")
+    Equal polynomials are one object, so comparing two dims runs no Python code.
+    """
 
-    def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self.unknowns: frozenset[int] = frozenset().union(*terms)
-        self._hash = hash(frozenset(terms.items()))
+    __slots__ = ("__weakref__", "_hash", "terms", "unknowns")
+    _alive: ClassVar[weakref.WeakValueDictionary[object, Poly]] = weakref.WeakValueDictionary()
+    _lock = threading.RLock()
+    _hash: int
+    terms: Mapping[Monomial, int]
+    unknowns: frozenset[int]
+
+    def __new__(cls, terms: Mapping[Monomial, int]) -> Poly:
+        key = tuple(sorted(terms.items()))
+        with cls._lock:
+            poly = cls._alive.get(key)
+            if poly is None:
+                poly = object.__new__(cls)
+                poly.terms, poly._hash = dict(key), hash(key)
+                poly.unknowns = frozenset().union(*poly.terms)
+                cls._alive[key] = poly
+        return poly
+
+    def __reduce__(self) -> tuple[type[Poly], tuple[object]]:
+        return Poly, (self.terms,)
 
     def __hash__(self) -> int:
         return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (type(other) is Poly and self.terms == other.terms)
 
     def __repr__(self) -> str:
         return f"Poly({self.terms})"
 
     def __add__(self, other: Dim) -> Dim:
-        if other == 0:
-            return self
-        terms = dict(self.terms)
-        for monomial, factor in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return from_terms(terms)
+        return self if other == 0 else _plus(self, other, 1)
 
     __radd__ = __add__
 
     def __neg__(self) -> Poly:
-        return Poly({monomial: -factor for monomial, factor in self.terms.items()})
+        return _negated(self)
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return _plus(self, other, -1)
 
     def __rsub__(self, other: Dim) -> Dim:
-        return -self + other
+        return _plus(other, self, -1)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        terms: dict[Monomial, int] = {}
-        for right, right_factor in terms_of(other).items():
-            for left, left_factor in self.terms.items():
-                monomial = tuple(sorted(left + right))
-                terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
-        return from_terms(terms)
+        return self if other == 1 else _times(self, other)
 
     __rmul__ = __mul__
 
@@ -100,11 +108,34 @@ Dim: TypeAlias = int | Poly
 Dims: TypeAlias = tuple[Dim, ...]
 
 
+@_remembered
+def _plus(left: Dim, right: Dim, sign: int) -> Dim:
+    terms = dict(terms_of(left))
+    for monomial, factor in terms_of(right).items():
+        terms[monomial] = terms.get(monomial, 0) + sign * factor
+    return from_terms(terms)
+
+
+@_remembered
+def _negated(poly: Poly) -> Poly:
+    return Poly({monomial: -factor for monomial, factor in poly.terms.items()})
+
+
+@_remembered
+def _times(poly: Poly, other: Dim) -> Dim:
+    terms: dict[Monomial, int] = {}
+    for right, right_factor in terms_of(other).items():
+        for left, left_factor in poly.terms.items():
+            monomial = tuple(sorted(left + right))
+            terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+    return from_terms(terms)
+
+
 def _graded(monomial: Monomial) -> tuple[int, Monomial]:
     return len(monomial), monomial[::-1]
 
 
-@functools.lru_cache(maxsize=1024)
+@_remembered
 def variable(unknown: int) -> Poly:
     return Poly({(unknown,): 1})
 
@@ -132,10 +163,10 @@ def product(dims: Iterable[Dim]) -> Dim:
         if isinstance(dim, int):
             constant *= dim
         else:
-            symbolic = dim * symbolic
+            symbolic = dim if symbolic == 1 else _times(dim, symbolic)
     if abs(constant) > INT64_MAX:
         raise TooLarge
-    return symbolic * constant
+    return symbolic if constant == 1 else symbolic * constant
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -152,6 +183,7 @@ def substitute(poly: Poly, values: Mapping[int, Dim]) -> Dim:
     )
 
 
+@_remembered
 def primitive_part(poly: Poly) -> tuple[Poly, int]:
     """`core` and a positive `scale` such that `poly == scale * core + poly.constant`."""
     terms = {monomial: factor for monomial, factor in poly.terms.items() if monomial}
@@ -159,6 +191,7 @@ def primitive_part(poly: Poly) -> tuple[Poly, int]:
     return Poly({monomial: factor // scale for monomial, factor in terms.items()}), scale
 
 
+@_remembered
 def divide_exactly(dividend: Dim, divisor: Dim) -> Dim | None:
     """The polynomial `q` with `dividend == q * divisor`, if there is one."""
     if isinstance(divisor, int):
@@ -193,9 +226,8 @@ def static(dims: Iterable[object] | None) -> tuple[int, ...] | None:
     """The dims as ints, if they all are."""
     if dims is None:
         return None
-    sizes = []
-    for dim in dims:
+    sizes: tuple[Any, ...] = tuple(dims)
+    for dim in sizes:
         if not isinstance(dim, int):
             return None
-        sizes.append(dim)
-    return tuple(sizes)
+    return sizes

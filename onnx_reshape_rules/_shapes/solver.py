@@ -56,11 +56,15 @@ class Solver:
         self._ranges: MutableMapping[int, Range] = {}
         self._equal: MutableMapping[int, Dim] = {}
         self._minimums: MutableMapping[Poly, int] = {}
+        self._cores: dict[int, dict[Poly, None]] = parent._cores if parent else {}
+        """For each unknown, the polynomials with it that have a minimum, here or in some fork."""
         if parent:
             self._interned, self._ranges = _layered(parent._interned), _layered(parent._ranges)
             self._equal, self._minimums = _layered(parent._equal), _layered(parent._minimums)
         self._operands: set[int] = set()
         self._lower_cache: dict[Poly, Bound] = {}
+        self.texts: dict[Dim, str] = {}
+        """How dims were printed since the last new fact."""
 
     def fork(self) -> Solver:
         return Solver(self)
@@ -146,17 +150,28 @@ class Solver:
     def resolve(self, dim: Dim) -> Dim:
         """The dim with every learned equality applied."""
         equal = self._equal
+        if not isinstance(dim, Poly) or equal.keys().isdisjoint(dim.unknowns):
+            return dim
+        passed = []
         while isinstance(dim, Poly) and not equal.keys().isdisjoint(dim.unknowns):
+            passed.append(index := dim.sole_unknown)
             try:
-                dim = substitute(dim, equal)
+                dim = substitute(dim, equal) if index is None else equal[index]
             except TooLarge:
                 break
+        for index in passed[:-1]:  # so that a long chain of equalities is walked only once
+            if index is not None:
+                equal[index] = dim
         return dim
 
     def resolve_all(self, dims: Dims) -> Dims:
-        if not self._equal:
-            return dims
-        return tuple([self.resolve(dim) if type(dim) is Poly else dim for dim in dims])
+        """The very same tuple if nothing changes."""
+        if self._equal:
+            replaced = self._equal.keys()
+            for dim in dims:
+                if type(dim) is Poly and not replaced.isdisjoint(dim.unknowns):
+                    return tuple([self.resolve(d) if type(d) is Poly else d for d in dims])
+        return dims
 
     def lower(self, dim: Dim) -> Bound:
         if isinstance(dim, int):
@@ -212,6 +227,8 @@ class Solver:
             self._narrow(index, -math.inf, -minimum)
         else:
             self._minimums[core] = minimum
+            for index in core.unknowns:
+                self._cores.setdefault(index, {})[core] = None
             self._changed(core.unknowns)
             if minimum >= 1:
                 # A positive product has no factor of 0.
@@ -267,8 +284,8 @@ class Solver:
     def _equate(self, index: int, value: Dim) -> None:
         """Replaces an unknown, and hands on all that was known of it."""
         low, high = self._range(index)
-        minimums: list[tuple[Dim, int]]
-        minimums = [item for item in self._minimums.items() if index in item[0].unknowns]
+        known, cores = self._minimums, self._cores.get(index, ())
+        minimums: list[tuple[Dim, int]] = [(core, known[core]) for core in cores if core in known]
         self._equal[index] = value
         self._inputs_by_dim.clear()
         self._changed((index,))
@@ -295,6 +312,7 @@ class Solver:
 
     def _changed(self, indices: Iterable[int]) -> None:
         self._lower_cache.clear()
+        self.texts.clear()
         if not self._operands.isdisjoint(indices):
             self.learned_late = True
 

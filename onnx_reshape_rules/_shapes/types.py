@@ -16,14 +16,18 @@ Source: TypeAlias = Callable[[Call], "ir.DataType | None"]
 """Where one output gets its type from."""
 
 
-def output_types(call: Call) -> Sequence[ir.DataType | None]:
-    """One entry per output. None for a type that is unknown, or that is not a tensor's."""
+def type_sources(call: Call) -> Sequence[Source]:
+    """One for each output."""
     node = call.node
-    sources = _sources(node.domain, node.op_type, call.opset, len(node.outputs))
+    return _sources(node.domain, node.op_type, call.opset, len(node.outputs))
+
+
+def derived_type(source: Source | None, call: Call) -> ir.DataType | None:
+    """None for a type that is unknown, or that is not a tensor's."""
     try:
-        return [source(call) for source in sources]
+        return None if source is None else source(call)
     except NotKnown:
-        return [None] * len(sources)
+        return None
 
 
 def _fixed(dtype: ir.DataType | None) -> Source:

@@ -8,7 +8,8 @@ import functools
 import graphlib
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -22,7 +23,7 @@ from onnx_reshape_rules._model.limits import (
     MIN_OPSET,
 )
 from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.call import Call, NotKnown, Scope
+from onnx_reshape_rules._shapes.call import Call, NotKnown, Scope, Transfer
 from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
 from onnx_reshape_rules._shapes.custom import ShapeFunctionError, custom_facts
 from onnx_reshape_rules._shapes.declared import DimNames, declared_dims, declared_type
@@ -33,7 +34,7 @@ from onnx_reshape_rules._shapes.ops import TRANSFERS
 from onnx_reshape_rules._shapes.ops.misinferred import SUSPECTS, is_misinferred
 from onnx_reshape_rules._shapes.poly import Poly, TooLarge, static
 from onnx_reshape_rules._shapes.solver import FROM_CONSTANT, FROM_SIZES, Impossible, Solver
-from onnx_reshape_rules._shapes.types import output_types
+from onnx_reshape_rules._shapes.types import Source, derived_type, type_sources
 
 LearnsFrom = Callable[[ir.Node], bool]
 """Whether to conclude anything from the fact that a node runs."""
@@ -41,6 +42,18 @@ LearnsFrom = Callable[[ir.Node], bool]
 _MAX_PASSES = 3
 _FREE_VISITS = 10_000
 _CRASHES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class _Op(NamedTuple):
+    """What holds for all nodes of one op, opset and number of outputs."""
+
+    transfer: Transfer | None
+    types: Sequence[Source | None]
+    is_suspect: bool
+
+
+def _unknown(call: Call) -> Fact:
+    return UNKNOWN
 
 
 class Walker:
@@ -64,7 +77,7 @@ class Walker:
         self.names = DimNames(model.graph.inputs, assumptions)
         self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
-        self._visits, self._custom = 0, assumptions.shape_functions
+        self._visits, self._ops = 0, dict[Hashable, _Op]()
         self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts, tensors)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
         self._run(model.graph, self._main, inputs)
@@ -111,29 +124,45 @@ class Walker:
 
     def visit(self, node: ir.Node, scope: Scope, *, learns: bool = True) -> None:
         self._visits += 1
-        scope.solver.learns, outputs = learns and self._learns_from(node), node.outputs
-        call, facts = Call(node, scope), scope.facts
+        solver, facts, outputs = scope.solver, scope.facts, node.outputs
+        solver.learns = learns and self._learns_from(node)
+        call, key = Call(node, scope), (node.op_identifier(), scope.opset, len(outputs))
+        op = self._ops.get(key) or self._ops.setdefault(key, self._look_up(call))
         try:
-            results = self._results(call)
+            results = self._results(call, op.transfer)
         except Impossible as cause:
             results = []
             if not scope.call_path:
                 self.failures[node] = str(cause)
-        if node.op_type in SUSPECTS and is_misinferred(call):
+        if op.is_suspect and is_misinferred(call):
             self.misinferred[node] = None
-        results += [UNKNOWN] * (len(outputs) - len(results))
-        for index, (value, fact) in enumerate(zip(outputs, results)):
+        for index, value in enumerate(outputs):
+            fact = results[index] if index < len(results) else UNKNOWN
             if fact.dtype is None:
-                derived = output_types(call)[index] if self._is_understood(call) else None
-                fact = fact.with_type(derived or declared_type(value))
+                fact = fact.with_type(derived_type(op.types[index], call) or declared_type(value))
             if self._adopts and not scope.call_path:
                 fact = self.names.adopt(scope, value, fact)
             facts[value] = fact
 
-    def _results(self, call: Call) -> list[Fact]:
+    def _look_up(self, call: Call) -> _Op:
+        node, is_understood = call.node, self._is_understood(call)
+        transfer = TRANSFERS.get(node.domain, {}).get(node.op_type) if is_understood else None
+        if node.op_identifier() in self._model.functions or self._custom_function(node):
+            transfer = None
+        if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
+            transfer = _unknown
+        types = type_sources(call) if is_understood else (None,) * len(node.outputs)
+        return _Op(transfer, types, node.op_type in SUSPECTS)
+
+    def _custom_function(self, node: ir.Node) -> Callable[..., object] | None:
+        return (self._assumptions.shape_functions or {}).get(graphs.qualified_op(node))
+
+    def _results(self, call: Call, transfer: Transfer | None) -> list[Fact]:
         try:
-            results = self._transfer(call)
-            listed = (results,) if isinstance(results, Fact) else results[: len(call.node.outputs)]
+            results = (transfer or self._enter_node)(call)
+            if isinstance(results, Fact):
+                return [results] if self._note_sizes(call.solver, results) else []
+            listed = results[: len(call.node.outputs)]
             return [fact if self._note_sizes(call.solver, fact) else UNKNOWN for fact in listed]
         except (NotKnown, TooLarge):
             return []
@@ -145,16 +174,10 @@ class Walker:
             warnings.warn(ShapeFunctionWarning.about(call.node, error), stacklevel=1)
             return []
 
-    def _transfer(self, call: Call) -> Fact | Sequence[Fact]:
-        node, functions = call.node, self._model.functions
-        if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
-            raise NotKnown
-        function = functions.get(node.op_identifier()) if functions else None
-        transfer = TRANSFERS.get(node.domain, {}).get(node.op_type)
-        custom = self._custom.get(graphs.qualified_op(node)) if self._custom else None
-        if transfer and function is None and custom is None and self._is_understood(call):
-            return transfer(call)
-        bodies = graphs.subgraphs(node)
+    def _enter_node(self, call: Call) -> Sequence[Fact]:
+        """For a call of a function, control flow, and any op that is not built in."""
+        node, custom = call.node, self._custom_function(call.node)
+        function, bodies = self._model.functions.get(node.op_identifier()), graphs.subgraphs(node)
         if not call.scope.call_path:
             self._forget([body for _, body in bodies])
         if function is not None and custom is None:
@@ -185,7 +208,7 @@ class Walker:
     def _note_sizes(self, solver: Solver, fact: Fact) -> bool:
         """Records that a tensor's dims are sizes. False if they are past the limits."""
         dims = fact.dims
-        if dims is None:
+        if not dims:
             return True
         if len(dims) > MAX_TRACKED_ELEMENTS:
             return False

@@ -24,7 +24,7 @@ _LIST_TYPES = {
 
 
 def constant(call: Call) -> Fact:
-    (name,) = call.node.attributes
+    (name,) = call.node.attributes.data
     if name in ("value_string", "value_strings"):
         return Fact(() if name == "value_string" else (len(call.attr(name)),))
     tensor = call.attr(name) if name == "value" else listed_tensor(name, call.attr(name))

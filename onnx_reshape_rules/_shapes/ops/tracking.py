@@ -16,7 +16,7 @@ from onnx_reshape_rules._shapes.poly import Dims, static
 def trackable(dims: Dims | None) -> tuple[int, ...] | None:
     """The dims as ints, if a tensor of them is small enough to follow."""
     shape = static(dims)
-    if shape is None or math.prod(size or 1 for size in shape) > MAX_TRACKED_ELEMENTS:
+    if shape is None or math.prod(filter(None, shape)) > MAX_TRACKED_ELEMENTS:
         return None
     return shape
 
