@@ -1,21 +1,24 @@
 """The contract as a property of one random program."""
 
+import contextlib
 import copy
 import random
+import re
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxscript.rewriter
 
-from onnx_reshape_rules import check, cleanup, optimize, rules
+from onnx_reshape_rules import check, cleanup, infer_shapes, optimize, rules
 from onnx_reshape_rules._backends.profiles import PROFILES, RULE_NAMES
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.assumptions import AssumptionKeywords, Assumptions
 from tests.harm.judge import FUSION_TOLERANCE, optimised_runs, passes_checker
 from tests.programs.declarations import redeclared
 from tests.shapes.claims import all_tensors, assert_claims_hold
 from tests.shapes.op_models import sizes_for
+from tests.shapes.written import assert_bodies_are_right, judge, without_annotations
 from tests.support import ENTRY_POINTS, assert_outputs, feeds_at, runs
 
 MAX_FEEDS = 40
@@ -87,7 +90,7 @@ def random_options(rng, model, expected):
         options["freeze_initializers"], expected = True, with_defaults
     pins, kept = _random_pins(rng, model, with_defaults, expected) if with_defaults else ({}, [])
     # Sizes at which even an untaken branch fails are refused with an error.
-    if pins and kept and not _fails_in_a_body(model, pins):
+    if pins and kept and not _is_refused(model, pins):
         options, expected = options | pins, kept
     has_bodies = model.functions or any(n.op_type in ("If", "Loop") for n in model.graph.node)
     if rng.randrange(3) == 2 and not has_bodies:  # what is empty inside a body cannot be seen
@@ -118,8 +121,13 @@ def _random_pins(rng, model, with_defaults, expected):
     return {}, []
 
 
-def _fails_in_a_body(model, pins):
-    return any(finding.severity == "error" and finding.location for finding in check(model, **pins))
+def _is_refused(model, pins):
+    try:
+        infer_shapes(model, **pins)
+    except ValueError as error:
+        assert re.search("runtime checks|would not load|runtime folds", str(error)), error
+        return True
+    return False
 
 
 def _alone(rule):
@@ -132,12 +140,14 @@ def _alone(rule):
 
 def assert_properties(model, expected, options):
     believed = {key: options[key] for key in options.keys() & {"assume_nonempty", "dims"}}
-    if not any(attr.name == "to" and attr.i >= BFLOAT16 for attr in _attributes(model)):
+    if not _has_exotic_types(model):
         assert_claims_hold(model, [feed for feed, _ in expected], **believed)
     optimised, judged = optimised_runs(model, expected), [copy.deepcopy(model)]
     alone = rules.__all__[len(model.graph.node) % len(rules.__all__)]
+    with _blaming("infer_shapes", model, options):
+        assert_annotated(model, expected, options, optimised)
     for name, entry_point in {**ENTRY_POINTS, alone: _alone(getattr(rules, alone))}.items():
-        try:
+        with _blaming(name, model, options):
             rewritten = entry_point(model, **options)
             assert model == judged[0] or entry_point not in (cleanup, optimize)
             if rewritten not in judged:
@@ -148,9 +158,36 @@ def assert_properties(model, expected, options):
                 _assert_optimised_outputs(rewritten, optimised)
             if entry_point is cleanup:
                 _assert_settled(rewritten, options)
-        except Exception as error:
-            text = onnx.printer.to_text(model)
-            raise AssertionError(f"{name} with {options}: {error!r}\n{text}") from error
+
+
+@contextlib.contextmanager
+def _blaming(name, model, options):
+    try:
+        yield
+    except Exception as error:
+        text = onnx.printer.to_text(model)
+        raise AssertionError(f"{name} with {options}: {error!r}\n{text}") from error
+
+
+def assert_annotated(model, expected, options, optimised):
+    options = {key: options[key] for key in options.keys() & AssumptionKeywords.__annotations__}
+    annotated, feeds = infer_shapes(model, **options), [feed for feed, _ in expected]
+    onnx.checker.check_model(annotated, full_check=passes_checker(model))
+    assert_outputs(annotated, expected)
+    _assert_optimised_outputs(annotated, optimised)
+    if not _has_exotic_types(model):
+        assert not judge(without_annotations(model), annotated, feeds)[1], "a claim is false"
+    assert_bodies_are_right(model, annotated, feeds[-1])
+    assert infer_shapes(annotated, **_still_valid(options)) == annotated, "a second run changes it"
+
+
+def _has_exotic_types(model):
+    return any(attr.name == "to" and attr.i >= BFLOAT16 for attr in _attributes(model))
+
+
+def _still_valid(options):
+    ranges = {name: s for name, s in options.get("dims", {}).items() if isinstance(s, range)}
+    return {**options, "dims": ranges}  # a pinned name is gone
 
 
 def _attributes(model):
@@ -173,8 +210,7 @@ def _assert_optimised_outputs(rewritten, optimised):
 
 
 def _assert_settled(rewritten, options):
-    ranges = {name: s for name, s in options.get("dims", {}).items() if isinstance(s, range)}
-    options = {**options, "dims": ranges}  # a pinned name is gone
+    options = _still_valid(options)
     assert cleanup(rewritten, **options) == rewritten, "a second run changes it"
     codes = {finding.code for finding in check(rewritten, **options)}
     assert "fixable" not in codes, "check finds more to fix"

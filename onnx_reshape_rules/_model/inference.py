@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import enum
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import onnx
@@ -13,19 +13,14 @@ import onnx_ir as ir
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 
+_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 _SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 
 
-class Reader(enum.Enum):
-    CHECKER = enum.auto()
-    RUNTIME = enum.auto()
-    """It sees outer constants in a body, reads -1 as unknown, and goes on after a custom op."""
-    PROPAGATING = enum.auto()
-    """A runtime that follows shape arithmetic too."""
-
-
 class Reading(NamedTuple):
-    refusal: str | None
+    faults: Counter[str]
+    """The nodes that it refuses, by op and name."""
+    reasons: Mapping[str, str]
     graph: onnx.GraphProto
     """With the shapes that were inferred."""
 
@@ -37,6 +32,25 @@ class Reading(NamedTuple):
                     yield info.name, axis, dim.dim_value
 
 
+class Readings(NamedTuple):
+    checker: Reading
+    runtime: Reading
+    """It sees outer constants in a body, reads -1 as unknown, and goes on after a custom op."""
+    propagating: Reading
+    """A runtime that follows shape arithmetic too."""
+
+    @property
+    def are_clean(self) -> bool:
+        return not any(reading.faults for reading in self)
+
+    def new_fault(self, before: Readings) -> str | None:
+        """onnxruntime loads some nodes that onnx refuses, so only a further fault counts."""
+        for now, then in zip(self, before):
+            for node in now.faults - then.faults:
+                return now.reasons[node]
+        return None
+
+
 class Pruning(NamedTuple):
     """What will be gone before the model is loaded."""
 
@@ -45,25 +59,30 @@ class Pruning(NamedTuple):
     """The one branch that stays of an If."""
 
 
-def readings(
-    model: ir.Model, readers: Iterable[Reader] = Reader, pruning: Pruning | None = None
-) -> dict[Reader, Reading]:
+def readings(model: ir.Model, pruning: Pruning | None = None) -> Readings:
     """The model is left as it is, and its weights are not read."""
     with _without_weights(model):
         proto = ir.to_proto(model)
         _undefine_external(proto.graph)
-        found = {r: _read(proto, False) for r in readers if r is Reader.CHECKER}
+        checker = None if pruning else _read(proto, propagates=False)
         view = _RuntimeView(model, pruning or Pruning((), {}))
         for root, body in zip(graphs.roots(model), (proto.graph, *proto.functions)):
             view.apply(root, body, in_function=root is not model.graph)
-    return found | {r: _read(proto, r is Reader.PROPAGATING) for r in readers if r not in found}
+    propagating = _read(proto, propagates=True)
+    runtime = _read(proto, propagates=False) if propagating.faults else propagating
+    return Readings(checker or runtime, runtime, propagating)
 
 
 def _read(proto: onnx.ModelProto, propagates: bool) -> Reading:
     try:
-        return Reading(None, onnx.shape_inference.infer_shapes(proto, True, True, propagates).graph)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        return Reading(str(error).strip().splitlines()[0], onnx.GraphProto())
+        graph = onnx.shape_inference.infer_shapes(proto, True, True, propagates).graph
+        return Reading(Counter(), {}, graph)
+    except _REFUSALS as error:
+        lines = [line.rpartition("error(s): ")[2] for line in str(error).splitlines() if line]
+    nodes, graph = [line.partition("): ")[0] for line in lines], onnx.GraphProto()
+    with contextlib.suppress(*_REFUSALS):
+        graph = onnx.shape_inference.infer_shapes(proto, data_prop=propagates).graph
+    return Reading(Counter(nodes), dict(zip(nodes[::-1], lines[::-1])), graph)
 
 
 class _RuntimeView:
@@ -103,14 +122,14 @@ class _RuntimeView:
 
 def _outer_constants(body: ir.Graph) -> Iterator[onnx.TensorProto]:
     for value in dict.fromkeys(value for node in body for value in node.inputs):
-        if value is not None and value.graph is not body and not value.is_graph_input():
-            with contextlib.suppress(TypeError, ValueError):  # a function's attribute, or sparse
-                tensor = graphs.constant_tensor(value)
-                if tensor is not None and tensor.size <= MAX_TRACKED_ELEMENTS:
-                    proto = ir.serde.serialize_tensor(tensor)
-                    proto.name = str(value.name)
-                    if proto.data_location != proto.EXTERNAL:
-                        yield proto
+        if value is None or value.graph is body or value.is_graph_input():
+            continue
+        tensor = graphs.constant_tensor(value)
+        if tensor is not None and tensor.size <= MAX_TRACKED_ELEMENTS:
+            proto = ir.serde.serialize_tensor(tensor)
+            proto.name = str(value.name)
+            if proto.data_location != proto.EXTERNAL:
+                yield proto
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from onnx_reshape_rules._rewriting.changes import Change
 from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._rewriting.sweep import Settled
 from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules.rules import InlineDecidedIf
 
 logger = logging.getLogger("onnx_reshape_rules")
 
@@ -51,7 +52,8 @@ class Outcome:
 
 def start(model: ir.Model, options: Options, *, must_run: bool = True) -> Outcome:
     """Prepares a model for the rules."""
-    outcome = Outcome(prepare(model, options, must_run=must_run))
+    prunes = InlineDecidedIf.__name__ not in options.skip
+    outcome = Outcome(prepare(model, options, must_run=must_run, prunes=prunes))
     if options.repair:
         is_repaired, outcome.notices = repair(model, options)
         outcome.modified |= is_repaired

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._rewriting.pin_faults import Shapes, failing_node, load_fault, set_shapes
 from onnx_reshape_rules._rewriting.pinned_sizes import Misfit, PinnedSizes, misfit_error
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import Declared, declared_dims
-from onnx_reshape_rules._shapes.malformed import onnx_objection
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
-from onnx_reshape_rules._shapes.view import is_constant
 
 
 def apply_input_options(
-    model: ir.Model, assumptions: Assumptions, *, must_run: bool = True
+    model: ir.Model, assumptions: Assumptions, *, must_run: bool = True, prunes: bool = False
 ) -> bool:
     """Applies `input_shapes`, `dims` and `freeze_initializers`, and says whether anything changed.
 
-    Raises ValueError, with the model as it was, if the shapes do not fit it.
+    Raises ValueError, with the model as it was, if the shapes do not fit it. `prunes` says
+    that dead nodes and branches will be removed, and so cannot keep the model from loading.
     """
     changed = False
     if assumptions.input_shapes or assumptions.dims:
         try:
-            changed = _pin(model, assumptions, must_run)
+            changed = _pin(model, assumptions, must_run, prunes)
         except Misfit as misfit:
             raise misfit_error(model, *misfit.args) from None
     if assumptions.freeze_initializers:
@@ -39,14 +37,15 @@ def apply_input_options(
     return changed
 
 
-def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool) -> bool:
+def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool, prunes: bool) -> bool:
     sizes = PinnedSizes(model, assumptions)
-    before = {value: value.shape for value in model.graph.inputs}
-    for value in before:
+    values = (v for graph in graphs.nested_graphs(model.graph) for v in graphs.values_of(graph))
+    before = {value: value.shape for value in values}
+    for value in model.graph.inputs:
         _declare(
             value, sizes.of_input(value), creates=value.name in (assumptions.input_shapes or {})
         )
-    changed = any(declared is not value.shape for value, declared in before.items())
+    changed = any(before[value] is not value.shape for value in model.graph.inputs)
     if not changed and not (assumptions.dims and must_run):
         return False
     facts_only = Assumptions(
@@ -56,20 +55,36 @@ def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool) -> bool:
     )
     try:
         analysis = Analysis(model, facts_only)
-        if must_run and (obstacle := _obstacle(analysis)):
+        obstacle = failing_node(analysis) if must_run else None
+        if changed and not obstacle:
+            obstacle = _follow(analysis, sizes, before, must_run, prunes)
+        if obstacle:
             given = [name for name in ("input_shapes", "dims") if getattr(assumptions, name)]
             raise Misfit(" and ".join(given), f"at these sizes {obstacle}")
     except BaseException:
-        for value, shape in before.items():
-            value.shape = shape
+        set_shapes(before)
         raise
     if changed:
         sizes.remember()
-        for graph in graphs.nested_graphs(model.graph):
-            for value in graphs.values_of(graph):
-                if value.shape is not None and value not in before:
-                    _declare(value, _following(analysis, value, sizes.of_other(value)))
     return changed
+
+
+def _follow(
+    analysis: Analysis, sizes: PinnedSizes, before: Shapes, must_load: bool, prunes: bool
+) -> str | None:
+    """Brings the other declarations in step with the inputs. Says why the model would not load."""
+    inputs = set(analysis.model.graph.inputs)
+    others = {v: shape for v, shape in before.items() if shape is not None and v not in inputs}
+    for value in others:
+        _declare(value, _following(analysis, value, sizes.of_other(value)))
+    if not must_load or not load_fault(analysis, before, prunes):
+        return None
+    for value, shape in others.items():  # a proven size may be all that the inference trips on
+        followed, value.shape = declared_dims(value) or (), shape
+        _declare(
+            value, tuple(a if a == b else None for a, b in zip(followed, sizes.of_other(value)))
+        )
+    return load_fault(analysis, before, prunes)
 
 
 def _following(analysis: Analysis, value: ir.Value, by_name: Declared) -> Declared:
@@ -85,35 +100,6 @@ def _following(analysis: Analysis, value: ir.Value, by_name: Declared) -> Declar
         else None
         for dim, named in zip(dims, by_name)
     )
-
-
-def _obstacle(analysis: Analysis) -> str | None:
-    """Why the pinned model is invalid. ONNX's checker holds it to its defaults too."""
-    model = analysis.model
-    for value in model.graph.inputs:
-        if (default := value.const_value) is not None:
-            sizes = default.shape.numpy()
-            if any(
-                isinstance(d, int) and d != n for d, n in zip(declared_dims(value) or (), sizes)
-            ):
-                return f"the default of {value.name!r} does not fit: its shape is {list(sizes)}"
-    if not analysis.failures and any(graphs.is_overridable(v, model) for v in model.graph.inputs):
-        frozen = dataclasses.replace(analysis.assumptions, freeze_initializers=True)
-        analysis = Analysis(model, frozen)
-    for node, cause in analysis.failures.items():
-        return _failure(model, node, cause)
-    # A runtime's inference visits every branch when it loads a model, taken or not.
-    for node in graphs.all_nodes(model):
-        call = None if graphs.subgraphs(node) or node.op_type == "Constant" else analysis.call(node)
-        if call and (objection := onnx_objection(call, lambda value: is_constant(value, model))):
-            return _failure(model, node, objection)
-    return None
-
-
-def _failure(model: ir.Model, node: ir.Node, cause: str) -> str:
-    where = next(where for found, where in graphs.located_nodes(model) if found is node)
-    place = f" (in {where}, which a runtime checks even if it never runs)" if where else ""
-    return f"{node.op_type} {graphs.label(node)} fails{place}: {cause}"
 
 
 def _declare(value: ir.Value, dims: Declared, *, creates: bool = False) -> None:

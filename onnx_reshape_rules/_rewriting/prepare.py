@@ -10,8 +10,10 @@ from onnx_reshape_rules._rewriting.pins import apply_input_options
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 
 
-def prepare(model: ir.Model, assumptions: Assumptions, *, must_run: bool = True) -> bool:
+def prepare(
+    model: ir.Model, assumptions: Assumptions, *, must_run: bool = True, prunes: bool = False
+) -> bool:
     """Says whether anything changed. `must_run` refuses pins at which the model cannot run."""
     modified = sort_nodes(model)
-    modified |= apply_input_options(model, assumptions, must_run=must_run)
+    modified |= apply_input_options(model, assumptions, must_run=must_run, prunes=prunes)
     return align_opsets(model) or modified

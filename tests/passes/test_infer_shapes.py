@@ -251,4 +251,6 @@ def test_the_first_loss_is_named(command, tmp_path, inputs, body, op_type, advic
 def test_clean_annotates(command, tmp_path, more):
     flags = "--annotate", "--dim", "seq=1", "--verify", *more
     assert command("clean", CACHE, "-o", tmp_path / "o.onnx", *flags)[0] == 0
-    assert shape(load(tmp_path / "o.onnx"), "all") == "[batch,2,past+1,4]"
+    result = load(tmp_path / "o.onnx")
+    explained, false, tensors = judge(result, result, stored_feeds(CACHE))
+    assert (tensors - explained, false) == ({"y"}, set())  # it keeps the name `total`

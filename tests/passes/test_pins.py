@@ -4,7 +4,14 @@ import onnx_ir as ir
 import pytest
 from onnxscript.rewriter import RewritePass
 
-from onnx_reshape_rules import ReshapeCleanupPass, check, cleanup, optimize, reshape_rules
+from onnx_reshape_rules import (
+    ReshapeCleanupPass,
+    check,
+    cleanup,
+    infer_shapes,
+    optimize,
+    reshape_rules,
+)
 from tests.support import (
     DATA,
     assert_contract,
@@ -149,6 +156,52 @@ def test_a_pin_is_held_to_checks_that_only_onnx_makes(entry_point):
             else_branch = b () => (float[] q) { s = Squeeze(x) q = Softmax<axis=1>(s) }> }""")
     with pytest.raises(ValueError, match="Softmax q fails"):
         entry_point(model, dims={"T": 1})
+
+
+GUARDED = """(float[2,T] x) => (float[?] y) <int64[1] one = {1}, int64[1] flat = {-1}> {
+    n = Shape<start=1>(x) c = Equal(n, one)
+    y = If(c) <then_branch = a () => (float[?] p) { p = Squeeze(x, one) },
+        else_branch = b () => (float[?] q) { q = Reshape(x, flat) }> }"""
+
+
+@each_entry_point
+def test_a_branch_that_the_pin_rules_out_must_go_or_load(entry_point):
+    model = parse(GUARDED)
+    result = entry_point(model, dims={"T": 3})
+    assert "If" not in op_types(result)
+    assert_contract(model, result, feeds_at(model, (3,)), same_interface=False)
+    with pytest.raises(ValueError, match=r"would not load.*Squeeze"):
+        entry_point(model, dims={"T": 3}, skip=["InlineDecidedIf"])
+    with pytest.raises(ValueError, match=r"would not load.*Squeeze"):
+        infer_shapes(model, dims={"T": 3})
+
+
+POOLED = "p = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)"
+
+
+@each_entry_point
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        ("q = MaxPool<kernel_shape=[1], strides=[2]>(x) y = Add(p, q)", "would not load.*Add"),
+        ("s = Shape(p) y = ConstantOfShape(s)", "folds into Shape s"),
+    ],
+)
+def test_a_pin_at_which_onnx_infers_wrongly_is_refused(entry_point, body, text):
+    model = ir.from_proto(parse(f"(float[1,1,W] x) => (float[1,1,V] y) {{ {POOLED} {body} }}"))
+    before = ir.to_proto(model)
+    with pytest.raises(ValueError, match=text):
+        entry_point(model, dims={"W": 5})
+    assert ir.to_proto(model) == before
+
+
+@each_entry_point
+def test_an_output_does_not_follow_where_onnx_would_object(entry_point):
+    model = parse(f"(float[1,1,W] x) => (float[1,1,V] p) {{ {POOLED} }}")
+    assert interface(entry_point(model, dims={"W": 4})) == "[1,1,4] [1,1,3]"
+    result = entry_point(model, dims={"W": 5})
+    assert interface(result) == "[1,1,5] [1,1,V]"
+    assert_contract(model, result, feeds_at(model, (5,)), same_interface=False)
 
 
 @each_entry_point

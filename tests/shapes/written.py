@@ -1,9 +1,12 @@
 """Judging the shapes that a model declares against the tensors that onnxruntime computes."""
 
+import copy
+
 import numpy as np
 import onnx
 
 from tests.shapes.claims import all_tensors
+from tests.support import runs
 
 PYTHON = {"min": min, "max": max}
 
@@ -69,6 +72,44 @@ def judge(original, annotated, feeds, observed=None, functions=PYTHON):
                 if (own.setdefault(dim, size) if value is None else value) != size:
                     false.add(name)
     return explained - false, false, set(names)
+
+
+def assert_bodies_are_right(original, annotated, feed):
+    """Runs the original with nodes in each body that fail where a declared size is wrong."""
+    guarded, sizes = copy.deepcopy(original), _sizes(original, feed)
+    for body, twin in zip(list(_bodies(guarded)), _bodies(annotated), strict=True):
+        infos = [*twin.value_info, *(twin.output if isinstance(twin, onnx.GraphProto) else ())]
+        for number, info in enumerate(infos):
+            if dims := declared(info):
+                claimed = [evaluated(dim, sizes) for dim in dims]
+                body.node.extend(_guard(info.name, f"{info.name}_guard{number}", claimed))
+    assert guarded == original or runs(guarded, [feed]), "a body declares a wrong shape"
+
+
+def _bodies(model):
+    pending = [model.graph, *model.functions]
+    yield from model.functions
+    while pending:
+        inner = [a.g for node in pending.pop().node for a in node.attribute if a.HasField("g")]
+        yield from inner
+        pending += inner
+
+
+def _guard(name, stem, claimed):
+    """A tensor with a dim of 1 + |actual - claimed| for each axis must hold one element."""
+    constants = {
+        "claimed": [size or 0 for size in claimed],
+        "known": [size is not None for size in claimed],
+        "one": [1],
+    }
+    for key, numbers in constants.items():
+        tensor = onnx.numpy_helper.from_array(np.array(numbers, np.int64))
+        yield onnx.helper.make_node("Constant", [], [stem + key], value=tensor)
+    yield onnx.helper.make_node("Shape", [name], [f"{stem}0"])
+    steps = "Sub claimed", "Abs", "Mul known", "Add one", "ConstantOfShape", "Reshape one"
+    for index, (op, *keys) in enumerate(map(str.split, steps)):
+        inputs = [f"{stem}{index}", *(stem + key for key in keys)]
+        yield onnx.helper.make_node(op, inputs, [f"{stem}{index + 1}"])
 
 
 def _sizes(model, feed):

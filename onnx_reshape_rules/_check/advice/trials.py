@@ -53,7 +53,7 @@ class Trials:
             run_optimize(copy, options, Iterations())
             analysis = Analysis(copy, options)
         else:
-            prepare(copy, options)
+            prepare(copy, options, prunes=True)
             analysis = settle(copy, options.rules(), options, options.target).analysis
         leftovers = Leftovers(analysis, options.target)
         return [*leftovers.refused(), *leftovers.tolerated()]

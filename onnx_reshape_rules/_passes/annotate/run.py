@@ -34,4 +34,4 @@ def infer_shapes(model: ModelT, **options: Unpack[AssumptionKeywords]) -> ModelT
 
 def annotate(model: ir.Model, assumptions: Assumptions) -> set[ir.Value]:
     """Annotates a model that is sorted and pinned already. Returns the values held back."""
-    return write_what_runtimes_take(model, Claims(model, assumptions).all(), ())
+    return write_what_runtimes_take(Claims(model, assumptions))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.editor import Editor
-from onnx_reshape_rules._model.inference import Reader, readings
+from onnx_reshape_rules._model.inference import readings
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
@@ -78,4 +78,4 @@ def passing_the_checker(analysis: Analysis, outcome: Outcome) -> Iterator[None]:
 
 
 def _passes(model: ir.Model) -> bool:
-    return readings(model, [Reader.CHECKER])[Reader.CHECKER].refusal is None
+    return not readings(model).checker.faults

@@ -1,0 +1,85 @@
+"""Why a model would not run, or not even load, at the sizes that were pinned."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.inference import Pruning, readings
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.declared import declared_dims
+from onnx_reshape_rules._shapes.malformed import onnx_objection
+from onnx_reshape_rules._shapes.misjudged import misjudged
+from onnx_reshape_rules._shapes.view import is_constant
+
+Shapes = Mapping[ir.Value, ir.Shape | None]
+
+
+def set_shapes(shapes: Shapes) -> None:
+    for value, shape in shapes.items():
+        value.shape = shape
+
+
+def failing_node(analysis: Analysis) -> str | None:
+    """Why the pinned model is invalid. ONNX's checker holds it to its defaults too."""
+    model = analysis.model
+    for value in model.graph.inputs:
+        if (default := value.const_value) is not None:
+            sizes = default.shape.numpy()
+            if any(
+                isinstance(d, int) and d != n for d, n in zip(declared_dims(value) or (), sizes)
+            ):
+                return f"the default of {value.name!r} does not fit: its shape is {list(sizes)}"
+    if not analysis.failures and any(graphs.is_overridable(v, model) for v in model.graph.inputs):
+        frozen = dataclasses.replace(analysis.assumptions, freeze_initializers=True)
+        analysis = Analysis(model, frozen)
+    for node, cause in analysis.failures.items():
+        return _failure(model, node, cause)
+    # A runtime's inference visits every branch when it loads a model, taken or not.
+    for node in graphs.all_nodes(model):
+        call = None if graphs.subgraphs(node) or node.op_type == "Constant" else analysis.call(node)
+        if call and (objection := onnx_objection(call, lambda value: is_constant(value, model))):
+            return _failure(model, node, objection)
+    return None
+
+
+def _failure(model: ir.Model, node: ir.Node, cause: str) -> str:
+    where = next(where for found, where in graphs.located_nodes(model) if found is node)
+    place = f" (in {where}, which a runtime checks even if it never runs)" if where else ""
+    return f"{node.op_type} {graphs.label(node)} fails{place}: {cause}"
+
+
+def load_fault(analysis: Analysis, unpinned: Shapes, prunes: bool) -> str | None:
+    """What a runtime's inference does to the model that it did not do with the old shapes."""
+    model = analysis.model
+    pruning = _pruning(analysis) if prunes and not analysis.misinferred else None
+    now = readings(model, pruning)
+    if now.are_clean and not analysis.misinferred:
+        return None
+    pinned = {value: value.shape for value in unpinned}
+    try:
+        set_shapes(unpinned)
+        before = readings(model, pruning)
+    finally:
+        set_shapes(pinned)
+    if fault := now.new_fault(before):
+        return f"the model would not load, since onnx's shape inference refuses it: {fault}"
+    wrong = misjudged(analysis, now) - misjudged(analysis, before)
+    for node in graphs.all_nodes(model):
+        if node.op_type in ("Shape", "Size") and not wrong.isdisjoint(node.inputs):
+            name = graphs.label(node)
+            return f"onnx infers a wrong shape, which a runtime folds into {node.op_type} {name}"
+    return None
+
+
+def _pruning(analysis: Analysis) -> Pruning | None:
+    taken = {}
+    for node in graphs.all_nodes(analysis.model):
+        if node.op_type == "If":
+            entered = [branch for _, branch in graphs.subgraphs(node) if analysis.scope(branch)]
+            if len(entered) == 1:
+                taken[node] = entered[0]
+    return Pruning(analysis.dead, taken) if taken or analysis.dead else None
