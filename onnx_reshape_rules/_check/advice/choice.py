@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -22,6 +22,9 @@ class Advice(NamedTuple):
     option: str | None = None
 
 
+# Runs that could only make true advice milder stop when they have visited this many nodes.
+_REFINING_NODES = 20_000
+_LEAST_REFINING_RUNS = 3
 _NONEMPTY = Remedy(("assume_nonempty",))
 _NO_OPTION = Advice("no option clears this; it takes a change to the model")
 _NO_RANK = Advice(
@@ -52,6 +55,8 @@ class _Choice:
         self._trials = Trials(analysis.model, options, left)
         self._dims = InputDims(analysis)
         self._found: dict[Leftover, Advice] = {}
+        nodes = sum(map(len, graphs.all_graphs(self._model)))
+        self._spare_runs = max(_LEAST_REFINING_RUNS, _REFINING_NODES // nodes)
         inputs, values = self._model.graph.inputs, graphs.values_of(self._model.graph)
         is_open = {
             "freeze_initializers": any(graphs.is_overridable(v, self._model) for v in inputs),
@@ -82,7 +87,8 @@ class _Choice:
             hopeless = hopeless and hopeless - self._cleared(remedy)
         if not self._trials.failed(strongest[0]):
             self._give_up(hopeless)
-        self._try_dims()
+        for remedy in filter(self._affords, self._refinements()):
+            self._offer(remedy)
         for remedy in strongest:
             self._offer(remedy)
         self._record(self._pending, _NO_SIZES)
@@ -94,28 +100,30 @@ class _Choice:
         promises = [*filter(None, map(self._dims.nonzero, self._dims.around(cleared)))]
         pairs = [one | other for one, other in itertools.combinations(promises, 2)]
         for promise in (*promises, *pairs):
-            if cleared.intersection(self._pending):
+            if cleared.intersection(self._pending) and self._affords(promise):
                 text = f"{promise}; --assume-nonempty covers it too"
                 self._record(self._cleared(promise) & cleared, Advice(text, _NONEMPTY.option))
 
-    def _try_dims(self) -> None:
+    def _refinements(self) -> Iterator[Remedy]:
+        """What lies between one switch and everything."""
         pins = {u: self._dims.pinned([u]) for u in self._dims.around(self._pending)}
         for unknown, pin in pins.items():
-            if self._cleared(pin):
-                for promise in self._dims.ranges(unknown):
-                    self._offer(promise)
+            if self._affords(pin) and self._cleared(pin):
+                yield from self._dims.ranges(unknown)
         if OPTIMIZE in self._switches and self._cleared(Remedy(self._switches)):
-            for switch in self._switches[:-1]:
-                self._offer(Remedy((switch, OPTIMIZE)))
-        self._offer(Remedy(self._switches))
+            yield from (Remedy((switch, OPTIMIZE)) for switch in self._switches[:-1])
+        yield Remedy(self._switches)
         partial = [*pins.values(), self._dims.pinned(self._dims.beside_the_batch)]
-        for pin in partial:
-            self._offer(pin)
+        yield from partial
         if "assume_nonempty" in self._switches:
-            for pin in partial:
-                self._offer(pin | _NONEMPTY)
-        for switches in ((), *zip(self._switches)):
-            self._offer(self._dims.pinned() | Remedy(switches))
+            yield from (pin | _NONEMPTY for pin in partial)
+        yield from (self._dims.pinned() | Remedy(some) for some in ((), *zip(self._switches)))
+
+    def _affords(self, remedy: Remedy) -> bool:
+        if remedy in self._trials or not self._pending:
+            return True
+        self._spare_runs -= 1
+        return self._spare_runs >= 0
 
     def _cleared(self, remedy: Remedy) -> set[Leftover]:
         """Those that still lack advice, and that the remedy clears."""

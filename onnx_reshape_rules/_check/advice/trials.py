@@ -40,8 +40,11 @@ class Trials:
                 self._cleared[remedy] = None
         return self._cleared[remedy] or set()
 
+    def __contains__(self, remedy: Remedy) -> bool:
+        return remedy in self._cleared
+
     def failed(self, remedy: Remedy) -> bool:
-        return remedy in self._cleared and self._cleared[remedy] is None
+        return remedy in self and self._cleared[remedy] is None
 
     def _survivors(self, remedy: Remedy) -> list[Leftover]:
         copy, options = scratch_copy(self._model), self._under(remedy)
