@@ -103,6 +103,7 @@ _CONSTANT = _held_by(
     value_strings=_T.STRING,
 )
 _STANDARD = {
+    "Affine ImageScaler ParametricSoftplus Scale ScaledTanh": (_FIRST,),
     "Bernoulli EyeLike RandomNormalLike RandomUniformLike": (_named_by("dtype", _FIRST),),
     "BitCast Cast": (_named_by("to"),),
     "BlackmanWindow HammingWindow HannWindow MelWeightMatrix": (
@@ -140,23 +141,28 @@ _ML = {
     "TreeEnsembleRegressor": (_FLOAT,),
 }
 _MICROSOFT = {
-    """BiasAdd BiasGelu BiasSoftmax BiasSplitGelu CDist DynamicQuantizeMatMul ExpandDims FastGelu
-    FusedConv FusedGemm FusedMatMul GatedRMSNorm GatherND Gelu GemmFastGelu GridSample GroupNorm
-    Inverse LinearAttention MRotaryEmbedding MatMulBnb4 MatMulNBits MoE NhwcMaxPool QLinearAdd
-    QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid
-    QLinearSoftmax QMoE QuickGelu RotaryEmbedding TransposeMatMul Trilu""": (_FIRST,),
-    """Attention CausalConvWithState DynamicQuantizeLSTM LinearAttentionGate MultiHeadAttention
-    SkipGroupNorm SparseAttention""": (_FIRST, _FIRST, _FIRST),
-    "DequantizeLinear QLinearConcat QLinearWhere": (_like(1),),
+    """BiasAdd BiasGelu BiasSoftmax BiasSplitGelu BranchwiseRMSNorm CDist CropAndResize
+    DynamicQuantizeMatMul ExpandDims FastGelu FusedConv FusedGemm FusedMatMul FusedMatMulActivation
+    GatedAdd GatedRMSNorm GatherND Gelu GemmFastGelu GridSample GroupNorm Inverse
+    LinearAttention MRotaryEmbedding MatMulBnb4 MatMulNBits MoE NhwcConv NhwcFusedConv NhwcMaxPool
+    QLinearAdd QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul
+    QLinearSigmoid QLinearSoftmax QMoE QuickGelu RotaryEmbedding ScaledSiLU TransposeMatMul Trilu
+    UnfoldTensor""": (_FIRST,),
+    """Attention CausalConvWithState DecoderMaskedMultiHeadAttention DynamicQuantizeLSTM
+    LinearAttentionGate MultiHeadAttention SkipGroupNorm SparseAttention""": (_FIRST,) * 3,
+    "DequantizeLinear NGramRepeatBlock QLinearConcat QLinearWhere": (_like(1),),
     "EmbedLayerNormalization": (_like(2), _INT32, _like(2)),
+    "GatedDeltaNet": (_FIRST, _FLOAT),
     "GatherBlockQuantized MatMulIntegerToFloat": (_like(2),),
     "GroupQueryAttention": (_FIRST, _like(3), _like(4), _FIRST),
+    "MurmurHash3": (lambda call: _T.UINT32 if call.attr("positive", 1) else _T.INT32,),
     "QAttention": (_like(2), _like(2)),
     "QEmbedLayerNormalization": (_FLOAT, _INT32),
     "QGemm": (_like(8, otherwise=_FLOAT),),
     "QLinearConv": (_like(7),),
     "QuantizeLinear": (_like(2, otherwise=_UINT8),),
     "SkipLayerNormalization SkipSimplifiedLayerNormalization": (_FIRST, _FLOAT, _FLOAT, _FIRST),
+    "Unique": (_FIRST, _INT64, _INT64),
 }
 _BLOCKED = """AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput
     Upsample"""

@@ -337,5 +337,6 @@ FAMILIES = {
         *(_keeps_shape, _broadcasts, _arithmetic, _creation, _indexing, _layout),
         *(_views, _linear, _spatial, _selection, _signal, _sequences, _contrib),
         *(other.rarer, other.fused, other.quantised, other.attention, other.classical),
+        other.assorted,
     )
 }

@@ -97,6 +97,34 @@ def fused():
     )
 
 
+def assorted():
+    for op in ("Affine", "Scale<scale=2.0>", "ScaledTanh<alpha=1.0, beta=1.0>"):
+        yield X2, f"y = {op}(x)", 9
+    yield X2, "y = ParametricSoftplus<alpha=1.0, beta=1.0>(x)", 9
+    yield IMAGE, "y = ImageScaler<bias=[0.0,1.0], scale=2.0>(x)", 9
+    yield "float[N,M,4] x, float[N,M,1] g", f"y = {MS}GatedAdd(x, x, g) z = {MS}ScaledSiLU(x)"
+    yield "float[N,M,4] x", f"y = {MS}BranchwiseRMSNorm<num_branches=2>(x)"
+    yield "int32[N,M] x", f"y = {MS}MurmurHash3(x) z = {MS}MurmurHash3<positive=0>(x)"
+    yield "int16[N,M] x, int16[M,K] w", f"y = {MS}MatMulInteger16(x, w)"
+    yield "int64[N,M] x, float[N,4] s", f"y = {MS}NGramRepeatBlock<ngram_size=1>(x, s)"
+    yield "float[N] x", f"y, index, counts = {MS}Unique(x)"
+    yield X2, f"y = {MS}UnfoldTensor<size=2, step=2>(x) z = {MS}UnfoldTensor<size=3, dim=0>(x)"
+    yield (
+        "float[2,C,4,4] x, float[R,4] r, int32[R] i",
+        f"s = Cast<to=6>(#[2,3]) y = {MS}CropAndResize(x, r, i, s)",
+    )
+    delta, state = f'{MS}GatedDeltaNet<update_rule="linear">', "float[B,4,3,2] s"
+    yield f"float[B,S,2,2] q, float[B,S,4,3] v, {state}", f"y, last = {delta}(q, q, v, , , , s)"
+    yield f"float[B,S,20] q, {state}", f"y, last = {delta}(q, , , , , , s)"
+    decode = f"{MS}DecoderMaskedMultiHeadAttention<num_heads=2"
+    yield "float[B,1,4] q, float[B,2,T,2] k", f"y = {decode}>(q, k, k)"
+    yield (
+        "float[B,1,4] q, float[B,2,4,2] p",
+        f"""n = Cast<to=6>(#[1])
+        y, keys, values = {decode}, past_present_share_buffer=1>(q, q, q, , , p, p, n)""",
+    )
+
+
 def quantised():
     for op in ("QLinearAdd", "QLinearMul"):
         yield "uint8[N,M] x, uint8[K] z", f"{SCALE} y = {MS}{op}(x, s, o, z, s, o, s, o)"

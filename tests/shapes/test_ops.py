@@ -40,8 +40,9 @@ def test_claims_hold(family):
 IN_NODE_TESTS = """DequantizePacked Expm1 GeGLU GroupedMatMul ImageDecoder Log1p LogCumSumExp Pack
     SwiGLU TreeEnsemble Unpack"""
 # Read from their schemas: they need a GPU, or inputs and outputs that share a buffer.
-NOT_RUN = "BiasAdd BiasSoftmax BiasSplitGelu GemmFastGelu GroupNorm SkipGroupNorm SparseAttention"
-TESTED_BELOW = ("DictVectorizer", *contrib.BLOCKED)
+NOT_RUN = """BiasAdd BiasSoftmax BiasSplitGelu FusedMatMulActivation GemmFastGelu GroupNorm NhwcConv
+    NhwcFusedConv SkipGroupNorm SparseAttention"""
+TESTED_BELOW = ("CastMap", "DictVectorizer", *contrib.BLOCKED)
 
 
 def test_every_supported_op_has_a_model():
@@ -75,6 +76,11 @@ def test_claims_hold_on_a_model_saved_at_the_highest_optimisation_level(tmp_path
             "map(int64, float) x",
             "y = ai.onnx.ml.DictVectorizer<int64_vocabulary=[4,5]>(x)",
             {4: 1.0},
+        ),
+        (
+            "map(int64, float) x",
+            'y = ai.onnx.ml.CastMap<map_form="SPARSE", max_map=5>(x)',
+            {3: 1.0},
         ),
         (
             "float[3,16] x",

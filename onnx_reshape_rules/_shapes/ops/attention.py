@@ -84,6 +84,25 @@ def _grown_cache(call: Call, index: int) -> Fact:
     return Fact(replaced(past, 2, maximum(call.solver, past[2], call.scalar(6))))
 
 
+def masked_decoder_attention(call: Call) -> list[Fact]:
+    """One token at a time. Its caches are buffers, which keep their size."""
+    query = call.dims()
+    width = query[2] if call.has(1) else floor_divide(call.solver, query[2], 3)
+    if call.has(2) and len(values := call.dims(2)) == 3:
+        width = values[2]
+    output = Fact((*query[:2], width))
+    if not (call.has(6) and call.attr("past_present_share_buffer", 0)):
+        return [output]
+    return [output, Fact(call.maybe_dims(5)), Fact(call.maybe_dims(6))]
+
+
+def gated_delta_net(call: Call) -> list[Fact]:
+    state = call.maybe_dims(6) if call.has(6) else None
+    if call.has(2):
+        return [Fact(call.dims(2)), Fact(state)]
+    return [Fact(state and (*call.dims()[:-1], *state[1:3])), Fact(state)]
+
+
 def sparse_attention(call: Call) -> list[Fact]:
     return [_grouped_output(call), Fact(call.maybe_dims(3)), Fact(call.maybe_dims(4))]
 
@@ -124,6 +143,8 @@ TRANSFERS: dict[str, Transfer] = {
 MICROSOFT: dict[str, Transfer] = {
     **TRANSFERS,
     "Attention": projecting_attention,
+    "DecoderMaskedMultiHeadAttention": masked_decoder_attention,
+    "GatedDeltaNet": gated_delta_net,
     "GroupQueryAttention": group_query_attention,
     "MultiHeadAttention": multi_head_attention,
     "QAttention": lambda call: projecting_attention(call, past_at=8),

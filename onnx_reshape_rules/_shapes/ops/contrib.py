@@ -14,6 +14,7 @@ from onnx_reshape_rules._shapes.ops.elementwise import same_shape
 from onnx_reshape_rules._shapes.ops.layout import joined
 from onnx_reshape_rules._shapes.ops.views import unsqueezed
 from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._shapes.solver import FROM_DATA
 
 
 def matmul_packed_weights(call: Call) -> Fact:
@@ -70,26 +71,50 @@ def distances(call: Call) -> Fact:
     return Fact((call.dims(0)[0], call.dims(1)[0]))
 
 
+def nhwc_conv(call: Call) -> Fact:
+    """Unlike NhwcFusedConv, it has its weights' channels last too."""
+    return windows.convolved(call, windows.channels_first(call, call.dims(1)))
+
+
+def crop_and_resize(call: Call) -> Fact:
+    return Fact((call.dims(1)[0], call.dims(0)[1], *call.vector(3)))
+
+
+def unfold(call: Call) -> Fact:
+    dims, size = call.dims(), call.attr("size")
+    axis = normalized(call.attr("dim", -1), len(dims))
+    call.solver.require_at_least(dims[axis], size)
+    count = floor_divide(call.solver, dims[axis] - size, call.attr("step", 1)) + 1
+    return Fact((*replaced(dims, axis, count), size))
+
+
+def unique(call: Call) -> list[Fact]:
+    per_value = Fact((call.fresh("count", FROM_DATA),))
+    return [per_value, same_shape(call), per_value]
+
+
 def _twice(call: Call) -> list[Fact]:
     return [same_shape(call)] * 2
 
 
-_SAME_SHAPE = """BiasAdd BiasGelu BiasSoftmax DequantizeLinear FastGelu GatedRMSNorm Gelu GroupNorm
-    Inverse MRotaryEmbedding MoE QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QMoE QuantizeLinear
-    QuickGelu RotaryEmbedding Trilu"""
-_MATMULS = "DynamicQuantizeMatMul GemmFastGelu MatMulIntegerToFloat"
+_SAME_SHAPE = """BiasAdd BiasGelu BiasSoftmax BranchwiseRMSNorm DequantizeLinear FastGelu GatedAdd
+    GatedRMSNorm Gelu GroupNorm Inverse MRotaryEmbedding MoE MurmurHash3 QLinearLeakyRelu
+    QLinearSigmoid QLinearSoftmax QMoE QuantizeLinear QuickGelu RotaryEmbedding ScaledSiLU Trilu"""
+_MATMULS = "DynamicQuantizeMatMul GemmFastGelu MatMulInteger16 MatMulIntegerToFloat"
 
 TRANSFERS: dict[str, Transfer] = {
     **attention.MICROSOFT,
     "BiasSplitGelu": bias_split_gelu,
     "CDist": distances,
+    "CropAndResize": crop_and_resize,
     "DynamicQuantizeLSTM": linear.recurrent,
     "ExpandDims": expand_dims,
-    "FusedConv": windows.conv,
     "FusedGemm": linear.gemm,
     "GatherBlockQuantized": gather_block_quantized,
     "GatherND": indexing.gather_nd,
     "GridSample": spatial.grid_sample,
+    "NGramRepeatBlock": lambda call: Fact(call.dims(1)),
+    "NhwcConv": nhwc_conv,
     "NhwcMaxPool": windows.pool,
     "QGemm": functools.partial(linear.gemm, second=3),
     "QLinearAveragePool": windows.pool,
@@ -97,7 +122,10 @@ TRANSFERS: dict[str, Transfer] = {
     "QLinearConv": windows.TRANSFERS["QLinearConv"],
     "QLinearGlobalAveragePool": windows.global_pool,
     "QLinearWhere": _broadcast_of(0, 1, 4),
-    **dict.fromkeys(("FusedMatMul", "TransposeMatMul"), fused_matmul),
+    "UnfoldTensor": unfold,
+    "Unique": unique,
+    **dict.fromkeys(("FusedMatMul", "FusedMatMulActivation", "TransposeMatMul"), fused_matmul),
+    **dict.fromkeys(("FusedConv", "NhwcFusedConv"), windows.conv),
     **dict.fromkeys(("LinearAttentionGate", "SkipGroupNorm"), _twice),
     **dict.fromkeys(("MatMulBnb4", "MatMulNBits"), matmul_packed_weights),
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), _broadcast_of(0, 3)),

@@ -133,10 +133,12 @@ _SAME_SHAPE = """Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot C
     RotaryEmbedding Scatter ScatterElements ScatterND Selu Shrink Sigmoid
     SimplifiedLayerNormalization Sin Sinh Softmax Softplus Softsign SwiGLU Swish Tan Tanh
     TensorScatter ThresholdedRelu Trilu"""
+_RETIRED = "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"
+"""onnx dropped these, but old files hold them and onnxruntime runs them."""
 
 TRANSFERS: dict[str, Transfer] = {
     **dict.fromkeys((*COMPUTED, *_BROADCAST.split()), elementwise),
-    **dict.fromkeys(_SAME_SHAPE.split(), same_shape),
+    **dict.fromkeys(f"{_SAME_SHAPE} {_RETIRED}".split(), same_shape),
     "BatchNormalization": batch_normalization,
     "Cast": cast,
     "CastLike": cast_like,

@@ -6,6 +6,7 @@ from onnx_reshape_rules._shapes.call import Call, NotKnown, Transfer
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.ops.elementwise import same_shape
 from onnx_reshape_rules._shapes.poly import Dim, product
+from onnx_reshape_rules._shapes.solver import FROM_DATA
 
 
 def _samples(call: Call) -> Dim:
@@ -68,6 +69,11 @@ def dict_vectorizer(call: Call) -> Fact:
     return Fact((1, _length_of(call, "int64_vocabulary", "string_vocabulary")))
 
 
+def cast_map(call: Call) -> Fact:
+    is_sparse = call.attr("map_form", "DENSE") == "SPARSE"
+    return Fact((1, call.attr("max_map", 1) if is_sparse else call.fresh("count", FROM_DATA)))
+
+
 def one_hot_encoder(call: Call) -> Fact:
     return Fact((*call.dims(), _length_of(call, "cats_int64s", "cats_strings")))
 
@@ -76,6 +82,7 @@ _SAME_SHAPE = "Binarizer CategoryMapper Imputer LabelEncoder Normalizer Scaler"
 
 TRANSFERS: dict[str, Transfer] = {
     "ArrayFeatureExtractor": array_feature_extractor,
+    "CastMap": cast_map,
     "DictVectorizer": dict_vectorizer,
     "FeatureVectorizer": feature_vectorizer,
     "LinearClassifier": linear_classifier,

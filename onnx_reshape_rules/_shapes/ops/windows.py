@@ -51,7 +51,11 @@ def _image_and_kernel(call: Call, weights: Dims) -> tuple[Dims, Sequence[int]]:
 
 
 def conv(call: Call, weights_at: int = 1) -> Fact:
-    weights, solver = call.dims(weights_at), call.solver
+    return convolved(call, call.dims(weights_at))
+
+
+def convolved(call: Call, weights: Dims) -> Fact:
+    solver = call.solver
     (batch, _, *area), kernel = _image_and_kernel(call, weights)
     sizes = []
     for size, (extent, stride, before, after) in zip(area, windows_of(call, kernel), strict=True):
