@@ -46,6 +46,11 @@ class Backend:
     def highest_rank(self) -> int | None:
         return self.tolerated_rank or self.max_rank
 
+    @property
+    def keeps_landmarks(self) -> bool:
+        """Whether onnxruntime's tools may run next. A rank limit or a profile counts for more."""
+        return bool(self.spared) and self.max_rank is None
+
     def limited_to(self, rank: int | None) -> Backend:
         """The backend under a user's rank limit, which tolerates nothing above it."""
         if rank is None:

@@ -19,6 +19,7 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.view import is_constant
 from onnx_reshape_rules.rules import MaterializeReshapeShape, NormalizeAllowzero
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
+from onnx_reshape_rules.rules._layouts.lower_rank import LowerRank
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Leftovers:
                     reason = self._reason(FitBackend, node)
                     yield Leftover(node, where, forms, True, reason)
             for form, reason in obstacles(self._analysis, node, self._backend):
+                if form is Form.HIGH_RANK:
+                    reason += f"; it stays since {self._reason(LowerRank, node)}"
                 yield Leftover(node, where, frozenset({form}), True, reason)
 
     def tolerated(self) -> Iterator[Leftover]:

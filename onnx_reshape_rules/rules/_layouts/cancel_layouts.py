@@ -10,6 +10,7 @@ from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules.rules._landmarks import follows_a_normalised_gemm
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.gain import require_gain, require_no_more_copying
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout, users_of
@@ -82,6 +83,7 @@ class CancelLayouts(Rule):
                 crossings.may_cross(node, products=self.rounds)
                 and around.site.analysis.current_fact(node.outputs[0]).elements is None
                 and not crossings.is_skip_connection(around, node)
+                and (self.rounds or not follows_a_normalised_gemm(around.site, node))
             )
 
         def admits(node: ir.Node, member: Member) -> bool:

@@ -13,6 +13,7 @@ from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.call import Call, NotKnown
 from onnx_reshape_rules._shapes.poly import Dims
 from onnx_reshape_rules._shapes.view import view_of
+from onnx_reshape_rules.rules._landmarks import shapes_a_mask
 
 LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 MAX_RUN = 12
@@ -64,7 +65,7 @@ class Surroundings:
         analysis = self.site.analysis
         if node is None or node.graph is not self.site.node.graph or node in analysis.failures:
             return None
-        return analysis.call(node)
+        return None if shapes_a_mask(self.site, node) else analysis.call(node)
 
     def link(self, node: ir.Node | None) -> Link | None:
         if node is None or not is_layout(node):

@@ -12,7 +12,7 @@ from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.view import VIEW_OPS, View, is_constant
-from onnx_reshape_rules.rules._views.attention_masks import shapes_a_mask
+from onnx_reshape_rules.rules._landmarks import shapes_a_mask
 
 _MAX_LOOKBACK = 8
 _PACKED_INPUTS = {"Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
