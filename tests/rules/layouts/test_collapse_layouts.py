@@ -40,7 +40,7 @@ TURN = "a = Reshape(x, #[-1,2,3]) b = Transpose<perm=[0,2,1]>(a) c = Reshape(b, 
         ),
         ("float[A,B,C] x", "t = Transpose<perm=[1,2,0]>(x) y = Transpose(t)", "Transpose"),
         ("float[A,B] x", "t = Transpose<perm=[0,1]>(x) y = Neg(t)", "Neg"),
-        ("float[1,N,M] x", "t = Transpose<perm=[1,0,2]>(x) y = Squeeze(t, #[1])", "Squeeze"),
+        ("float[N,1,3] x", "t = Transpose<perm=[1,0,2]>(x) y = Squeeze(t, #[0])", "Reshape"),
     ],
 )
 def test_a_run_collapses(inputs, body, ops):
