@@ -89,6 +89,11 @@ ANY_BATCH = {
            y = ConcatFromSequence<axis=1, new_axis=1>(u) }}""",
     "chunks": f"""({X}) => (float[N,3,1] y) <int64 i = {{1}}, int64 n = {{3}}>
         {{ s = SplitToSequence<axis=2>(x, n) y = SequenceAt(s, i) }}""",
+    "layer normalisation of Keras": f"""({X}) => (y) <int64[4] s = {{1,3*N,4,1}},
+        int64[3] a = {{0,2,3}}, int64[1] c = {{3*N}}, int64[3] back = {{N,3,4}}> {{
+        r = Reshape(x, s) m = ReduceMean<keepdims=0>(r, a) v = ReduceSumSquare<keepdims=0>(r, a)
+        k = ConstantOfShape<value=float[1] {{2}}>(c) n = BatchNormalization(r, k, k, m, v)
+        y = Reshape(n, back) }}""",
     "determinant": "(float[N,2,2] x) => (y) { y = Det(x) }",
     "empty cache": f"({X}, float[N,0,4] past) => (y) {{ y = Concat<axis=1>(past, x) }}",
     "constant output": f"({X}) => (y, k) <float[5] w = ?> {{ y = Relu(x) k = Identity(w) }}",
@@ -159,6 +164,12 @@ ONE_SAMPLE = {
     "scatter into a buffer": (
         """(float[N,4] u) => (y) <int64[1,2] i = {0,1}, float[1,3,4] z = ?>
         { y = ScatterND(z, i, u) }""",
+        [["B", 3, 4]],
+    ),
+    "own scale": (
+        f"""({X}, float[N,3] s) => (y) <int64[2] a = {{0,1}}> {{ v = Squeeze(s)
+        i = InstanceNormalization(x, v, v) w = ReduceMax<keepdims=0>(x, a)
+        y = LayerNormalization(i, w, w) }}""",
         [["B", 3, 4]],
     ),
     "unpooling": (

@@ -31,7 +31,7 @@ from onnx_reshape_rules._passes.rebatch.refusal import (
 )
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
-from onnx_reshape_rules._shapes.poly import Dims, TooLarge
+from onnx_reshape_rules._shapes.poly import Dims, TooLarge, static
 from onnx_reshape_rules._shapes.view import VIEW_OPS
 
 Places = Sequence[Place | None]
@@ -160,7 +160,8 @@ class Follower:
         if (axis := _kept_axis(call, place.axis, len(result))) is not None:
             return [Place(axis, place.outer)]
         found = places_after_view(source, place, result, self.count)
-        self._require(len(found) == 1, "samples mix, as it spreads them over several axes")
+        reason = "mix, as it spreads" if static(result) else "may mix, as it may spread"
+        self._require(len(found) == 1, f"samples {reason} them over several axes")
         # Among unit axes in a row, which only a batch of 1 cannot tell apart, it keeps its turn.
         if units := [new for new, dims in found if new.is_whole_axis(dims)]:
             turn = sum(set(source[axis : place.axis]) == {1} for axis in range(place.axis))

@@ -11,7 +11,12 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
-from onnx_reshape_rules._passes.rebatch.expansions import indexing, products, sequences
+from onnx_reshape_rules._passes.rebatch.expansions import (
+    indexing,
+    normalizations,
+    products,
+    sequences,
+)
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     Expansion,
     Outputs,
@@ -82,12 +87,6 @@ def _cast_like(at: Expansion) -> Outputs:
     return [at.node("Cast", at.input(0), to=at.dtype(1), **at.call.node.attributes)]
 
 
-def _normalization(at: Expansion) -> Outputs:
-    if at.is_batched(1) or at.is_batched(2):
-        raise Refusal("its scale or its bias differs from sample to sample")
-    return None
-
-
 def _recurrent(at: Expansion) -> Outputs:
     """A first state of zeros is the default, which fits any batch."""
 
@@ -111,10 +110,9 @@ def _dynamic_quantization(at: Expansion) -> Outputs:
 
 _EXPANSIONS: dict[str, Callable[[Expansion], Outputs]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
-    **dict.fromkeys(
-        ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _normalization
-    ),
+    **dict.fromkeys(normalizations.SCALING, normalizations.own_scale),
     **dict.fromkeys(READS_SHAPES_ONLY, _shape),
+    "BatchNormalization": normalizations.own_statistics,
     "CastLike": _cast_like,
     "Clip": _clip,
     "DynamicQuantizeLinear": _dynamic_quantization,
