@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from onnx_reshape_rules._axes.layout import Layout, Shuffle, inverted, overlaps
+from onnx_reshape_rules._axes.layout import Layout, Shuffle, inverted, overlaps, remembered
 from onnx_reshape_rules._axes.roles import Lane, Role, Roles
 from onnx_reshape_rules._shapes.poly import Dim, Dims, product
 from onnx_reshape_rules._shapes.solver import Solver
@@ -29,10 +29,11 @@ def frame_dims(frame: Frame) -> Dims:
     return tuple(product(piece.size for piece in group) for group in frame)
 
 
+@remembered
 def layout_of(frame: Frame, source: Dims) -> Layout:
     pieces = [piece for group in frame for piece in group]
     order = sorted(pieces, key=lambda piece: piece[:2])
-    shuffle = Shuffle.of(tuple(piece.size for piece in order), [order.index(p) for p in pieces])
+    shuffle = Shuffle.of(tuple(piece.size for piece in order), tuple(map(order.index, pieces)))
     return Layout(source, frame_dims(frame), (shuffle,) if shuffle.factors else ())
 
 
@@ -80,6 +81,7 @@ class Crossing:
             [None if (axis := slot.axis_on(lane)) is None else dims[slot][axis] for slot in dims]
             for lane in roles.lanes
         ]
+        self._frames: dict[tuple[Frame, Slot], Frame] = {}
         self._first = [roles.lanes.index(lane) for lane in roles.first]
         self._last = [roles.lanes.index(lane) for lane in roles.last]
         self._kinds = [self._kind(index) for index in range(len(roles.lanes))]
@@ -174,6 +176,11 @@ class Crossing:
         )
 
     def frame_for(self, plan: Frame, slot: Slot) -> Frame:
+        if (frame := self._frames.get((plan, slot))) is None:
+            frame = self._frames[plan, slot] = self._frame(plan, slot)
+        return frame
+
+    def _frame(self, plan: Frame, slot: Slot) -> Frame:
         dims = self.dims[slot]
         frame: list[tuple[Piece, ...]] = []
         lines_up = not slot.is_output and (

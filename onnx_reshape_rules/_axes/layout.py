@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnx_reshape_rules._axes.steps import Step
@@ -17,11 +16,15 @@ from onnx_reshape_rules._shapes.solver import Solver
 
 Perm = tuple[int, ...]
 
+remembered = functools.lru_cache(maxsize=1024)
+"""The layers of a model ask the same few questions."""
+
 
 def permuted(dims: Dims, perm: Perm) -> Dims:
-    return tuple(dims[axis] for axis in perm)
+    return tuple([dims[axis] for axis in perm])
 
 
+@remembered
 def inverted(perm: Perm) -> Perm:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
@@ -34,42 +37,46 @@ class Overlap(NamedTuple):
     right: int
 
 
-def overlaps(solver: Solver, left: Dims, right: Dims) -> list[Overlap] | None:
+def overlaps(solver: Solver, left: Dims, right: Dims) -> Sequence[Overlap] | None:
     """The fewest factors, none of them 1, into which both shapes can be cut."""
+    found, quotients = _overlaps(left, right)
+    # `B*(N-1)` is a size at B = N = 0, but `N-1` is not.
+    return None if any(solver.lower(quotient) < 0 for quotient in quotients) else found
+
+
+@remembered
+def _overlaps(left: Dims, right: Dims) -> tuple[tuple[Overlap, ...] | None, Dims]:
     lefts, rights = (
         [(axis, dim) for axis, dim in enumerate(dims) if dim != 1][::-1] for dims in (left, right)
     )
-    found = []
+    found, quotients = [], []
     while lefts and rights:
         (i, a), (j, b) = lefts.pop(), rights.pop()
         if a == b:
             found.append(Overlap(a, i, j))
-        elif (rest := _quotient(solver, a, b)) is not None:
+            continue
+        if a != 0 and (rest := divide_exactly(a, b)) is not None:
             found.append(Overlap(b, i, j))
             lefts.append((i, rest))
-        elif (rest := _quotient(solver, b, a)) is not None:
+        elif b != 0 and (rest := divide_exactly(b, a)) is not None:
             found.append(Overlap(a, i, j))
             rights.append((j, rest))
         else:
-            return None
-    return None if lefts or rights else found
+            return None, ()
+        if not isinstance(rest, int) or rest < 0:
+            quotients.append(rest)
+    return (None, ()) if lefts or rights else (tuple(found), tuple(quotients))
 
 
-def _quotient(solver: Solver, dividend: Dim, divisor: Dim) -> Dim | None:
-    # `B*(N-1)` is a size at B = N = 0, but `N-1` is not.
-    quotient = None if dividend == 0 else divide_exactly(dividend, divisor)
-    return quotient if quotient is not None and solver.lower(quotient) >= 0 else None
-
-
-@dataclass(frozen=True, slots=True)
-class Shuffle:
+class Shuffle(NamedTuple):
     """Cut the elements into `factors`, and permute those. Made by `of`, at the lowest rank."""
 
     factors: Dims
     perm: Perm
 
-    @classmethod
-    def of(cls, dims: Dims, perm: Sequence[int]) -> Shuffle:
+    @staticmethod
+    @remembered
+    def of(dims: Dims, perm: Perm) -> Shuffle:
         """What a Transpose does. It has no factors if it moves no data."""
         kept = [axis for axis, dim in enumerate(dims) if dim != 1]
         place = {axis: index for index, axis in enumerate(kept)}
@@ -85,7 +92,7 @@ class Shuffle:
         if len(runs) < 2 or 0 in dims:
             return STILL
         order = tuple(sorted(range(len(runs)), key=lambda index: runs[index][0]))
-        return cls(tuple(runs[index][1] for index in order), inverted(order))
+        return Shuffle(tuple(runs[index][1] for index in order), inverted(order))
 
     @property
     def moved(self) -> Dims:
@@ -102,7 +109,7 @@ class Shuffle:
         turn = inverted(other.perm)
         before = sorted(range(len(pieces)), key=lambda index: self.perm[pieces[index].left])
         after = sorted(range(len(pieces)), key=lambda index: turn[pieces[index].right])
-        return Shuffle.of(tuple(pieces[i].size for i in before), [before.index(i) for i in after])
+        return Shuffle.of(tuple(pieces[i].size for i in before), tuple(map(before.index, after)))
 
     def perm_at(self, dims: Dims, solver: Solver, wanted: Dims = ()) -> Perm | None:
         """The Transpose that does this to a tensor of `dims`, if one can.
@@ -126,8 +133,7 @@ class Shuffle:
 STILL = Shuffle((), ())
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(NamedTuple):
     source: Dims
     result: Dims
     shuffles: tuple[Shuffle, ...] = ()
@@ -161,6 +167,8 @@ class Layout:
 
     def then(self, other: Layout, solver: Solver) -> Layout:
         """This layout, and then another on its result."""
+        if not (self.shuffles and other.shuffles):
+            return Layout(self.source, other.result, self.shuffles or other.shuffles)
         shuffles = list(self.shuffles)
         for shuffle in other.shuffles:
             both = shuffles[-1].then(shuffle, solver) if shuffles else None

@@ -25,6 +25,16 @@ def plan_cost(plan: Plan) -> tuple[int, int]:
     return sum(step.entries is None for step in plan), len(plan)
 
 
+def fewest_nodes(solver: Solver, layout: Layout) -> int:
+    """No spelling has fewer. It is much quicker to tell than a spelling."""
+    source, result, shuffles = layout
+    if not shuffles:
+        return int(source != result)
+    before = shuffles[0].perm_at(source, solver) is None
+    after = shuffles[-1].inverse().perm_at(result, solver) is None
+    return len(shuffles) + max(before + after, len(shuffles) - 1, len(source) != len(result))
+
+
 def spell_layout(solver: Solver, layout: Layout, rank: int, view: SpellView) -> Plan | None:
     """None if `view` spells none of the Reshapes that it would take."""
     parts = [part for shuffle in layout.shuffles for part in within_rank(shuffle, rank)]
@@ -94,7 +104,7 @@ def within_rank(shuffle: Shuffle, rank: int) -> list[Shuffle]:
             new = shuffle.perm
         else:
             new = min(_block_moves(order, breaks(order)), key=lambda moved: len(breaks(moved)))
-        parts.append(Shuffle.of(permuted(shuffle.factors, order), [order.index(i) for i in new]))
+        parts.append(Shuffle.of(permuted(shuffle.factors, order), tuple(map(order.index, new))))
         if new == shuffle.perm:
             return parts
         order = new

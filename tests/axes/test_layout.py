@@ -8,7 +8,7 @@ import pytest
 from onnx_reshape_rules._axes.frames import frame_dims, frame_of, layout_of
 from onnx_reshape_rules._axes.layout import STILL, Layout, Shuffle
 from onnx_reshape_rules._axes.steps import Step
-from onnx_reshape_rules._axes.transposes import spell_layout, within_rank
+from onnx_reshape_rules._axes.transposes import fewest_nodes, spell_layout, within_rank
 from onnx_reshape_rules._shapes.poly import static
 from tests.axes.small_runs import (
     SIZES,
@@ -39,6 +39,7 @@ def test_every_small_run(whole):
         layout = Layout.of_steps(steps, SOLVER)
         plan = spell_layout(SOLVER, layout, 4, any_view)
         frame = frame_of(layout, SOLVER)
+        assert fewest_nodes(SOLVER, layout) <= len(plan), steps
         assert layout.then(layout.inverse(), SOLVER).is_identity, steps
         for sizes in SIZES if static(layout.source) is None else SIZES[:1]:
             tensor = counting(at(layout.source, sizes))

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
@@ -10,10 +11,17 @@ from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules.rules._landmarks import follows_a_normalised_gemm
 from onnx_reshape_rules.rules._layouts import crossings
-from onnx_reshape_rules.rules._layouts.gain import require_gain, require_no_more_copying
+from onnx_reshape_rules.rules._layouts.converter import Converter
+from onnx_reshape_rules.rules._layouts.gain import (
+    require_gain,
+    require_less_clutter,
+    require_no_more_copying,
+)
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout, users_of
+from onnx_reshape_rules.rules._layouts.outline import Outline
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
 from onnx_reshape_rules.rules._layouts.region import (
     MAX_REGION,
@@ -23,6 +31,19 @@ from onnx_reshape_rules.rules._layouts.region import (
     grow,
     value_at,
 )
+
+_LARGE_REGION = 8
+_MAX_MISSES = 2
+
+
+class _Misses(defaultdict[bool, Counter[ir.Node]]):
+    """How often an op was in a large region that was no gain, with rounding and without.
+
+    Each layout at the edge of such a region would grow it again, which takes quadratic time.
+    """
+
+    def __init__(self, analysis: Analysis) -> None:
+        super().__init__(Counter)
 
 
 class CancelLayouts(Rule):
@@ -52,7 +73,12 @@ class CancelLayouts(Rule):
                         return _gainful_patch(around, chosen)
                 except Declined as cause:
                     reason = str(cause)
+            if len(region) >= _LARGE_REGION:
+                self._misses(site).update(region.keys())
         raise Declined(reason)
+
+    def _misses(self, site: Site) -> Counter[ir.Node]:
+        return site.analysis.derived(_Misses)[self.rounds]
 
     def _meets_another_layout(self, site: Site, start: ir.Value) -> bool:
         """A quick look at the graph alone, which settles most nodes."""
@@ -78,9 +104,12 @@ class CancelLayouts(Rule):
         return False
 
     def _tests(self, around: Surroundings) -> tuple[Callable[[ir.Node], bool], Admits]:
+        misses = self._misses(around.site)
+
         def is_candidate(node: ir.Node) -> bool:
             return (
-                crossings.may_cross(node, products=self.rounds)
+                misses[node] < _MAX_MISSES
+                and crossings.may_cross(node, products=self.rounds)
                 and around.site.analysis.current_fact(node.outputs[0]).elements is None
                 and not crossings.is_skip_connection(around, node)
                 and (self.rounds or not follows_a_normalised_gemm(around.site, node))
@@ -125,11 +154,12 @@ def _without_dead_ends(region: Region) -> Region:
 
 
 def _gainful_patch(around: Surroundings, region: Region) -> Patch:
-    redraft = Redraft(around, region)
-    for node in region:
-        for value in node.outputs:
-            redraft.replace_exits(value)
-    old, new = redraft.freed_steps(), redraft.converter.steps
+    for redraft in (Outline(around, region), Redraft(around, region, Converter(around.site))):
+        for node in region:
+            for value in node.outputs:
+                redraft.replace_exits(value)
+        old, new = redraft.freed_steps(), redraft.converter.steps
+        require_less_clutter(around.site.backend, old, new)
     require_gain(around.site.backend, old, new)
     require_no_more_copying(around.solver, old, new)
     return redraft.patch()

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._axes.batch_size import steps_at_any_batch
 from onnx_reshape_rules._axes.layout import Layout
 from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._axes.transposes import fewest_nodes
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
@@ -33,16 +34,17 @@ class CollapseLayouts(Rule):
     op_types = LAYOUT_OPS
 
     def propose(self, site: Site) -> Patch:
-        reason = "it ends no run of nodes with a Transpose"
-        if _may_end_a_run(site):
-            around = Surroundings(site)
-            run = around.run_to(site.node.outputs[0])
-            for start in range(len(run)):
-                if any(link.step.op_type == "Transpose" for link in run[start:]):
-                    try:
-                        return _collapsed(site, run[start:])
-                    except Declined as cause:
-                        reason = reason if start else str(cause)
+        if not _may_end_a_run(site):
+            raise Declined("it ends no run of nodes with a Transpose")
+        around, reason = Surroundings(site), "the run is as short as it can be"
+        run = around.run_to(site.node.outputs[0])
+        freed = len(sole_tail(run))
+        for start in range(len(run)):
+            if _may_gain(around, run[start:], run[start:][-freed:]):
+                try:
+                    return _collapsed(site, run[start:])
+                except Declined as cause:
+                    reason = reason if start else str(cause)
         raise Declined(reason)
 
 
@@ -57,6 +59,16 @@ def _may_end_a_run(site: Site) -> bool:
         perm = getattr(site.node.attributes.get("perm"), "value", None)
         return perm is not None and list(perm) == sorted(perm)
     return "Transpose" in op_types
+
+
+def _may_gain(around: Surroundings, run: list[Link], freed: list[Link]) -> bool:
+    if not any(link.step.op_type == "Transpose" for link in run):
+        return False
+    saved = len(freed) - fewest_nodes(around.solver, around.composed(run[:-1], run[-1].layout))
+    # Of two nodes that are both needed, the Reshape would be the one that it is.
+    return saved > 0 or (
+        saved == 0 and len(run) > 2 and any(link.step.entries is None for link in freed)
+    )
 
 
 def _collapsed(site: Site, run: list[Link]) -> Patch:

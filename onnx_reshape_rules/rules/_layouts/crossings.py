@@ -48,6 +48,10 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
 
 
 def crossing_of(around: Surroundings, node: ir.Node) -> Crossing | None:
+    return around.read(_crossing, node)
+
+
+def _crossing(around: Surroundings, node: ir.Node) -> Crossing | None:
     call = around.call(node)
     roles = roles_of(call) if call else None
     if call is None or roles is None:

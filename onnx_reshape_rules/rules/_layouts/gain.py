@@ -11,14 +11,7 @@ from onnx_reshape_rules._shapes.solver import Solver
 
 
 def require_gain(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> None:
-    """There must be fewer nodes or fewer computed targets, and more of nothing."""
-    before, after = _clutter(old), _clutter(new)
-    for name, count in after.items():
-        if count > before[name]:
-            raise Declined(f"it would take more {name}")
-    saves_target = after["computed targets"] < before["computed targets"]
-    if after["nodes"] == before["nodes"] and (backend.prefers_computed_targets or not saves_target):
-        raise Declined("it would save no node and no computed target")
+    require_less_clutter(backend, old, new)
     backend.require(new, old)
     # An old refused node may have another spelling, where the new one has none.
     if 0 < _refused_nodes(backend, new) >= _refused_nodes(backend, old):
@@ -27,6 +20,17 @@ def require_gain(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> 
 
 def _refused_nodes(backend: Backend, steps: Sequence[Step]) -> int:
     return sum(bool(backend.refusals([step])) for step in steps) if backend.refused else 0
+
+
+def require_less_clutter(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> None:
+    """There must be fewer nodes or fewer computed targets, and more of nothing."""
+    before, after = _clutter(old), _clutter(new)
+    for name, count in after.items():
+        if count > before[name]:
+            raise Declined(f"it would take more {name}")
+    saves_target = after["computed targets"] < before["computed targets"]
+    if after["nodes"] == before["nodes"] and (backend.prefers_computed_targets or not saves_target):
+        raise Declined("it would save no node and no computed target")
 
 
 def _clutter(steps: Sequence[Step]) -> dict[str, int]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import onnx_ir as ir
 
@@ -10,6 +11,7 @@ from onnx_reshape_rules._axes.layout import Layout
 from onnx_reshape_rules._axes.steps import Step, step_of
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.call import Call, NotKnown
 from onnx_reshape_rules._shapes.poly import Dims
 from onnx_reshape_rules._shapes.view import view_of
@@ -18,6 +20,8 @@ from onnx_reshape_rules.rules._landmarks import shapes_a_mask
 LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 MAX_RUN = 12
 """Layout nodes in a row that one patch looks at."""
+
+_Reading = TypeVar("_Reading")
 
 
 class Link(NamedTuple):
@@ -46,12 +50,19 @@ def sole_tail(run: list[Link]) -> list[Link]:
     return run
 
 
+class _Readings(dict[tuple[object, ...], Any]):
+    """What was read off a node holds for as long as the node has the same inputs."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        super().__init__()
+
+
 class Surroundings:
     """The nodes of the site's graph about which enough is known."""
 
     def __init__(self, site: Site) -> None:
         self.site, self.solver = site, site.solver
-        self._links: dict[ir.Node, Link | None] = {}
+        self._readings = site.analysis.derived(_Readings)
 
     def dims(self, value: ir.Value) -> Dims | None:
         dims = self.site.analysis.current_fact(value).dims
@@ -68,11 +79,18 @@ class Surroundings:
         return None if shapes_a_mask(self.site, node) else analysis.call(node)
 
     def link(self, node: ir.Node | None) -> Link | None:
-        if node is None or not is_layout(node):
+        return self.read(Surroundings._link, node) if node and is_layout(node) else None
+
+    def read(
+        self, reader: Callable[[Surroundings, ir.Node], _Reading | None], node: ir.Node
+    ) -> _Reading | None:
+        """The reader's result, which the proposals for a node's neighbours share."""
+        if node.graph is not self.site.node.graph:
             return None
-        if node not in self._links:
-            self._links[node] = self._link(node)
-        return self._links[node]
+        key = reader, node, node.inputs
+        if key not in self._readings:
+            self._readings[key] = reader(self, node)
+        return self._readings[key]
 
     def _link(self, node: ir.Node) -> Link | None:
         call, data = self.call(node), node.inputs[0] if node.inputs else None

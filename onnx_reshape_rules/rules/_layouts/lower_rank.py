@@ -15,6 +15,7 @@ from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules.rules._layouts import crossings
+from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Link, Surroundings, users_of
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
 from onnx_reshape_rules.rules._layouts.region import (
@@ -117,7 +118,7 @@ class _HighArea:
         if self._obstacles and not self._links:
             raise Declined(self._reason())
         around, region = self._around, self._region(end)
-        redraft = Redraft(around, region, lowers=True)
+        redraft = Redraft(around, region, Converter(around.site, lowers=True))
         starts = [value for node in region for value in node.outputs if value.name]
         for node, link in self._links.items():
             is_reached = link.data.producer() in self._links or link.data.producer() in region
@@ -141,7 +142,7 @@ class _HighArea:
 
     def _reason(self) -> str:
         for node in self._obstacles:
-            return f"{node.op_type} {graphs.label(node)} has no form at rank {self._limit}"
+            return f"{node.op_type} {graphs.label(node)!r} has no form at rank {self._limit}"
         return f"no form at rank {self._limit} is known"
 
     def _region(self, end: int) -> Region:

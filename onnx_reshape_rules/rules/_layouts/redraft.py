@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -22,14 +22,13 @@ from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 
 class Redraft:
-    def __init__(self, around: Surroundings, region: Region, *, lowers: bool = False) -> None:
-        self._around, self._region, self._lowers = around, region, lowers
-        self.converter = Converter(around.site, lowers=lowers)
+    def __init__(self, around: Surroundings, region: Region, converter: Converter) -> None:
+        self._around, self._region, self._lowers = around, region, converter.lowers
+        self.converter = converter
         self.replacements: dict[ir.Value, ir.Value] = {}
         self.links: dict[ir.Node, Link] = {}
         """The layout nodes that the patch looks through."""
         self._outputs: dict[ir.Node, Sequence[ir.Value]] = {}
-        self._vectors: dict[ir.Node, list[ir.Value]] = {}
 
     def patch(self) -> Patch:
         if not self.replacements:
@@ -76,9 +75,9 @@ class Redraft:
         """The value under a layout, by the cheapest way from what the new graph has."""
         converter, dtype = self.converter, self._around.site.analysis.current_fact(value).dtype
         options: list[tuple[tuple[int, ...], Route, Plan, list[Link]]] = []
-        reason = "no way leads to the tensor"
+        reason, sizes = "no way leads to the tensor", self._sizes(value)
         for run in self._ways_to(value, is_exit=user is None):
-            route = self._route(run[0].data if run else value, run, wanted, self._sizes(value))
+            route = self._route(run[0].data if run else value, run, wanted, sizes)
             if may_lack_ones and _adds_only_leading_ones(route.layout):
                 route = route._replace(layout=Layout(route.layout.source, route.layout.source))
             if not is_op(user, "MatMul") and (constant := converter.constant_for(route)):
@@ -130,9 +129,14 @@ class Redraft:
                 value and self._operand(node, member, Slot(False, index), value)
                 for index, value in enumerate(node.inputs)
             ]
-            sizes = Sizes(self._around.site, self._vectors_before(node), ())
-            self._outputs[node] = restated(self.converter, node, member, inputs, sizes)
+            self._outputs[node] = self._restate(node, member, inputs)
         return self._outputs[node]
+
+    def _restate(
+        self, node: ir.Node, member: Member, inputs: list[ir.Value | None]
+    ) -> Sequence[ir.Value]:
+        sizes = Sizes(self._around.site, self._vectors_before(node), ())
+        return restated(self.converter, node, member, inputs, sizes)
 
     def _operand(self, node: ir.Node, member: Member, slot: Slot, value: ir.Value) -> ir.Value:
         crossing = member.crossing
@@ -158,9 +162,8 @@ class Redraft:
         tensors.extend(graph.inputs if self._lowers and site.node.graph is graph else ())
         return Sizes(site, self._vectors_before(node) if node else (), tensors)
 
-    def _vectors_before(self, node: ir.Node) -> list[ir.Value]:
+    def _vectors_before(self, node: ir.Node) -> Iterator[ir.Value]:
         """The parameters of the node, and of the members and layout nodes that lead to it."""
-        found: dict[ir.Value, None] = {}
         pending, seen = [node], {node}
         while pending and len(seen) < 2 * MAX_RUN:
             node = pending.pop()
@@ -169,11 +172,10 @@ class Redraft:
             data = self._region[node].crossing.roles.data if node in self._region else (0,)
             for index, value in enumerate(node.inputs):
                 if value is not None and index not in data:
-                    found[value] = None
+                    yield value
                 elif value is not None and (earlier := value.producer()) and earlier not in seen:
                     seen.add(earlier)
                     pending.append(earlier)
-        return list(found)
 
     def freed_steps(self) -> list[Step]:
         """The layout nodes that nothing would use after the patch."""

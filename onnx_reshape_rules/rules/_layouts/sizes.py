@@ -19,34 +19,42 @@ _MAX_FACTORS = 5
 
 class _Source(NamedTuple):
     value: ir.Value
-    dims: Dims
     is_shape: bool
-    """Whether `dims` are the value's shape, rather than its elements."""
+    """Whether the dim is in the value's shape, rather than among its elements."""
     position: int
 
 
 class Sizes:
+    """Most plans need no computed target, so nothing is read before it is asked for."""
+
     def __init__(
         self, site: Site, vectors: Iterable[ir.Value], tensors: Iterable[ir.Value]
     ) -> None:
         """Reads the elements of `vectors`, which is cheaper, or else the shapes of `tensors`."""
-        self._site = site
-        self._vectors: dict[Dims, ir.Value] = {}
-        self._sources: dict[Dim, _Source] = {}
-        for vector in (piece for whole in vectors for piece in _with_pieces(whole)):
-            fact = site.analysis.current_fact(vector)
-            if fact.dtype == ir.DataType.INT64 and fact.elements and len(fact.dims or ()) == 1:
-                dims = site.solver.resolve_all(fact.elements)
-                self._vectors.setdefault(dims, vector)
-                self._note(vector, dims, is_shape=False)
-        for tensor in tensors:
-            dims = site.analysis.current_fact(tensor).dims or ()
-            self._note(tensor, site.solver.resolve_all(dims), is_shape=True)
+        self._site, self._offered, self._tensors = site, vectors, tensors
 
-    def _note(self, value: ir.Value, dims: Dims, *, is_shape: bool) -> None:
-        for position, dim in enumerate(dims):
-            if isinstance(dim, Poly):
-                self._sources.setdefault(dim, _Source(value, dims, is_shape, position))
+    @functools.cached_property
+    def _vectors(self) -> dict[Dims, ir.Value]:
+        found: dict[Dims, ir.Value] = {}
+        for vector in (piece for whole in self._offered for piece in _with_pieces(whole)):
+            fact = self._site.analysis.current_fact(vector)
+            if fact.dtype == ir.DataType.INT64 and fact.elements and len(fact.dims or ()) == 1:
+                found.setdefault(self._site.solver.resolve_all(fact.elements), vector)
+        return found
+
+    @functools.cached_property
+    def _sources(self) -> dict[Dim, _Source]:
+        site = self._site
+        holders = [(vector, dims, False) for dims, vector in self._vectors.items()]
+        for tensor in self._tensors:
+            dims = site.analysis.current_fact(tensor).dims or ()
+            holders.append((tensor, site.solver.resolve_all(dims), True))
+        found: dict[Dim, _Source] = {}
+        for value, dims, is_shape in holders:
+            for position, dim in enumerate(dims):
+                if isinstance(dim, Poly):
+                    found.setdefault(dim, _Source(value, is_shape, position))
+        return found
 
     def has_ready(self, dims: Dims) -> bool:
         """Whether one Concat of values that exist is all that it takes."""
@@ -84,7 +92,7 @@ class Sizes:
                 return builder.constant([dim])
             if (dim,) in self._vectors:
                 return self._vectors[dim,]
-            value, _, is_shape, position = self._sources[dim]
+            value, is_shape, position = self._sources[dim]
             vector = shape_of(value) if is_shape else value
             return builder.node("Gather", vector, builder.constant([position]))
 

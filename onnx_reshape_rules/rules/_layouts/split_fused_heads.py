@@ -14,6 +14,7 @@ from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.ops.indexing import slice_bounds, slice_indices
 from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import Surroundings, users_of
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
 
@@ -48,7 +49,7 @@ class SplitFusedHeads(Rule):
         at = others.index(inner)
         beside = Layout.transposing(dims, (*others[:at], axis, *others[at:]))
         merged = (*beside.result[:at], sizes[0] * sizes[1], *beside.result[at + 2 :])
-        redraft = Redraft(around, {}, lowers=True)
+        redraft = Redraft(around, {}, Converter(site, lowers=True))
         whole = redraft.convert(fused, Layout(dims, merged, beside.shuffles), site.node)
         parts = redraft.converter.builder.split(whole, at, [sizes[1]] * sizes[0])
         redraft.replacements.update({value: parts[index] for _, index, value in picks})

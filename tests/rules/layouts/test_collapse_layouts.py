@@ -64,7 +64,7 @@ def test_a_run_collapses(inputs, body, ops):
 )
 def test_it_declines_without_a_gain(inputs, body, outputs):
     reasons = refusal(CollapseLayouts, build(inputs, body, outputs=outputs))
-    assert "it would" in reasons or "no run" in reasons
+    assert "it would" in reasons or "as short as" in reasons
 
 
 def test_a_static_batch_of_1_is_not_taken_for_a_unit_axis():

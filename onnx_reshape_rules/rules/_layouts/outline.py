@@ -1,0 +1,38 @@
+"""A redraft that only counts nodes. Most regions are no gain, and this tells so at little cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.steps import Step
+from onnx_reshape_rules._axes.transposes import Plan, fewest_nodes
+from onnx_reshape_rules.rules._layouts.converter import Converter, Route
+from onnx_reshape_rules.rules._layouts.links import Surroundings
+from onnx_reshape_rules.rules._layouts.redraft import Redraft
+from onnx_reshape_rules.rules._layouts.region import Member, Region
+from onnx_reshape_rules.rules._layouts.sizes import Sizes
+
+
+class Outline(Redraft):
+    def __init__(self, around: Surroundings, region: Region) -> None:
+        super().__init__(around, region, _Optimist(around.site))
+
+    def _restate(
+        self, node: ir.Node, member: Member, inputs: list[ir.Value | None]
+    ) -> Sequence[ir.Value]:
+        return self.converter.builder.outputs(len(node.outputs), node.op_type, *inputs)
+
+
+class _Optimist(Converter):
+    """Takes every layout to have a constant spelling, in the fewest nodes."""
+
+    def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
+        source, result, shuffles = route.layout
+        moves = [Step("Transpose", perm, factors, None) for factors, perm in shuffles]
+        views = fewest_nodes(self.solver, route.layout) - len(moves)
+        return [*moves, *[Step("Reshape", (), source, result)] * views]
+
+    def _draft_step(self, value: ir.Value, step: Step, sizes: Sizes) -> ir.Value:
+        return self.builder.node(step.op_type, value)
