@@ -11,15 +11,15 @@ import onnx_reshape_rules
 from onnx_reshape_rules import rules
 from onnx_reshape_rules._backends.profiles import PROFILES
 from onnx_reshape_rules._cli.main import COMMANDS, parser
-from tests.support import DATA, assert_contract, stored_feeds, targets
+from tests.support import DATA, assert_contract, feeds_at, op_types, parse, stored_feeds, targets
 
 ROOT = Path(__file__).parents[1]
 BERT = DATA / "exports" / "bert.dynamo.onnx"
 
 
-def readme_example(word):
+def example(page, word):
     """The first Python block that holds the word."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return next(block for block in blocks if word in block)
 
 
@@ -27,7 +27,7 @@ def readme_example(word):
 def test_a_readme_example(word, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(BERT, "model.onnx")
-    exec(readme_example(word), {})
+    exec(example("README.md", word), {})
     rewritten = onnx.load("out.onnx")
     assert [0, 0, 4, 8] in targets(rewritten)
     assert_contract(onnx.load(BERT), rewritten, stored_feeds(BERT), tolerance=1e-5)
@@ -53,3 +53,36 @@ def test_every_flag_is_documented(name, capsys):
         parser().parse_args([name, "--help"])
     flags = set(re.findall(r"--[a-z][a-z-]*[a-z]\b(?!-)", capsys.readouterr().out)) - {"--help"}
     assert {flag for flag in flags if flag not in (ROOT / "docs/command.md").read_text()} == set()
+
+
+def extended(word, model):
+    names = {"model": model}
+    exec(example("docs/extending.md", word), names)
+    return names["cleaned"]
+
+
+@pytest.mark.parametrize(("width", "left"), [(1, ["Neg"]), ("M", ["ReduceSum", "Neg"])])
+def test_the_example_of_a_rule(width, left):
+    model = parse(f"""(float[N,{width}] x) => (float[N,1] y) <int64[1] axes = {{1}}> {{
+        s = ReduceSum(x, axes) y = Neg(s) }}""")
+    cleaned = extended("(Rule)", model)
+    assert op_types(cleaned) == left
+    assert_contract(model, cleaned)
+
+
+def test_the_example_of_an_op():
+    model = parse("""(float[N,3,H,W] x) => (float[N,?,3,4] y)
+        <int64[2] cut = {3,4}> { p = local.Patches<size=2>(x) s = Shape<end=2>(p)
+        t = Concat<axis=0>(s, cut) y = Reshape<allowzero=1>(p, t) }
+        <domain: "local", opset_import: ["": 18]> Patches <size> (a) => (b) {
+        d = SpaceToDepth<blocksize=2>(a) c = Transpose<perm=[0,2,3,1]>(d)
+        f = Flatten<axis=3>(c) n = Shape<end=1>(c) h = Shape<start=1, end=3>(c)
+        m = ReduceProd(h) k = Shape<start=3>(c) t = Concat<axis=0>(n, m, k)
+        b = Reshape<allowzero=1>(f, t) }""")
+    functions = [model.functions.pop()]  # only the runtime knows what the op does
+    assert targets(onnx_reshape_rules.cleanup(model)) == [None]
+    cleaned = extended("shape_functions=", model)
+    assert targets(cleaned) == [[0, 0, 3, 4]]
+    for runnable in (model, cleaned):
+        runnable.functions.extend(functions)
+    assert_contract(model, cleaned, feeds_at(model, (2, 4)))

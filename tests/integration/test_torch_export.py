@@ -4,7 +4,7 @@ import torch
 
 from onnx_reshape_rules import cleanup, optimize
 from tests.support import allowzeros, assert_contract, feeds_at, op_types, targets
-from tests.test_docs import readme_example
+from tests.test_docs import example
 
 
 class SplitHeads(torch.nn.Module):
@@ -38,5 +38,8 @@ def test_cleanup_at_export(tmp_path, tidy, dynamic, target):
 
 def test_the_readme_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(readme_example("torch"), {"module": SplitHeads().eval(), "x": torch.rand(2, 5, 16)})
+    exec(
+        example("README.md", "torch.onnx"),
+        {"module": SplitHeads().eval(), "x": torch.rand(2, 5, 16)},
+    )
     assert allowzeros(onnx.load("model.onnx")) == [None]

@@ -136,7 +136,7 @@ def test_what_cannot_be_lowered_stays_right_and_is_reported(caplog):
     body = "r = Reshape(x, #[0,2,3,2,3]) c = Conv(r, w) y = Reshape(c, #[0,12])"
     model = build("float[N,36] x", body, w=(2, 2, 1, 2, 2))
     assert op_types(after(cleanup, model, max_rank=4)) == op_types(model)
-    assert "Conv 'c' has no form at rank 4" in caplog.text and "Way out" in caplog.text
+    assert "Conv 'c' has no form at rank 4" in caplog.text and "way out" in caplog.text
 
 
 @pytest.mark.parametrize("limit", [3, 0, "4", True, 4.0])
