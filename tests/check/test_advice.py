@@ -62,6 +62,7 @@ def test_the_mildest_way_out(model, option, flags):
         (UNNAMED, "default"),
         (SWAP, "explicit"),
         (reshape("N,24", [-1, 4, 6], 1), "helayers"),
+        (reshape("N,6", [1, -1]), "helayers"),
         (load(DATA / "exports" / "mha.dynamo.onnx"), "default"),
         (load(DATA / "exports" / "yolohead.ts13.onnx"), "explicit"),
     ],

@@ -82,6 +82,7 @@ class _Choice:
             self._offer(Remedy((OPTIMIZE,)))
         pins = self._dims.pinned()
         strongest = [pins | Remedy(promises), pins | Remedy(self._switches)]
+        strongest += [self._dims.pinned(self._dims.batches, batch=1), self._dims.pinned(batch=1)]
         hopeless = set(self._pending)
         for remedy in strongest:
             hopeless = hopeless and hopeless - self._cleared(remedy)
@@ -117,6 +118,7 @@ class _Choice:
         yield from partial
         if "assume_nonempty" in self._switches:
             yield from (pin | _NONEMPTY for pin in partial)
+        yield self._dims.pinned(self._dims.batches, batch=1)
         yield from (self._dims.pinned() | Remedy(some) for some in ((), *zip(self._switches)))
 
     def _affords(self, remedy: Remedy) -> bool:

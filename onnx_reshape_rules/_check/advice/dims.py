@@ -32,6 +32,11 @@ class InputDims:
         unreliable = unreliable_names(analysis.model.graph.inputs)
         names = {u: (declared_dims(value) or ())[axis] for u, (value, axis) in self._axes.items()}
         self._names = {u: n for u, n in names.items() if isinstance(n, str) and n not in unreliable}
+        self._sizes = functools.cache(self._solved)
+
+    @property
+    def batches(self) -> list[int]:
+        return [unknown for unknown, (_, axis) in self._axes.items() if not axis]
 
     @property
     def beside_the_batch(self) -> list[int]:
@@ -70,20 +75,19 @@ class InputDims:
         is_open = name is not None and self._analysis.assumptions.sizes_of(name) is None
         return Remedy(dims=((str(name), sizes),)) if is_open else None
 
-    def pinned(self, unknowns: Iterable[int] | None = None) -> Remedy:
+    def pinned(self, unknowns: Iterable[int] | None = None, *, batch: int = _BATCH) -> Remedy:
         """All dims, unless some are given."""
         dims: list[tuple[str, int | range]] = []
         shapes: dict[str, list[int | None]] = {}
         for unknown in self._axes if unknowns is None else unknowns:
-            (value, axis), size = self._axes[unknown], self._sizes[unknown]
+            (value, axis), size = self._axes[unknown], self._sizes(batch)[unknown]
             if unknown in self._names:
                 dims.append((self._names[unknown], size))
             else:
                 shapes.setdefault(str(value.name), [None] * len(value.shape or ()))[axis] = size
         return Remedy(dims=tuple(dims), shapes=tuple((n, tuple(s)) for n, s in shapes.items()))
 
-    @functools.cached_property
-    def _sizes(self) -> Sizes:
+    def _solved(self, batch: int) -> Sizes:
         """Sizes at which the model runs, as far as the analysis can tell."""
         names: dict[Hashable, str] = dict(self._names.items())
 
@@ -91,6 +95,6 @@ class InputDims:
             return nearest(self._analysis.assumptions.sizes_of(names.get(unknown)), size)
 
         demands = Demands(self._analysis, {unknown: unknown for unknown in self._axes}, allowed)
-        start: Sizes = {u: allowed(u, _SIZE if a else _BATCH) for u, (_, a) in self._axes.items()}
+        start: Sizes = {u: allowed(u, _SIZE if a else batch) for u, (_, a) in self._axes.items()}
         movable = sorted(self._axes, key=lambda unknown: not self._axes[unknown][1])
         return demands.solved(start, demands.of(self._analysis.model.graph), movable)

@@ -49,11 +49,12 @@ class Remedy:
         if not self.pins:
             promises = " and ".join(f"{name} is {_promise(sizes)}" for name, sizes in self.dims)
             return f"if {promises}, say so with {' '.join(flags)}"
-        pinned = [name for name, _ in self.dims]
+        pinned = dict(self.dims)
         for name, shape in self.shapes:
-            pinned += [f"{name}[{axis}]" for axis, size in enumerate(shape) if size is not None]
+            pinned |= {f"{name}[{axis}]": n for axis, n in enumerate(shape) if n is not None}
         what = " and ".join(pinned) if len(pinned) <= 2 else f"{len(pinned)} dims"
-        return f"pin {what} by --dim or --input-shape, as in {' '.join(flags)}"
+        caveat = " (the 1 matters)" * (1 in pinned.values())
+        return f"pin {what} by --dim or --input-shape, as in {' '.join(flags)}{caveat}"
 
 
 def _text(sizes: int | range) -> str:
