@@ -32,10 +32,10 @@ HARD_MODELS = {
 }
 
 
-def report(title, source, output, *flags):
+def report(title, *arguments):
     start = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-c", MEASURED_COMMAND, "clean", source, "-o", output, *flags],
+        [sys.executable, "-c", MEASURED_COMMAND, *arguments],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES)),
         timeout=CAP_SECONDS,
         capture_output=True,
@@ -47,9 +47,10 @@ def report(title, source, output, *flags):
 
 def save_large_model(path, layers=12, width=8192):
     steps = " ".join(f"m{i + 1} = MatMul(m{i}, w{i})" for i in range(layers))
-    model = parse(
-        f"(float[N,2,{width // 2}] x) => (float[N,{width}] m{layers}) {{ m0 = Flatten(x) {steps} }}"
-    )
+    # The target of z has to stay computed, so check tries its advice, optimize included.
+    model = parse(f"""(float[N,2,{width // 2}] x, float[N,A,B] v)
+        => (float[N,{width}] m{layers}, float[N,B,A] z) <int64[3] order = {{0,2,1}}> {{
+        m0 = Flatten(x) {steps} s = Shape(v) t = Gather(s, order) z = Reshape(v, t) }}""")
     length = width * width * 4
     for i in range(layers):
         weights = model.graph.initializer.add(
@@ -70,20 +71,28 @@ def main(folder):
     print_header("Model", "Exit code", "Seconds", "Peak MB")
     for title, build in HARD_MODELS.items():
         onnx.save(build(), source)
-        report(title, source, output)
+        report(title, "clean", source, "-o", output)
     for depth in (30, 5000):
         source.with_suffix(".onnxtxt").write_text(hard_models.nested_ifs(depth))
-        report(f"{depth} nested Ifs", source.with_suffix(".onnxtxt"), output)
+        report(f"{depth} nested Ifs", "clean", source.with_suffix(".onnxtxt"), "-o", output)
     save_large_model(source)
-    (folder / "other").mkdir()
-    for title, path, *flags in (
-        ("to the same folder", output),
-        ("with --optimize", output, "--optimize"),
-        ("to another folder", folder / "other" / "out.onnx"),
-        ("over the input", source),
+    for name in ("other", "snapshot"):
+        (folder / name).mkdir()
+    cached = folder / "snapshot" / source.name
+    for name in (source.name, "weights"):
+        cached.with_name(name).symlink_to(Path("..", name))
+    for command in ("check", "shapes"):
+        report(f"3 GiB of weights, {command}", command, source)
+    for title, command, path, result, *flags in (
+        ("to the same folder", "clean", source, output),
+        ("with --optimize --annotate", "clean", source, output, "--optimize", "--annotate"),
+        ("rebatch", "rebatch", source, output, "--batch", "8"),
+        ("to another folder", "clean", source, folder / "other" / "out.onnx"),
+        ("over a link in a cache", "clean", cached, cached),
+        ("over the input", "clean", source, source),
     ):
-        report(f"3 GiB of weights, {title}", source, path, *flags)
-        onnx.checker.check_model(path)
+        report(f"3 GiB of weights, {title}", command, path, "-o", result, *flags)
+        onnx.checker.check_model(result)
 
 
 if __name__ == "__main__":
