@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import Pruning, readings
+from onnx_reshape_rules._model.inference import Pruning, Readings, readings
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims
 from onnx_reshape_rules._shapes.malformed import onnx_objection
@@ -16,6 +16,7 @@ from onnx_reshape_rules._shapes.misjudged import misjudged
 from onnx_reshape_rules._shapes.view import is_constant
 
 Shapes = Mapping[ir.Value, ir.Shape | None]
+_Declarations = Mapping[ir.Value, tuple[ir.TypeProtocol | None, ir.Shape | None]]
 
 
 def set_shapes(shapes: Shapes) -> None:
@@ -33,6 +34,8 @@ def failing_node(analysis: Analysis) -> str | None:
                 isinstance(d, int) and d != n for d, n in zip(declared_dims(value) or (), sizes)
             ):
                 return f"the default of {value.name!r} does not fit: its shape is {list(sizes)}"
+    for node, cause in analysis.doomed.values():
+        return _failure(model, node, cause)
     if not analysis.failures and any(graphs.is_overridable(v, model) for v in model.graph.inputs):
         frozen = dataclasses.replace(analysis.assumptions, freeze_initializers=True)
         analysis = Analysis(model, frozen)
@@ -56,15 +59,10 @@ def load_fault(analysis: Analysis, unpinned: Shapes, prunes: bool) -> str | None
     """What a runtime's inference does to the model that it did not do with the old shapes."""
     model = analysis.model
     pruning = _pruning(analysis) if prunes and not analysis.misinferred else None
-    now = readings(model, pruning)
+    now = _readings_with(_revealed(analysis), model, pruning)
     if now.are_clean and not analysis.misinferred:
         return None
-    pinned = {value: value.shape for value in unpinned}
-    try:
-        set_shapes(unpinned)
-        before = readings(model, pruning)
-    finally:
-        set_shapes(pinned)
+    before = _readings_with({v: (v.type, shape) for v, shape in unpinned.items()}, model, pruning)
     if fault := now.new_fault(before):
         return f"the model would not load, since onnx's shape inference refuses it: {fault}"
     wrong = misjudged(analysis, now) - misjudged(analysis, before)
@@ -73,6 +71,27 @@ def load_fault(analysis: Analysis, unpinned: Shapes, prunes: bool) -> str | None
             name = graphs.label(node)
             return f"onnx infers a wrong shape, which a runtime folds into {node.op_type} {name}"
     return None
+
+
+def _revealed(analysis: Analysis) -> _Declarations:
+    """What an optimiser that folds the pinned sizes may learn of a misinferred node's inputs."""
+    inputs = {v for node in analysis.misinferred for v in node.inputs if v and v.producer()}
+    return {
+        value: (ir.TensorType(dtype), ir.Shape([d if isinstance(d, int) else None for d in dims]))
+        for value in inputs
+        if (dims := analysis.fact(value).dims) and (dtype := analysis.fact(value).dtype)
+    }
+
+
+def _readings_with(declared: _Declarations, model: ir.Model, pruning: Pruning | None) -> Readings:
+    kept = {value: (value.type, value.shape) for value in declared}
+    try:
+        for value in declared:
+            value.type, value.shape = declared[value]
+        return readings(model, pruning)
+    finally:
+        for value in kept:
+            value.type, value.shape = kept[value]
 
 
 def _pruning(analysis: Analysis) -> Pruning | None:

@@ -54,7 +54,7 @@ def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool, prunes: bool
         shape_functions=assumptions.shape_functions,
     )
     try:
-        analysis = Analysis(model, facts_only)
+        analysis = Analysis(model, facts_only, visits_dead=not prunes)
         obstacle = failing_node(analysis) if must_run else None
         if changed and not obstacle:
             obstacle = _follow(analysis, sizes, before, must_run, prunes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import onnx_ir as ir
@@ -38,14 +38,17 @@ class Analysis:
             dead, self.dead, given = self.dead, set(), learns_from
             learns_from = lambda node: node not in dead and given(node)  # noqa: E731
         tensors = TensorFacts() if tensors is None else tensors
-        self._walker = Walker(model, assumptions, self.dead, learns_from, tensors, adopts=False)
+        walk = functools.partial(
+            Walker, model, assumptions, self.dead, learns_from, tensors, probes=visits_dead
+        )
+        self._walker = walk(adopts=False)
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
         self._derived: dict[object, Any] = {}
         self.uses_annotations = False
         if assumptions.trust_annotations and self._annotations_may_help():
-            trusting = Walker(model, assumptions, self.dead, learns_from, tensors, adopts=True)
+            trusting = walk(adopts=True)
             is_refuted = _stale(trusting) or _outgrows_a_loop_input(trusting)
             if not is_refuted and trusting.failures.keys() <= self.failures.keys():
                 self._walker, self.uses_annotations = trusting, True
@@ -77,6 +80,11 @@ class Analysis:
     @property
     def failures(self) -> dict[ir.Node, str]:
         return self._walker.failures
+
+    @property
+    def doomed(self) -> Mapping[ir.Node, tuple[ir.Node, str]]:
+        """With `visits_dead`: for an If, what would fail in the branch that it never takes."""
+        return self._walker.doomed
 
     @property
     def misinferred(self) -> Collection[ir.Node]:

@@ -115,6 +115,13 @@ class Call:
             raise NotKnown
         return default
 
+    def flag(self, name: str, default: int) -> bool:
+        """Runtimes differ on whether a value other than 0 and 1 is true."""
+        value = self.attr(name, default)
+        if value not in (0, 1):
+            raise NotKnown
+        return bool(value)
+
     def axes(self, index: int = 1) -> Sequence[int] | None:
         """Axes, which are an attribute in older opsets and an input in newer ones."""
         return self.ints(index) if self.has(index) else self.attr("axes", None)

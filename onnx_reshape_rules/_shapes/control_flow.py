@@ -25,6 +25,8 @@ class Bodies(Protocol):
         self, call: Call, graph: ir.Graph, solver: Solver, inputs: Sequence[Fact]
     ) -> list[Fact]: ...
 
+    def pass_by(self, call: Call, taken: ir.Graph) -> None: ...
+
 
 def taken_branch(call: Call) -> ir.Graph | None:
     """The branch of an If that runs on every input, if there is one."""
@@ -36,6 +38,7 @@ def taken_branch(call: Call) -> ir.Graph | None:
 
 def if_(bodies: Bodies, call: Call) -> list[Fact]:
     if (branch := taken_branch(call)) is not None:
+        bodies.pass_by(call, branch)
         return bodies.enter(call, branch, call.solver, ())
     solvers = call.solver.fork(), call.solver.fork()
     outputs = [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
@@ -20,6 +22,31 @@ def misjudged(analysis: Analysis, readings: Readings) -> set[ir.Value]:
             if proven != (size,) and (value in suspects or int in map(type, proven)):
                 wrong.add(value)
     return wrong
+
+
+def is_fragile(analysis: Analysis) -> bool:
+    """Whether the model may load only because a runtime knows less than we do."""
+    return bool(analysis.misinferred or analysis.doomed or analysis.has_failing_body)
+
+
+def exposed(analysis: Analysis, readings: Readings) -> set[ir.Value]:
+    """The static values whose Shape an optimiser could fold on the way to a fragile node."""
+    sources = analysis.derived(_folded_on_the_way)
+    static = Counter(name for name, _, _ in readings.propagating.sizes()) if sources else {}
+    return {v for v in sources if static.get(str(v.name)) == len(analysis.fact(v).dims or ())}
+
+
+def _folded_on_the_way(analysis: Analysis) -> set[ir.Value]:
+    fragile = {*analysis.misinferred, *analysis.doomed}
+    fragile.update(node for node in analysis.failures if node.graph is not analysis.model.graph)
+    leading, sources = set[ir.Value](), set[ir.Value]()
+    for node in reversed(analysis.model.graph) if fragile else ():
+        inner = [n for _, body in graphs.subgraphs(node) for n in body.all_nodes()]
+        if not (fragile.isdisjoint([node, *inner]) and leading.isdisjoint(node.outputs)):
+            leading.update(graphs.read_by(node))
+            if any(reader.op_type in ("Shape", "Size") for reader in (node, *inner)):
+                sources.update(graphs.read_by(node))
+    return sources
 
 
 def _misled(analysis: Analysis) -> set[ir.Value]:

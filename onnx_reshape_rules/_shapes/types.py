@@ -155,7 +155,7 @@ _MICROSOFT = {
     "GatedDeltaNet": (_FIRST, _FLOAT),
     "GatherBlockQuantized MatMulIntegerToFloat": (_like(2),),
     "GroupQueryAttention": (_FIRST, _like(3), _like(4), _FIRST),
-    "MurmurHash3": (lambda call: _T.UINT32 if call.attr("positive", 1) else _T.INT32,),
+    "MurmurHash3": (lambda call: _T.UINT32 if call.flag("positive", 1) else _T.INT32,),
     "QAttention": (_like(2), _like(2)),
     "QEmbedLayerNormalization": (_FLOAT, _INT32),
     "QGemm": (_like(8, otherwise=_FLOAT),),

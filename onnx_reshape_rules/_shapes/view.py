@@ -26,7 +26,7 @@ class View:
     computed: bool = False
     """Whether a Reshape's target is anything but a constant."""
     allowzero: bool | None = False
-    """None where a function's attribute decides."""
+    """None where a function's attribute decides, or it is neither 0 nor 1."""
 
     @property
     def constant_entries(self) -> tuple[int, ...] | None:

@@ -57,7 +57,10 @@ def _unknown(call: Call) -> Fact:
 
 
 class Walker:
-    """Visits each node in order. `adopts` says whether annotations fill the gaps."""
+    """Visits each node in order. `adopts` says whether annotations fill the gaps.
+
+    `probes` says whether to look for failures in the branches that never run.
+    """
 
     def __init__(
         self,
@@ -68,12 +71,16 @@ class Walker:
         tensors: TensorFacts,
         *,
         adopts: bool,
+        probes: bool = False,
     ) -> None:
         self.facts: dict[ir.Value, Fact] = {}
         self.scopes: dict[ir.Graph, Scope] = {}
         self.failures: dict[ir.Node, str] = {}
         """The nodes that fail on every input, and why."""
         self.misinferred: dict[ir.Node, None] = {}
+        self.doomed: dict[ir.Node, tuple[ir.Node, str]] = {}
+        """For each If, a node that would fail in the branch that it never takes, and why."""
+        self._probes = probes
         self.names = DimNames(model.graph.inputs, assumptions)
         self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
@@ -237,6 +244,15 @@ class Walker:
             self._forget([graph])
         scope = dataclasses.replace(outer, solver=solver, parent=outer, depth=outer.depth + 1)
         return self._run(graph, scope, inputs)
+
+    def pass_by(self, call: Call, taken: ir.Graph) -> None:
+        for _, branch in graphs.subgraphs(call.node) if self._probes else ():
+            if branch is not taken and not call.scope.call_path and not self.exhausted:
+                self.enter(call, branch, call.solver.fork(), ())
+                for node in branch.all_nodes():
+                    if node in self.failures:
+                        self.doomed.setdefault(call.node, (node, self.failures[node]))
+                self._forget([branch])
 
     def _follow_call(self, call: Call, function: ir.Function) -> list[Fact]:
         outer = call.scope

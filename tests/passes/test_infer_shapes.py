@@ -8,7 +8,14 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import infer_shapes
-from tests.shapes.written import annotations, declared, judge, without_annotations
+from tests.harm.judge import FUSION_TOLERANCE, optimised_runs
+from tests.shapes.written import (
+    annotations,
+    assert_bodies_are_right,
+    declared,
+    judge,
+    without_annotations,
+)
 from tests.support import (
     CASES,
     DATA,
@@ -38,6 +45,9 @@ def annotated(model, feeds=None, **options):
     expected = runs(model, feeds)
     assert expected
     assert_outputs(result, expected)
+    if optimised := optimised_runs(model, expected):
+        assert_outputs(result, optimised, 3 * FUSION_TOLERANCE, optimised=True)
+    assert_bodies_are_right(model, result, expected[-1][0])
     assert not judge(without_annotations(model), result, feeds)[1]
     assert infer_shapes(result, **options) == result
     return result
@@ -186,6 +196,27 @@ def test_a_branch_that_never_runs_still_loads():
     assert [shape(result, name) for name in "rz"] == [None, "[3,2]"]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        """p = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(r)
+        q = MaxPool<kernel_shape=[1], strides=[2]>(x) y = Add(p, q)""",
+        """y = If(c) <then_branch = a () => (float[?,?,?] p) { p = Neg(x) },
+        else_branch = b () => (float[?,?,?] q) { u = Squeeze(r, two) q = Unsqueeze(u, two) }>""",
+    ],
+)
+def test_no_shape_lets_an_optimiser_fold_its_way_into_a_fault(body):
+    """onnxruntime cannot tell that `g` is static, and onnx's inference does not follow Abs."""
+    model = parse(f"""(float[1,1,5] x, float[1,1,N] v, bool c) => (float[?,?,?] y) {CONSTANTS} {{
+        n = Shape<start=2>(v) none = Sub(n, n) g = Slice(x, none, five, two)
+        s = Shape(g) t = Abs(s) r = Reshape(g, t) {body} }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([5]), "five"))
+    feeds = feeds_at(model, (2,), c=True)
+    assert optimised_runs(model, runs(model, feeds))
+    result = annotated(model, feeds)
+    assert [shape(result, name) for name in "gs"] == [None, "[3]"]
+
+
 def test_an_ir_model_is_changed_in_place_and_a_proto_is_not():
     proto = load(CACHE)
     model = ir.from_proto(proto)
@@ -215,7 +246,8 @@ def test_claims_are_vetted_after_an_op_that_onnx_does_not_know():
         g = com.microsoft.Gelu(x) s = Shape(g) t = Div(s, one) r = Reshape(g, t)
         p = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(r)
         q = MaxPool<kernel_shape=[1], strides=[2]>(x) y = Add(p, q) }""")
-    assert shape(annotated(model), "g") == "[1,1,5]"
+    result = annotated(model)
+    assert [shape(result, name) for name in "rq"] == [None, "[1,1,3]"]
 
 
 def test_the_table(command):
@@ -231,6 +263,12 @@ def test_the_table(command):
     [
         ("float[N] x", "m = local.Mystery(x) y = Neg(m)", "local.Mystery", "shape_functions"),
         ("float[N] x", "m = NonZero(x) y = Neg(m)", "NonZero", "nothing can"),
+        (
+            "float[N] x",
+            "m = NonZero(x) s = Shape(m) t = Div(s, two) y = ConstantOfShape(t)",
+            "NonZero",
+            "nothing can",
+        ),
         ("float[N] x, int64[2] t", "m = Reshape(x, t) y = Neg(m)", "Reshape", "constants"),
         ("float[N,2] x, int64[1] one", "m = ReduceSum(x, one) y = Neg(m)", "ReduceSum", "--freeze"),
         ("float[N,1] x", "m = Squeeze(x) y = Neg(m)", "Squeeze", "--dim N=2.."),

@@ -170,9 +170,9 @@ def test_a_branch_that_the_pin_rules_out_must_go_or_load(entry_point):
     result = entry_point(model, dims={"T": 3})
     assert "If" not in op_types(result)
     assert_contract(model, result, feeds_at(model, (3,)), same_interface=False)
-    with pytest.raises(ValueError, match=r"would not load.*Squeeze"):
+    with pytest.raises(ValueError, match=r"Squeeze p fails \(in then_branch"):
         entry_point(model, dims={"T": 3}, skip=["InlineDecidedIf"])
-    with pytest.raises(ValueError, match=r"would not load.*Squeeze"):
+    with pytest.raises(ValueError, match=r"Squeeze p fails \(in then_branch"):
         infer_shapes(model, dims={"T": 3})
 
 
@@ -184,6 +184,12 @@ POOLED = "p = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)
     ("body", "text"),
     [
         ("q = MaxPool<kernel_shape=[1], strides=[2]>(x) y = Add(p, q)", "would not load.*Add"),
+        (
+            """s = Shape(x) t = Abs(s) r = Reshape(x, t)
+            q = MaxPool<kernel_shape=[1], strides=[2]>(x)
+            z = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(r) y = Add(z, q)""",
+            "would not load.*Add",
+        ),
         ("s = Shape(p) y = ConstantOfShape(s)", "folds into Shape s"),
     ],
 )

@@ -54,7 +54,7 @@ def concat(call: Call) -> Roles:
 
 
 def arg_extreme(call: Call) -> Roles:
-    return one_axis(call, 0, drops=not call.attr("keepdims", 1))
+    return one_axis(call, 0, drops=not call.flag("keepdims", 1))
 
 
 def cumulative(call: Call) -> Roles:
@@ -64,7 +64,7 @@ def cumulative(call: Call) -> Roles:
 
 def reduction(call: Call) -> Roles:
     rank, listed = len(call.dims()), call.axes()
-    if not listed and call.attr("noop_with_empty_axes", 0):
+    if not listed and call.flag("noop_with_empty_axes", 0):
         return Roles(aligned(call, (0,)))
     axes = [normalized(axis, rank) for axis in listed or range(rank)]
     if not axes:
@@ -76,7 +76,7 @@ def reduction(call: Call) -> Roles:
             return Restated(inputs={1: moved})
         return Restated({"axes": moved})
 
-    lanes = aligned(call, (0,), axes, () if call.attr("keepdims", 1) else axes)
+    lanes = aligned(call, (0,), axes, () if call.flag("keepdims", 1) else axes)
     return Roles(lanes, (0,), restate, along_as_one=True)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
 from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unreliable_names
 from onnx_reshape_rules._shapes.ops import TRANSFERS
 from onnx_reshape_rules._shapes.poly import Poly
-from onnx_reshape_rules._shapes.solver import FROM_DATA
+from onnx_reshape_rules._shapes.solver import FROM_DATA, Solver
 from onnx_reshape_rules._shapes.spelling import is_python_name
 
 _LEAST_SIZES = (2, 8, 32, 256)
@@ -37,17 +37,40 @@ class Loss:
 def losses(analysis: Analysis) -> list[Loss]:
     """One for each input, and each node with known inputs, that gives a shape with no formula."""
     model, remedies = analysis.model, _Remedies(analysis)
-    found = list(_of_inputs(model))
+    found, met = list(_of_inputs(model)), set[int]()
     for node, where in graphs.located_nodes(model):
-        if analysis.scope(node.graph) is None:
+        if (scope := analysis.scope(node.graph)) is None:
             continue
         lost = [v for v in node.outputs if _matters(v) and not _is_known(analysis, v)]
-        if lost and all(_is_known(analysis, value) for value in node.inputs if value is not None):
+        if not lost:
+            continue
+        dims = analysis.fact(lost[0]).dims
+        causes = _causes(scope.solver, dims or ())
+        is_new = dims is None or not causes <= met  # else it came here as a Shape's element
+        met |= causes
+        if is_new and all(_is_known(analysis, value) for value in node.inputs if value is not None):
             reason, advice = _cause(analysis, node, lost[0])
             advice = remedies.advice(lost[0]) or advice
             op = graphs.qualified_op(node)
             found.append(Loss(str(lost[0].name), op, graphs.label(node), where, reason, advice))
     return found
+
+
+def _causes(solver: Solver, dims: Iterable[object]) -> set[int]:
+    """The unknowns that lack a formula though their operands have one."""
+
+    def unexplained(dims: Iterable[object]) -> set[int]:
+        indices = {index for dim in dims if isinstance(dim, Poly) for index in dim.unknowns}
+        return {index for index in indices if not solver.unknowns[index].has_formula}
+
+    pending, causes = list(unexplained(dims)), set()
+    seen = set(pending)
+    for index in pending:  # the list grows
+        if not (operands := unexplained(solver.unknowns[index].args)):
+            causes.add(index)
+        pending += operands - seen
+        seen |= operands
+    return causes
 
 
 def _matters(value: ir.Value) -> bool:
@@ -111,7 +134,8 @@ def _cause(analysis: Analysis, node: ir.Node, value: ir.Value) -> tuple[str, str
     if scope.solver.origin(fact.dims or ()) == FROM_DATA:
         return "a count depends on the data", "nothing can: the count has a name of its own"
     if has_gaps(scope.solver, fact):
-        return "the shape depends on values that only a run can tell", "make those constants"
+        reason = "the shape depends on values that only a run can tell"
+        return reason, "make those constants, if they never change"
     return "runtimes differ at some sizes, or no formula covers all", "pin the dims with --dim"
 
 

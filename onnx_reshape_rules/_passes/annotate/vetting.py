@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model.inference import readings
 from onnx_reshape_rules._passes.annotate.claims import Claims, declare
-from onnx_reshape_rules._shapes.misjudged import misjudged
+from onnx_reshape_rules._shapes.misjudged import exposed, is_fragile, misjudged
 
 _MIN_TRIALS = 24
 _MAX_VALUES_TRIED = 100_000
@@ -28,18 +28,19 @@ def write_what_runtimes_take(claims: Claims) -> set[ir.Value]:
 
     write(listed, proven=True)
     now = readings(analysis.model)
-    if now.are_clean and not analysis.misinferred:
+    if now.are_clean and not is_fragile(analysis):
         return set()
     groups = [[value for value, claim in listed.items() if claim.proven != claim.least]]
     held = set(groups[0])
     write(held, proven=False)
     before = readings(analysis.model)
-    wrong_before = misjudged(analysis, before)
+    known_risks = {risk: risk(analysis, before) for risk in (misjudged, exposed)}
     trials = max(_MIN_TRIALS, _MAX_VALUES_TRIED // (len(listed) + 100))
     for trial, group in zip(range(trials), groups):  # the list grows, the larger groups first
         write(group, proven=True)
         now = readings(analysis.model) if trial else now
-        if now.new_fault(before) is None and misjudged(analysis, now) <= wrong_before:
+        is_safe = all(risk(analysis, now) <= known for risk, known in known_risks.items())
+        if is_safe and now.new_fault(before) is None:
             held.difference_update(group)
             continue
         write(group, proven=False)

@@ -81,14 +81,14 @@ def _einsum_size(call: Call, left: Dim, right: Dim, letter: str) -> Dim:
 
 
 def _reduced(call: Call, axes: set[int]) -> Dims:
-    if call.attr("keepdims", 1):
+    if call.flag("keepdims", 1):
         return tuple(1 if axis in axes else dim for axis, dim in enumerate(call.dims()))
     return tuple(dim for axis, dim in enumerate(call.dims()) if axis not in axes)
 
 
 def reduce(call: Call) -> Fact:
     source, axes = call.dims(), call.axes()
-    if not axes and call.attr("noop_with_empty_axes", 0):
+    if not axes and call.flag("noop_with_empty_axes", 0):
         return Fact(source)
     dims = _reduced(call, {normalized(a, len(source)) for a in axes or range(len(source))})
     op, dtype = ELEMENT_REDUCTIONS.get(call.node.op_type), call.fact().dtype

@@ -29,7 +29,7 @@ def is_misinferred(call: Call) -> bool:
 def _pool(call: Call) -> bool:
     """It counts a last window that starts in the padding, which the kernel leaves out."""
     area = windows.channels_first(call, call.dims())[2:]
-    ceil, is_dilated = call.attr("ceil_mode", 0), max(call.attr("dilations", None) or [1]) > 1
+    ceil, is_dilated = call.flag("ceil_mode", 0), max(call.attr("dilations", None) or [1]) > 1
     for size, window in zip(area, windows.windows_of(call, call.attr("kernel_shape"))):
         extent, stride, before, after = window
         if not isinstance(size, int) or stride < 1:
@@ -99,7 +99,7 @@ def _sizes_in_a_matrix(call: Call) -> bool:
 
 def _fourier(call: Call) -> bool:
     """It refuses a one-sided transform of complex numbers, which the kernel does."""
-    return call.attr("onesided", 0) and not call.attr("inverse", 0) and call.dims()[-1] == 2
+    return call.flag("onesided", 0) and not call.flag("inverse", 0) and call.dims()[-1] == 2
 
 
 def _concat(call: Call) -> bool:
@@ -143,7 +143,7 @@ SUSPECTS: dict[str, Callable[[Call], bool]] = {
     "QLinearAveragePool": _pool,
     "Range": _range,
     "Slice": _slice,
-    "SplitToSequence": lambda call: call.has(1) and not call.attr("keepdims", 1),
+    "SplitToSequence": lambda call: call.has(1) and not call.flag("keepdims", 1),
     "Squeeze": lambda call: call.has(1) and call.fact(1).dims == (0,) and 1 in call.dims(),
     "TopK": lambda call: call.has(1) and call.elements(1) == (0,),
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "NhwcMaxPool"), _pool),

@@ -26,7 +26,7 @@ def _length_of(call: Call, *names: str) -> int:
 
 
 def _classes(call: Call) -> int:
-    return _length_of(call, "classlabels_ints", "classlabels_int64s", "classlabels_strings")
+    return _length_of(call, "classlabels_strings", "classlabels_ints", "classlabels_int64s")
 
 
 def _classified(call: Call, scores: Dim | None) -> list[Fact]:

@@ -24,7 +24,7 @@ def split_to_sequence(call: Call) -> Fact:
 def _parts(call: Call) -> Sequence[Fact]:
     dims = call.dims()
     axis = normalized(call.attr("axis", 0), len(dims))
-    if not call.attr("keepdims", 1):
+    if not call.flag("keepdims", 1):
         size = dims[axis]
         if call.has(1) or not isinstance(size, int) or size > MAX_TRACKED_ELEMENTS:
             raise NotKnown
@@ -80,7 +80,7 @@ def concat_from_sequence(call: Call) -> Fact:
     ]
     if not shapes or len(shapes) < len(call.fact().items or ()):
         raise NotKnown
-    if call.attr("new_axis", 0):
+    if call.flag("new_axis", 0):
         shapes = [unsqueezed(dims, [call.attr("axis")]) for dims in shapes]
     return Fact(joined(call, shapes))
 

@@ -13,10 +13,10 @@ def _bins(call: Call, length: Dim, onesided: bool) -> Dim:
 
 
 def dft(call: Call) -> Fact:
-    dims, onesided = call.dims(), call.attr("onesided", 0)
+    dims, onesided = call.dims(), call.flag("onesided", 0)
     axis = call.ints(2)[0] if call.has(2) else call.attr("axis", 1 if call.opset < 20 else -2)
     axis = normalized(axis, len(dims))
-    if onesided and call.attr("inverse", 0):  # runtimes differ on the length, and on the parts
+    if onesided and call.flag("inverse", 0):  # runtimes differ on the length, and on the parts
         return Fact((*replaced(dims, axis, call.fresh(axis))[:-1], call.fresh("parts")))
     length = call.scalar(1) if call.has(1) else dims[axis]
     return Fact((*replaced(dims, axis, _bins(call, length, onesided))[:-1], 2))
@@ -29,7 +29,7 @@ def stft(call: Call) -> Fact:
         frames = floor_divide(call.solver, samples - length, step) + 1
     else:  # runtimes differ on a signal that is shorter than a frame
         frames = call.solver.opaque("frames", samples, length, step)
-    return Fact((batch, frames, _bins(call, length, call.attr("onesided", 1)), 2))
+    return Fact((batch, frames, _bins(call, length, call.flag("onesided", 1)), 2))
 
 
 def mel_weight_matrix(call: Call) -> Fact:

@@ -13,7 +13,7 @@ from onnx_reshape_rules._shapes.solver import Impossible, Solver
 
 def allowzero_of(call: Call) -> bool | None:
     try:
-        return bool(call.attr("allowzero", 0))
+        return call.flag("allowzero", 0)
     except NotKnown:
         return None
 

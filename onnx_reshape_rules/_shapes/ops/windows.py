@@ -94,7 +94,7 @@ def pool(call: Call) -> list[Fact]:
 
 def _pooled(call: Call, size: Dim, extent: int, stride: int, before: int, after: int) -> Dim:
     """Unknown wherever runtimes disagree, as when the window overhangs the padded input."""
-    solver, ceil, same = call.solver, call.attr("ceil_mode", 0), is_same_padded(call)
+    solver, ceil, same = call.solver, call.flag("ceil_mode", 0), is_same_padded(call)
     room = size + (before + after - extent)
     if same:
         plain = not ceil and set(call.attr("dilations", None) or [1]) == {1}
