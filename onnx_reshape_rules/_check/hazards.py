@@ -12,6 +12,7 @@ from onnx_reshape_rules._check.cures import Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
+from onnx_reshape_rules._passes.rebatch.dynamic import merged_batch
 from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
 from onnx_reshape_rules._passes.repair.targets import plain_analysis
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -127,14 +128,11 @@ class Hazards:
         return "baked-size", self._severity(node), message, cure or _UNBAKE, None
 
     def _merging(self, node: ir.Node) -> _Hazard | None:
-        """A number where the batch was, and a -1 that takes up the difference."""
         solver, view = next(self._views(node), (None, None))
-        if not (solver and view and view.source and view.entries and view.result):
+        if not (solver and view and (merged := merged_batch(view))):
             return None
-        batch, first = view.source[0], view.entries[0]
-        if not (isinstance(first, int) and first > 0 and -1 in view.entries):
-            return None
-        if not isinstance(batch, Poly) or batch in view.result or not self._is_lost(node, batch):
+        batch, first = merged
+        if not self._is_lost(node, batch):
             return None
         name, target = dim_text(solver, batch), shape_text(solver, view.entries)
         message = f"unless {name} is {first}, the target {target} merges samples, with no error"

@@ -98,6 +98,20 @@ def test_a_model_whose_batch_was_only_renamed():
     assert_right(model, rebatch(renamed, "n"))
 
 
+def test_heads_that_swallowed_a_dynamic_batch():
+    model = parse("""(float[B,4] x) => (float[1,?,2] y) <int64[3] s = {1,-1,2}>
+        { a = Reshape(x, s) b = Neg(a) y = Concat<axis=1>(a, b) }""")
+    result = rebatch(model, "B")
+    assert shapes(result.graph.output) == [["B", 4, 2]]
+    assert_right(model, result, sizes={"B": 1})
+
+
+def test_a_dynamic_model_whose_indices_were_made_for_two_is_refused():
+    model = parse("(float[B,4] x) => (float[2,4] y) <int64[2] i = {0,1}> { y = Gather(x, i) }")
+    with pytest.raises(ValueError, match="pin that first"):
+        rebatch(model)
+
+
 def test_a_dynamic_model_that_mixes_is_refused():
     with pytest.raises(ValueError, match="Softmax 'y': samples mix"):
         rebatch(parse("(float[B,4] x) => (float[B,4] y) { y = Softmax<axis=0>(x) }"))

@@ -126,7 +126,28 @@ def test_a_size_is_found_by_its_place_and_not_its_value(source, targets, fed, ex
                 rest="y = Add(r, w)",
                 constants="float[3,1,1] w = {1,2,3}",
             ),
-            "Add 'y' would fail at other sizes",
+            "Add 'y' was made for that size too",
+        ),
+        (
+            reshapes(
+                "float[T,2] x", [3, 1, 2], rest="y = Gather(r, i)", constants="int64[3] i = {2,1,0}"
+            ),
+            "Gather 'y' was made for that size too",
+        ),
+        (
+            reshapes(
+                "float[T,2] x",
+                [3, 1, 2],
+                rest="y = Slice(r, a, b)",
+                constants="int64[1] a = {0}, int64[1] b = {3}",
+            ),
+            "Slice 'y' was made for that size too",
+        ),
+        (
+            reshapes(
+                "float[T,2] x", [3, 1, 2], rest="y, z = Split(r, n)", constants="int64[2] n = {1,2}"
+            ),
+            "Split 'y' would fail at other sizes",
         ),
         (reshapes("float[N,6] x", [6], rest="y = Softmax(r)"), "at Softmax 'y', samples mix"),
     ],

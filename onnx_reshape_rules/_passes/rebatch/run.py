@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
-from onnx_reshape_rules._model.protos import ModelT, private_copy, transformed
+from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 from onnx_reshape_rules._passes.rebatch import bodies, special
+from onnx_reshape_rules._passes.rebatch.dynamic import batch_of_a_dynamic_model
 from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.inputs import (
     Axes,
@@ -24,12 +24,10 @@ from onnx_reshape_rules._passes.rebatch.inputs import (
 )
 from onnx_reshape_rules._passes.rebatch.lifting import Lifter
 from onnx_reshape_rules._passes.rebatch.places import BATCH, IN_FRONT, Place
-from onnx_reshape_rules._passes.rebatch.refusal import CannotRun, naming
+from onnx_reshape_rules._passes.rebatch.refusal import naming
 from onnx_reshape_rules._passes.rebatch.simplified import followed, with_size
 from onnx_reshape_rules._passes.rebatch.stacks import placed
 from onnx_reshape_rules._passes.rebatch.writer import GraphWriter, Writer
-from onnx_reshape_rules._passes.repair.targets import FreeBakedSizes
-from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import declared_dims
 from onnx_reshape_rules._shapes.poly import Dims
@@ -64,11 +62,8 @@ def rebatch(model: ModelT, batch: str | int = "batch", *, axes: Axes | None = No
 def run_rebatch(model: ir.Model, batch: str | int, axes: Axes | None) -> Rebatched:
     batch, found = checked_batch(batch), batch_axes(model, axes)
     count, named = exported_batch(model, found, batch), {str(v.name): a for v, a in found.items()}
-    if count is None:
-        count = _only_batch_that_runs(model, named)
-    if count is None:
-        _require_apart_where_it_runs(model, named)
-    follower, frozen = followed(model, named, count or 1)
+    count = count or batch_of_a_dynamic_model(model, named)
+    follower, frozen = followed(model, named, count)
     result = follower.analysis.model
     result.graph, places = _lifted(follower, named, batch)
     outcome = run_cleanup(result, Options())
@@ -78,23 +73,7 @@ def run_rebatch(model: ir.Model, batch: str | int, axes: Axes | None) -> Rebatch
     model.graph = result.graph
     model.functions.clear()
     model.functions.update(result.functions)
-    return Rebatched(count or 1, named, places, outcome)
-
-
-def _only_batch_that_runs(model: ir.Model, axes: Mapping[str, int]) -> int | None:
-    """Of a model whose batch is dynamic in name alone."""
-    copy = private_copy(model)
-    prepare(copy, Assumptions())
-    trial = FreeBakedSizes(copy, Assumptions()).run()
-    inputs = {value.name: trial.analysis.fact(value).dims or () for value in copy.graph.inputs}
-    sizes = (trial.sizes.fixed(inputs[name][axis]) for name, axis in axes.items())
-    return next((size for size in sizes if isinstance(size, int)), None)
-
-
-def _require_apart_where_it_runs(model: ir.Model, axes: Mapping[str, int]) -> None:
-    """A dynamic model is lifted from one sample, which would hide that it mixes several."""
-    with contextlib.suppress(CannotRun):
-        followed(model, axes, 2)
+    return Rebatched(count, named, places, outcome)
 
 
 def _lifted(

@@ -14,6 +14,7 @@ from onnx_reshape_rules._passes.rebatch.refusal import SamplesMix
 from onnx_reshape_rules._passes.rebatch.simplified import followed, with_size
 from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
+from onnx_reshape_rules._passes.repair.other_holders import other_holders
 from onnx_reshape_rules._passes.repair.targets import Baked, FreeBakedSizes
 from onnx_reshape_rules._rewriting.harm.annotations import drop_stale_annotations
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -91,6 +92,9 @@ def _other_obstacles(trial: FreeBakedSizes, freed: set[int]) -> Iterator[tuple[s
                 twin.shape = with_size(twin, axis, 2 * size)
                 if size == 1:
                     places.setdefault(dim, {})[str(value.name)] = axis
+    for node, dim in other_holders(trial.analysis, sizes):
+        reason = f"{node.op_type} {graphs.label(node)!r} was made for that size too"
+        yield inputs_behind(sizes.solver, dim), reason
     for node, cause in Analysis(doubled, Assumptions()).failures.items():
         yield freed, f"{node.op_type} {graphs.label(node)!r} would fail at other sizes: {cause}"
     # A size of 1 is most likely a batch, on which other code may have relied unseen.
