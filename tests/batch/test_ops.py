@@ -172,6 +172,10 @@ ONE_SAMPLE = {
         y = LayerNormalization(i, w, w) }}""",
         [["B", 3, 4]],
     ),
+    "mean of a scalar": (
+        f"({X}) => (y) {{ m = ReduceMax<keepdims=0>(x) y = ReduceL2(m) }}",
+        [["B"]],
+    ),
     "unpooling": (
         f"""({X}) => (float[1,3,4] y, i) <int64[3] s = {{1,3,4}}>
         {{ p, i = MaxPool<kernel_shape=[2], strides=[2]>(x)

@@ -4,10 +4,12 @@ from collections import Counter
 
 from tests.batch.programs import verdict
 
+ONCE_FAULTY = (2485, 2730)
+
 
 def test_random_programs(request):
     seeds = range(request.config.getoption("--programs"))
-    verdicts = {seed: verdict(seed) for seed in seeds}
+    verdicts = {seed: verdict(seed) for seed in (*seeds, *ONCE_FAULTY)}
     tally = Counter(verdicts.values())
     expected = {(False, "right"), (True, "right"), (True, "refused")}
     assert {seed: v for seed, v in verdicts.items() if v and v not in expected} == {}

@@ -41,8 +41,9 @@ def _baked_batch(model: ir.Model, axes: Mapping[str, int]) -> int | None:
     sizes = list(map(trial.sizes.fixed, batches))
     for node in graphs.all_nodes(copy):
         view = (call := analysis.call(node)) and view_of(call, copy)
-        if view and (merged := merged_batch(view)) and merged[0] in batches:
-            sizes.append(merged[1])
+        # A larger number could as well be the batch times the heads.
+        if view and merged_batch(view) in [(batch, 1) for batch in batches]:
+            sizes.append(1)
     return next((size for size in sizes if isinstance(size, int)), None)
 
 

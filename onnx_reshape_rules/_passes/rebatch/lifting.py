@@ -156,7 +156,7 @@ class Lifter:
         """A whole axis for the samples, where possible the one that held them."""
         dims, place = self.follower.sample_dims(value), self.follower.places.get(value)
         if place and place.is_whole_axis(dims):
-            return place
+            return Place(place.axis)
         return Place(0) if dims[:1] == (1,) else IN_FRONT
 
     def routed(self, call: Call, roles: Roles) -> tuple[Route, list[ir.Value | None]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import roles_of
+from onnx_reshape_rules._axes.roles import TABLE, roles_of
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._passes.rebatch.contents import Contents
@@ -71,6 +71,13 @@ def _shape(at: Expansion) -> Outputs:
     return None if sizes is None or shape is None else [at.constant(sizes, shape)]
 
 
+def _reduction(at: Expansion) -> Outputs:
+    """A scalar has no axis to name, and naming none would reduce the samples."""
+    if at.call.maybe_dims() != () or at.call.attr("noop_with_empty_axes", 0):
+        return None
+    return at.restated(at.call.node, [at.step("Unsqueeze", at.input(0), [0])], keepdims=0)
+
+
 def _clip(at: Expansion) -> Outputs:
     if not (at.is_batched(1) or at.is_batched(2)):
         return None
@@ -111,6 +118,7 @@ def _dynamic_quantization(at: Expansion) -> Outputs:
 _EXPANSIONS: dict[str, Callable[[Expansion], Outputs]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(normalizations.SCALING, normalizations.own_scale),
+    **dict.fromkeys((op for op in TABLE if op.startswith("Reduce")), _reduction),
     **dict.fromkeys(READS_SHAPES_ONLY, _shape),
     "BatchNormalization": normalizations.own_statistics,
     "CastLike": _cast_like,
