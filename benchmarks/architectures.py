@@ -50,19 +50,19 @@ class FirstOutput(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self):
+    def __init__(self, width=32, heads=4):
         super().__init__()
-        self.mha = nn.MultiheadAttention(32, 4, batch_first=True)
+        self.mha = nn.MultiheadAttention(width, heads, batch_first=True)
 
     def forward(self, x):
         return self.mha(x, x, x)[0]
 
 
 class ChannelShuffle(nn.Module):
-    def __init__(self):
+    def __init__(self, width=16):
         super().__init__()
-        self.stem = nn.Conv2d(3, 16, 3, 2, 1)
-        self.blocks = nn.ModuleList(nn.Conv2d(16, 16, 3, 1, 1, groups=4) for _ in range(2))
+        self.stem = nn.Conv2d(3, width, 3, 2, 1)
+        self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, 1, 1, groups=4) for _ in range(2))
 
     def forward(self, x):
         x = self.stem(x)
@@ -74,9 +74,9 @@ class ChannelShuffle(nn.Module):
 
 
 class WindowPartition(nn.Module):
-    def __init__(self):
+    def __init__(self, width=16):
         super().__init__()
-        self.stem, self.mix = nn.Conv2d(3, 16, 1), nn.Linear(16, 16)
+        self.stem, self.mix = nn.Conv2d(3, width, 1), nn.Linear(width, width)
 
     def forward(self, x):
         x = self.stem(x).permute(0, 2, 3, 1)

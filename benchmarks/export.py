@@ -9,10 +9,10 @@ import torch
 from benchmarks.architectures import cases
 
 
-def export_corpus(folder):
+def export_corpus(folder, listed=cases):
     folder.mkdir(parents=True)
     warnings.simplefilter("ignore")
-    for name, case in cases().items():
+    for name, case in listed().items():
         for opset in (None, 17, *case.old_opsets):
             path = folder / f"{name}.{f'ts{opset}' if opset else 'dynamo'}.onnx"
             export_case(case, opset, path)

@@ -1,6 +1,8 @@
-"""Time and memory as a model grows from 2,000 to 20,000 nodes."""
+"""Time and memory as a model grows tenfold, in depth or in width."""
 
+import argparse
 import gc
+import statistics
 import time
 import tracemalloc
 
@@ -15,12 +17,40 @@ LAYER = """s@ = Shape(x@) b@ = Gather(s@, zero) n@ = Gather(s@, one) bv@ = Unsqu
     a@ = MatMul(q@, k@) e@ = Softmax(a@) c@ = MatMul(e@, q@) d@ = Transpose<perm=[0,2,1,3]>(c@)
     z@ = Shape(d@) l@ = Slice(z@, axes, two) u@ = Concat<axis=0>(l@, width)
     m@ = Reshape<allowzero=1>(d@, u@) r@ = Add(m@, x@) x$ = Relu(r@)"""
-NODES_PER_LAYER = 20
-SIZES = (2_000, 5_000, 10_000, 20_000)
+COMPUTED = "s@ = Shape<end=1>(r@) t@ = Concat<axis=0>(s@, cut) y@ = Reshape(r@, t@)"
+BRANCHES = {
+    "computed Reshapes as outputs": (COMPUTED, False),
+    "Identities as outputs": ("y@ = Identity(r@)", False),
+    "computed Reshapes into one Concat": (COMPUTED, True),
+    "Transposes that cancel, into one Concat": (
+        "a@ = Transpose(r@) b@ = Neg(a@) y@ = Transpose(b@)",
+        True,
+    ),
+    "Transposes of the input, into one Concat": ("a@ = Transpose(x) y@ = Neg(a@)", True),
+    "Reshapes of one Unsqueeze, as outputs": ("a@ = Reshape(u, flat) y@ = Mul(a@, r@)", False),
+    "decided Ifs as outputs": (
+        """s@ = Shape<start=1>(r@) c@ = Equal(s@, six) y@ = If(c@) <
+        then_branch = t@ () => (float[N,6] p@) { p@ = Neg(r@) },
+        else_branch = e@ () => (float[N,6] q@) { q@ = Abs(r@) }>""",
+        False,
+    ),
+}
 
 
-def stack(nodes):
-    layers = nodes // NODES_PER_LAYER
+def branches(count, last_nodes, joined):
+    """Each has a weight of its own, so that no optimiser can merge them."""
+    lines = [f"r@ = Mul(x, w@) {last_nodes}".replace("@", str(i)) for i in range(count)]
+    weights = ", ".join(f"float w{i} = {{{i + 2}}}" for i in range(count))
+    ends = [f"y{i}" for i in range(count)]
+    if joined:
+        lines, ends = [*lines, f"y = Concat<axis=1>({', '.join(ends)})"], ["y"]
+    return parse(f"""(float[N,6] x) => ({", ".join(f"float[] {end}" for end in ends)})
+        <int64[2] cut = {{2,3}}, int64[1] six = {{6}}, int64[2] flat = {{-1,1}},
+        int64[1] one = {{1}}, {weights}> {{
+        m = ReduceMax(x, one) u = Unsqueeze(m, one) {" ".join(lines)} }}""")
+
+
+def stack(layers):
     body = " ".join(LAYER.replace("@", str(i)).replace("$", str(i + 1)) for i in range(layers))
     return parse(f"""(float[B,S,4] x0) => (float[B,S,4] x{layers})
         <int64 zero = {{0}}, int64 one = {{1}}, int64[1] axes = {{0}}, int64[1] two = {{2}},
@@ -30,9 +60,9 @@ def stack(nodes):
 
 def seconds(tool, model):
     gc.collect()
-    start = time.perf_counter()
+    start = time.process_time()
     tool(model)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def megabytes(tool, model):
@@ -44,14 +74,29 @@ def megabytes(tool, model):
     return peak / 2**20
 
 
+def pairs():
+    yield "100 to 1,000 attention layers", stack(100), stack(1_000)
+    for name, kind in BRANCHES.items():
+        yield f"500 to 5,000 {name}", branches(500, *kind), branches(5_000, *kind)
+
+
 def main():
-    models = [stack(nodes) for nodes in SIZES]
-    print_header("Nodes", *(f"{nodes:,}" for nodes in SIZES), "Growth")
-    for name, tool in OURS.items():
-        rounds = [[seconds(tool, model) for model in models] for _ in range(3)]
-        times, peaks = list(map(min, *rounds)), [megabytes(tool, model) for model in models]
-        for unit, row in (("seconds", times), ("MB", peaks)):
-            print_row(f"{name}, {unit}", *(f"{x:.2f}" for x in row), f"{row[-1] / row[0]:.1f}x")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"default: {' '.join(OURS)}")
+    parser.add_argument("--memory", action="store_true", help="megabytes in place of seconds")
+    arguments = parser.parse_args()
+    names = arguments.tools or list(OURS)
+    measure, rounds = (megabytes, 1) if arguments.memory else (seconds, 3)
+    print_header("Graph", *names)
+    for title, *models in pairs():
+        cells = []
+        for name in names:
+            small, large = (
+                statistics.median(measure(OURS[name], model) for _ in range(rounds))
+                for model in models
+            )
+            cells.append(f"{small:.2f} to {large:.2f}: {large / small:.1f}x")
+        print_row(title, *cells)
 
 
 if __name__ == "__main__":

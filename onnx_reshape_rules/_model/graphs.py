@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._model.private import has_uses, iter_uses
+from onnx_reshape_rules._model.limits import MAX_NEIGHBOURS
+from onnx_reshape_rules._model.private import count_uses, has_uses, iter_uses
 
 _GRAPH = ir.AttributeType.GRAPH
 _GRAPHS = ir.AttributeType.GRAPHS
@@ -100,6 +101,16 @@ def is_unused(node: ir.Node) -> bool:
         if has_uses(value) or value.is_graph_output():
             return False
     return True
+
+
+def is_crowded(value: ir.Value) -> bool:
+    """Whether a look at all users of a value, on behalf of each of them, would take too long."""
+    return count_uses(value) > MAX_NEIGHBOURS
+
+
+def is_hub(node: ir.Node) -> bool:
+    """As `is_crowded`, for the operands of a node and the users of its outputs."""
+    return len(node.inputs) + sum(map(count_uses, node.outputs)) > MAX_NEIGHBOURS
 
 
 def is_idle(value: ir.Value) -> bool:

@@ -27,5 +27,8 @@ MAX_REWRITES_PER_NODE = 10
 FREE_REWRITES = 200
 """Rewrites that any model may take, besides those for its nodes. Past both is an error."""
 
+MAX_NEIGHBOURS = 256
+"""Users of a value, or operands of a node, that a rule looks through for each one of them."""
+
 MIN_RANK_LIMIT = 4
 """The lowest `max_rank`. At rank 4, Transposes can do any permutation."""

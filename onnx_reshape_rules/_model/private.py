@@ -18,6 +18,10 @@ def has_uses(value: ir.Value) -> bool:
     return bool(value._uses)
 
 
+def count_uses(value: ir.Value) -> int:
+    return len(value._uses)
+
+
 def iter_uses(value: ir.Value) -> Iterable[tuple[ir.Node, int]]:
     """Without a copy, so the graph must not change meanwhile."""
     return value._uses

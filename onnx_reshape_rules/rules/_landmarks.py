@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._model.graphs import is_hub
 from onnx_reshape_rules._rewriting.site import Site
 
 # From the mask to the scores, as transformers 5 exports them, with and without a mask input.
@@ -26,7 +27,7 @@ _Neighbours = Callable[[ir.Node], Iterable[ir.Node]]
 
 
 def shapes_a_mask(site: Site, node: ir.Node) -> bool:
-    if node.op_type not in _IN_A_MASK or not site.backend.keeps_landmarks:
+    if node.op_type not in _IN_A_MASK or not site.backend.keeps_landmarks or is_hub(node):
         return False
     if node.op_type == "Unsqueeze" and _widens_a_matrix(site, node):
         return True

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._axes.steps import SCALAR_TO_VECTOR, Declined
+from onnx_reshape_rules._model.graphs import is_idle
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
@@ -16,8 +17,7 @@ class ReuseShapeArithmetic(Rule):
         equals = {
             value: earlier
             for value in site.node.outputs
-            if (earlier := site.analysis.earlier_equal(value)) is not None
-            and (value.uses() or value.is_graph_output())
+            if (earlier := site.analysis.earlier_equal(value)) is not None and not is_idle(value)
         }
         if equals:
             return Patch((), equals)

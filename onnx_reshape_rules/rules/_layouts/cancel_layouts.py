@@ -32,7 +32,8 @@ from onnx_reshape_rules.rules._layouts.region import (
     value_at,
 )
 
-_LARGE_REGION = 8
+_LARGE_REGION = 20
+"""Operands and results of the ops in a region."""
 _MAX_MISSES = 2
 
 
@@ -73,7 +74,7 @@ class CancelLayouts(Rule):
                         return _gainful_patch(around, chosen)
                 except Declined as cause:
                     reason = str(cause)
-            if len(region) >= _LARGE_REGION:
+            if sum(len(member.crossing.dims) for member in region.values()) >= _LARGE_REGION:
                 self._misses(site).update(region.keys())
         raise Declined(reason)
 

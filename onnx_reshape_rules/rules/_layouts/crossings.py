@@ -31,8 +31,9 @@ _NORMALISATIONS = ("LayerNormalization", "SimplifiedLayerNormalization", "Reduce
 
 
 def may_cross(node: ir.Node, *, products: bool) -> bool:
-    """A first test, on the op alone."""
-    return graphs.qualified_op(node) in TABLE and (products or node.op_type not in _PRODUCTS)
+    """A first test, on the graph alone."""
+    is_listed = graphs.qualified_op(node) in TABLE and (products or node.op_type not in _PRODUCTS)
+    return is_listed and not graphs.is_hub(node)
 
 
 def is_broadcast(node: ir.Node, dims: Dims | None, fact: Callable[[ir.Value], Fact]) -> bool:

@@ -94,7 +94,11 @@ class Surroundings:
 
     def _link(self, node: ir.Node) -> Link | None:
         call, data = self.call(node), node.inputs[0] if node.inputs else None
-        if call is None or data is None:
+        if (
+            call is None
+            or data is None
+            or (graphs.is_hub(node) and not self.is_high(node.outputs[0]))
+        ):
             return None
         source, result = self.dims(data), self.dims(node.outputs[0])
         if source is None or result is None:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules.rules._layouts.crossings import crossing_of
-from onnx_reshape_rules.rules._layouts.links import Surroundings, users_of
+from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 MAX_REGION = 96
 """Ops in one region. Drafting recurses once for each."""
@@ -68,5 +69,6 @@ def frames_around(node: ir.Node, member: Member) -> Iterator[tuple[ir.Value, Fra
 def _ends(value: ir.Value) -> Iterator[tuple[ir.Node, Slot]]:
     if (node := value.producer()) is not None:
         yield node, Slot(True, value.index() or 0)
-    users = set(users_of(value))
-    yield from ((user, Slot(False, index)) for user, index in value.uses() if user in users)
+    for user, index in () if graphs.is_crowded(value) else value.uses():
+        if not graphs.is_unused(user):
+            yield user, Slot(False, index)

@@ -6,7 +6,7 @@ from onnx_reshape_rules._axes.batch_size import Change, batch_free_unit_axes, wi
 from onnx_reshape_rules._axes.plans import Plan
 from onnx_reshape_rules._axes.steps import Declined, Step, step_of
 from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._model.graphs import is_unused
+from onnx_reshape_rules._model.graphs import is_crowded, is_unused
 from onnx_reshape_rules._rewriting.engine import can_become
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
@@ -98,7 +98,9 @@ def _fuse(site: Site, chain: list[View]) -> Patch:
 
 
 def _has_other_users(value: ir.Value) -> bool:
-    return value.is_graph_output() or sum(not is_unused(user) for user, _ in value.uses()) > 1
+    if value.is_graph_output() or is_crowded(value):
+        return True
+    return sum(not is_unused(user) for user, _ in value.uses()) > 1
 
 
 def _ignores_input_shape(site: Site, first: View, last: View) -> bool:
