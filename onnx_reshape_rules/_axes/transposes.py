@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from onnx_reshape_rules._axes.layout import Layout, Perm, Shuffle, inverted, overlaps, permuted
 from onnx_reshape_rules._axes.steps import Step
@@ -40,24 +40,30 @@ def spell_layout(solver: Solver, layout: Layout, rank: int, view: SpellView) -> 
     parts = [part for shuffle in layout.shuffles for part in within_rank(shuffle, rank)]
     if any(len(part.factors) > rank for part in parts):
         return None
-    plans: dict[Dims, Plan] = {layout.source: []}
-    for part in parts:
-        reached: dict[Dims, Plan] = {}
-        for dims, plan in plans.items():
-            for step in _transposes(solver, part, dims, layout.result, rank):
-                assert step.source is not None and step.result is not None
-                if (before := [] if dims == step.source else view(dims, step.source)) is not None:
-                    longer = [*plan, *before, step]
-                    reached[step.result] = min(
-                        reached.get(step.result, longer), longer, key=plan_cost
-                    )
-        plans = reached
-    endings = (
-        (plan, [] if d == layout.result else view(d, layout.result)) for d, plan in plans.items()
-    )
-    return min(
-        ([*plan, *end] for plan, end in endings if end is not None), key=plan_cost, default=None
-    )
+    best, least = None, (0, fewest_nodes(solver, layout))
+    for dims, plan in _through_shuffles(solver, layout, parts, rank, view):
+        if (end := [] if dims == layout.result else view(dims, layout.result)) is not None:
+            best = [*plan, *end] if best is None else min(best, [*plan, *end], key=plan_cost)
+            if plan_cost(best) == least:
+                break
+    return best
+
+
+def _through_shuffles(
+    solver: Solver, layout: Layout, parts: Sequence[Shuffle], rank: int, view: SpellView
+) -> Iterator[tuple[Dims, Plan]]:
+    """Plans that end in the last shuffle, each with the dims at which it ends."""
+    if not parts:
+        yield layout.source, []
+        return
+    cheapest: dict[Dims, Plan] = {}
+    for dims, plan in _through_shuffles(solver, layout, parts[:-1], rank, view):
+        cheapest[dims] = min(cheapest.get(dims, plan), plan, key=plan_cost)
+    for dims, plan in cheapest.items():
+        for step in _transposes(solver, parts[-1], dims, layout.result, rank):
+            assert step.source is not None and step.result is not None
+            if (before := [] if dims == step.source else view(dims, step.source)) is not None:
+                yield step.result, [*plan, *before, step]
 
 
 def _transposes(

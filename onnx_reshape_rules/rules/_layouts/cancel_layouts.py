@@ -1,11 +1,13 @@
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.frames import Frame, frame_of
+from onnx_reshape_rules._axes.roles import Role
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.patch import Patch
@@ -67,11 +69,9 @@ class CancelLayouts(Rule):
         for frame in _undoing_frames(around, value):
             region: Region = {}
             grow(around, region, [(value, frame)], *self._tests(around))
-            core = _without_dead_ends(region)
-            for chosen in (core, region) if len(core) < len(region) else (core,):
+            for chosen in _variants(region):
                 try:
-                    if chosen:
-                        return _gainful_patch(around, chosen)
+                    return _gainful_patch(around, chosen)
                 except Declined as cause:
                     reason = str(cause)
             if sum(len(member.crossing.dims) for member in region.values()) >= _LARGE_REGION:
@@ -136,6 +136,16 @@ def _undoing_frames(around: Surroundings, value: ir.Value) -> Iterator[Frame]:
                 yield frame
 
 
+def _variants(region: Region) -> Iterator[Region]:
+    if core := _without_dead_ends(region):
+        yield core
+    if len(core) < len(region):
+        yield region
+    rest = {node: member for node, member in core.items() if _turns_inward(node, member) <= 0}
+    if 0 < len(rest) < len(core):
+        yield rest
+
+
 def _without_dead_ends(region: Region) -> Region:
     """An op that leads from the region to no layout node would only move the edge."""
     core = dict(region)
@@ -162,5 +172,14 @@ def _gainful_patch(around: Surroundings, region: Region) -> Patch:
         old, new = redraft.freed_steps(), redraft.converter.steps
         require_less_clutter(around.site.backend, old, new)
     require_gain(around.site.backend, old, new)
-    require_no_more_copying(around.solver, old, new)
+    inward = sum(itertools.starmap(_turns_inward, region.items()))
+    require_no_more_copying(around.solver, old, new, hidden=2 * inward)
     return redraft.patch()
+
+
+def _turns_inward(node: ir.Node, member: Member) -> int:
+    """1 for a Softmax that leaves the last axis, and -1 for one that gets there."""
+    if node.op_type not in ("Softmax", "LogSoftmax", "Hardmax"):
+        return 0
+    along = [lane.role is Role.ALONG for lane in member.crossing.roles.lanes]
+    return along[-1] - any(along[piece.axis] for piece in member.plan[-1])

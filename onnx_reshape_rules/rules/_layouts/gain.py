@@ -42,7 +42,12 @@ def _clutter(steps: Sequence[Step]) -> dict[str, int]:
     }
 
 
-def require_no_more_copying(solver: Solver, old: Sequence[Step], new: Sequence[Step]) -> None:
+def require_no_more_copying(
+    solver: Solver, old: Sequence[Step], new: Sequence[Step], hidden: int
+) -> None:
+    """`hidden` counts the Transposes that a runtime would add inside other ops."""
+    if _clutter(new)["Transposes"] + hidden > _clutter(old)["Transposes"]:
+        raise Declined("a Softmax would leave the last axis, which costs two Transposes")
     if solver.lower(_copied(old) - _copied(new)) < 0:
         raise Declined("a Transpose would move to a tensor that may be larger")
 

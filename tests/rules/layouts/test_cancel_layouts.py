@@ -99,6 +99,12 @@ def test_a_transpose_does_not_move_to_a_larger_tensor():
     assert "larger" in refusal(CancelLayouts, build("float[4,5] x, float[4,6] w", body))
 
 
+def test_a_softmax_leaves_the_last_axis_only_for_two_transposes():
+    body = "a = Transpose(x) b = Transpose(w) s = Add(a, b) z = Softmax(s) y = Flatten<axis=0>(z)"
+    result = after(cleanup, build("float[3,4] x, float[3,4] w", body))
+    assert op_types(result) == ["Add", "Transpose", "Softmax", "Flatten"]
+
+
 def test_a_quantised_op_keeps_its_pair():
     body = """i = DequantizeLinear(x, scale, zero) m = MatMul(i, w)
         p = QuantizeLinear(m, scale, zero) d = DequantizeLinear(p, scale, zero)
