@@ -87,7 +87,8 @@ def random_options(rng, model, expected):
     defaults = {tensor.name for tensor in model.graph.initializer}
     with_defaults = [run for run in expected if defaults.isdisjoint(run[0])]
     if rng.randrange(6) == 5:
-        options["freeze_initializers"], expected = True, with_defaults
+        options["freeze_initializers"] = True
+        expected = _valid_runs(_frozen(model), [feed for feed, _ in with_defaults])
     pins, kept = _random_pins(rng, model, with_defaults, expected) if with_defaults else ({}, [])
     # Sizes at which even an untaken branch fails are refused with an error.
     if pins and kept and not _is_refused(model, pins):
@@ -99,6 +100,14 @@ def random_options(rng, model, expected):
         full = [id(feed) for feed, seen in tensors if all(map(np.size, _flat(seen.values())))]
         expected = [run for run in expected if id(run[0]) in full]
     return options, expected
+
+
+def _frozen(model):
+    """onnxruntime packs weights once they are constants, which can change their rounding."""
+    frozen, defaults = copy.deepcopy(model), {tensor.name for tensor in model.graph.initializer}
+    del frozen.graph.input[:]
+    frozen.graph.input.extend(value for value in model.graph.input if value.name not in defaults)
+    return frozen
 
 
 def _flat(values):
@@ -130,6 +139,15 @@ def _is_refused(model, pins):
     return False
 
 
+def _undeclared(model):
+    model = copy.deepcopy(model)
+    del model.graph.value_info[:]
+    for value in model.graph.output:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    return model
+
+
 def _alone(rule):
     def entry_point(model, **options):
         kept = options.keys() - {"backend", "max_rank", "skip"}
@@ -143,6 +161,8 @@ def assert_properties(model, expected, options):
     if not _has_exotic_types(model):
         assert_claims_hold(model, [feed for feed, _ in expected], **believed)
     optimised, judged = optimised_runs(model, expected), [copy.deepcopy(model)]
+    if (plain := _undeclared(model)) != model:  # a false shape can hide a fault of the optimiser
+        optimised = optimised_runs(plain, optimised)
     alone = rules.__all__[len(model.graph.node) % len(rules.__all__)]
     with _blaming("infer_shapes", model, options):
         assert_annotated(model, expected, options, optimised)

@@ -63,3 +63,27 @@ SHRUNK = {
 def test_faults_that_random_programs_found(fault):
     model = parse(SHRUNK[fault])
     assert_properties(model, expected_runs(model), {})
+
+
+UNSETTLED = {
+    "a dead node keeps a high tensor alive": (
+        """(float[3,4,4,6,3] x) => (float[?,?,?,?,?] y) <int64[1] last = {-1},
+        int64[6] twice = {1,1,1,1,1,2}, int64[5] merged = {3,4,4,6,6}> {
+        u = Unsqueeze(x, last) s = Shape(u) dead = Neg(s) e = Expand(u, twice)
+        r = Reshape(e, merged) unused = Atan(r) t = Transpose<perm=[0,2,1,3,4]>(r) y = Neg(t) }""",
+        {"max_rank": 4},
+    ),
+    "a profile spells a high output through a high tensor": (
+        """(float[1,4,4,12] x) => (float[?,?,?,?,?,?] y) <int64[6] t = {1,1,4,4,6,2}> {
+        y = Reshape(x, t) }""",
+        {"max_rank": 4, "backend": "helayers"},
+    ),
+}
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize("fault", UNSETTLED)
+def test_rules_that_once_undid_each_other(fault):
+    text, options = UNSETTLED[fault]
+    model = parse(text)
+    assert_properties(model, expected_runs(model), options)

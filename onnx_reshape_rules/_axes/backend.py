@@ -79,6 +79,8 @@ class Backend:
             ends = Step("Identity", (), plan[0].source, plan[-1].result)
             if _highest_rank(plan) > max(self.max_rank, _highest_rank([ends, *replaced])):
                 return f"a tensor would be above rank {self.max_rank}"
+            if _high_inside(plan, self.max_rank) > _high_inside(replaced, self.max_rank):
+                return f"another tensor would be above rank {self.max_rank}"
         return None
 
     def takes(self, plan: Sequence[Step], replaced: Sequence[Step] = ()) -> bool:
@@ -97,6 +99,10 @@ class Backend:
 
 
 ANY_BACKEND = Backend()
+
+
+def _high_inside(steps: Sequence[Step], limit: int) -> int:
+    return sum(len(step.result or ()) > limit for step in steps[:-1])
 
 
 def _highest_rank(steps: Sequence[Step]) -> int:

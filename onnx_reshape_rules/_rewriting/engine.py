@@ -32,6 +32,7 @@ class Engine:
         self.rewrites = 0
         self._journal = Journal(analysis.model) if explains else None
         self._editors: dict[ir.Graph, Editor] = {}
+        self._cleared: set[Editor] = set()
 
     @property
     def changes(self) -> list[Change]:
@@ -101,6 +102,10 @@ class Engine:
         editor.prune([site.node, *(value.producer() for value in freed)], entry, spare)
         if entry:
             entry.close(added)
+        if self.analysis.dead and editor not in self._cleared:
+            # A dead user would keep alive what a rule takes for gone, and it would fire for ever.
+            self._cleared.add(editor)
+            editor.prune([node for node in editor.graph if node in self.analysis.dead], None, spare)
         self.rewrites += 1
         return added
 

@@ -91,6 +91,17 @@ def test_the_checker_is_asked_although_dead_nodes_are_gone():
     assert_unharmed(model, cleanup(model), [{"x": np.ones((2, 3), np.float32)}])
 
 
+@pytest.mark.parametrize("way", ["Identity(w)", "Reshape(w, same)"])
+@pytest.mark.parametrize("op", ["MatMul", "Gemm"])
+def test_computed_weights_do_not_become_constant(op, way):
+    model = parse(f"""(float[1,20] x) => (float[1,8] y) <int64[2] same = {{20,8}}> {{
+        v = {way} y = {op}(x, v) }}""")
+    x, w = np.split(np.random.default_rng(0).normal(size=180).astype(np.float32), [20])
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w.reshape(20, 8), "w"))
+    assert_unharmed(model, cleanup(model), [{"x": x[None]}])
+    assert op_types(optimize(model)) == [op]
+
+
 def test_a_stale_output_does_not_stop_the_rules():
     model, _ = fault("stale-output-feeds-reshape")
     assert None not in targets(cleanup(model))

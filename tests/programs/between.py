@@ -177,7 +177,9 @@ def product(b, x):
         name = b.op("Gemm", x.name, b.weights([size, size]), bias, transB=b.rng.randrange(2))
     else:
         stack = [count if count < 25 else 1 for count in x.shape[-3:-2] if b.chance(0.3)]
-        name = b.op("MatMul", x.name, b.weights([*stack, size, size]))
+        weights = Tensor(b.weights([*stack, size, size]), (*stack, size, size))
+        weights = sandwich(b, weights, [unary], twins=False) if b.chance(0.2) else weights
+        name = b.op("MatMul", x.name, weights.name)
     return Tensor(name, x.shape)
 
 

@@ -8,6 +8,7 @@ from onnx_reshape_rules._rewriting.harm.ops import require_runnable
 from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
 from onnx_reshape_rules._rewriting.harm.restated import require_same_shapes
 from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
+from onnx_reshape_rules._rewriting.harm.weights import require_same_packing
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -17,6 +18,7 @@ def require_harmless(site: Site, patch: Patch) -> None:
     analysis = site.analysis
     require_runnable(site, patch)
     require_same_shapes(site, patch)
+    require_same_packing(site, patch)
     analysis.derived(BlindSpots).require_kept(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)
     analysis.derived(ShieldedTargets).require_shielded(patch)
