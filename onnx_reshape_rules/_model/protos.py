@@ -40,12 +40,27 @@ def private_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
     if isinstance(model, onnx.ModelProto):
         return from_proto(model)
     _check_structure(model, may_sort=False)
-    return model.clone()
+    return _clone(model)
+
+
+def _clone(model: ir.Model) -> ir.Model:
+    """To onnx_ir a sparse initializer is an undefined value, and it clones only defined ones."""
+    used = (value for node in graphs.all_nodes(model) for value in node.inputs)
+    sparse = list(dict.fromkeys(v for v in used if v is not None and v.graph is None))
+    model.graph.inputs.extend(sparse)
+    try:
+        clone = model.clone()
+    finally:
+        for _ in sparse:
+            model.graph.inputs.pop()
+    for _ in sparse:
+        clone.graph.inputs.pop()
+    return clone
 
 
 def scratch_copy(model: ir.Model) -> ir.Model:
     """A copy that even onnxscript's passes may have, though they rename tensors."""
-    clone = model.clone()
+    clone = _clone(model)
     for graph in graphs.all_graphs(clone):
         for value in graphs.values_of(graph):
             if value.const_value is not None:

@@ -8,7 +8,7 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx
@@ -108,7 +108,7 @@ def _content(proto: onnx.ModelProto, path: Path) -> bytes:
     if format not in reading.TEXT_NAMES or _reads_back(content, format, proto):
         return content
     kind = reading.TEXT_NAMES[format]
-    raise ValueError(f"{path}: {kind} cannot hold this model's weights exactly; write .onnx")
+    raise ValueError(f"{path}: {kind} cannot hold this model exactly; write .onnx")
 
 
 def _reads_back(text: bytes, format: str, proto: onnx.ModelProto) -> bool:
@@ -118,14 +118,18 @@ def _reads_back(text: bytes, format: str, proto: onnx.ModelProto) -> bool:
         return False
     if parsed == proto:
         return True
-    return not weights.external_tensors(proto) and _numbers(parsed) == _numbers(proto)
+    pairs = itertools.zip_longest(_numbers(parsed), _numbers(proto))
+    return not weights.external_tensors(proto) and all(one == other for one, other in pairs)
 
 
-def _numbers(proto: onnx.ModelProto) -> list[object]:
-    """As text, so that NaN equals NaN."""
-    attributes = [attr for node in weights.nodes_in(proto) for attr in node.attribute]
-    arrays = map(onnx.numpy_helper.to_array, weights.tensors_in(proto))
-    return [
-        *(str([attr.f, *attr.floats]) for attr in attributes),
-        *(array.astype(str).tobytes() for array in arrays),
-    ]
+def _numbers(proto: onnx.ModelProto) -> Iterator[object]:
+    """In a form in which NaN equals NaN."""
+    for node in weights.nodes_in(proto):
+        yield from (str([attr.f, *attr.floats]) for attr in node.attribute)
+    for array in map(onnx.numpy_helper.to_array, weights.tensors_in(proto)):
+        is_nan = array != array
+        yield (
+            array.tolist()
+            if array.dtype == object
+            else (is_nan.tobytes(), array[~is_nan].tobytes())
+        )

@@ -91,4 +91,4 @@ class Leftovers:
             proposal(rule(), Site(self._analysis, node, self._backend))
         except Declined as cause:
             return str(cause)
-        return "the profile does not run the rule for it"
+        return "the rule for it is skipped, or not in the profile"

@@ -33,7 +33,7 @@ class Verification:
     def __str__(self) -> str:
         if self.status == "same":
             empty = sum(any(0 in shape for shape in shapes.values()) for shapes in self.compared)
-            lines = [f"same outputs on {len(self.compared)} inputs, {empty} of them empty"]
+            lines = [f"same outputs on {_inputs(self.compared)}, {empty} of them empty"]
             lines += [self.detail] if self.detail else []
         else:
             at = "" if self.input_shapes is None else f" at {shapes_text(self.input_shapes)}"
@@ -41,9 +41,13 @@ class Verification:
         if self.untaken:
             lines += _listing("branches never taken, and so not verified:", self.untaken)
         if self.refused:
-            title = f"the original itself refused {len(self.refused)} inputs:"
+            title = f"the original itself refused {_inputs(self.refused)}:"
             lines += _listing(title, map(shapes_text, self.refused), _MAX_LISTED)
         return "\n".join(lines)
+
+
+def _inputs(listed: list[Shapes]) -> str:
+    return f"{len(listed)} input{'s' * (len(listed) != 1)}"
 
 
 def _listing(title: str, items: Iterable[str], limit: int | None = None) -> Iterator[str]:

@@ -65,7 +65,7 @@ def test_verify_on_given_feeds_with_samples_inside_an_axis(command, files, tmp_p
     np.savez(tmp_path / "feed.npz", x=np.arange(60, dtype=np.float32).reshape(5, 3, 4))
     flags = "--verify", "--feeds", tmp_path / "feed.npz"
     code, printed, _ = command("rebatch", source, "-o", output, *flags)
-    assert code == 0 and "same outputs on 1 inputs" in printed and "y [3*batch, 4]" in printed
+    assert code == 0 and "same outputs on 1 input," in printed and "y [3*batch, 4]" in printed
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ import re
 import shlex
 from collections import Counter
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
-from onnx_reshape_rules import check
+from onnx_reshape_rules import check, cleanup, verify
 from tests.rules.models import reshape
 from tests.support import DATA, load, parse
 
@@ -85,6 +86,20 @@ def test_following_the_advice_clears_the_finding(model, backend, command, tmp_pa
 def test_a_promise_that_was_given_is_not_advised_again():
     (finding,) = left(reshape("B,H,W", ["d1", "d0", "d2"]), dims={"B": range(1, 9)})
     assert "--dim B=1.." not in finding.advice
+
+
+def test_a_skipped_rule_is_the_first_suspect():
+    (finding,) = left(reshape("N,12", ["d0", 3, 4]), skip=["MaterializeReshapeShape"])
+    assert (finding.option, finding.advice) == ("skip", "skip no rule")
+
+
+def test_a_model_with_sparse_weights_gets_advice_and_is_verified():
+    model = parse("""(float[A,B,C] x) => (float[?,?,?] y, float[4] u) <int64[3] order = {2,0,1}> {
+        s = Shape(x) t = Gather(s, order) y = Reshape(x, t) u = Neg(w) }""")
+    parts = map(onnx.numpy_helper.from_array, (np.ones(1, "f"), np.array([1])), "wi")
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [4]))
+    assert left(model)[0].option == "input_shapes"
+    assert verify(model, cleanup(model))
 
 
 def test_stale_annotations_are_not_advised_as_trustworthy():

@@ -125,6 +125,16 @@ def test_json_can_refer_to_external_weights(command, tmp_path, dense, cached):
     assert_outputs(onnx.load(tmp_path / "o.json"), runs(dense, feeds_at(dense)))
 
 
+def test_text_keeps_odd_floats(command, tmp_path):
+    model = parse("(float[4] x) => (float[4] y) { m = Add(x, w) y = Mul(m, k) }")
+    odd = np.array([np.nan, -np.inf, -0.0, 1 / 3], "f"), np.array(0.1, "f")
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, odd, "wk"))
+    onnx.save(model, tmp_path / "m.onnx")
+    assert command("clean", tmp_path / "m.onnx", "-o", tmp_path / "o.onnxtxt")[0] == 0
+    written = map(onnx.numpy_helper.to_array, load(tmp_path / "o.onnxtxt").graph.initializer)
+    assert list(map(str, written)) == list(map(str, odd))
+
+
 def test_text_that_would_lose_weights_is_not_written(command, tmp_path, cached):
     (tmp_path / "out").mkdir()
     code, _, error = command("clean", cached, "-o", tmp_path / "out" / "o.onnxtxt")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnx_reshape_rules._check.advice.dims import InputDims
-from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, Remedy
+from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, UNSKIP, Remedy
 from onnx_reshape_rules._check.advice.trials import Trials
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.leftovers import Leftover
@@ -51,7 +51,7 @@ class _Choice:
         options: Options,
         useless: Collection[str],
     ) -> None:
-        self._left, self._model = left, analysis.model
+        self._left, self._model, self._skips = left, analysis.model, bool(options.skip)
         self._trials = Trials(analysis.model, options, left)
         self._dims = InputDims(analysis)
         self._found: dict[Leftover, Advice] = {}
@@ -72,6 +72,8 @@ class _Choice:
         return [one for one in self._left if one not in self._found]
 
     def made(self) -> dict[Leftover, Advice]:
+        if self._skips:
+            self._offer(Remedy((UNSKIP,)))
         promises = tuple(switch for switch in self._switches if switch != OPTIMIZE)
         for switch in promises:
             if switch == "assume_nonempty":

@@ -10,7 +10,9 @@ from onnx_reshape_rules._model.limits import INT64_MAX
 OPTIMIZE = "optimize"
 """No option of the library's, but a flag of the command like the others."""
 
+UNSKIP = "skip"
 _SWITCHES = {
+    UNSKIP: "skip no rule",
     "freeze_initializers": "make the defaults constant with --freeze-initializers",
     "assume_nonempty": "if no tensor is ever empty, say so with --assume-nonempty",
     "trust_annotations": "if the declared shapes are right, use them with --trust-annotations",

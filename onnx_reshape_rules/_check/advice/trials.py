@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.forms import Form
-from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, Remedy
+from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, UNSKIP, Remedy
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import scratch_copy
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
@@ -65,6 +65,8 @@ class Trials:
         """The pins that were given are already in the model."""
         ranges = {n: s for n, s in (self._options.dims or {}).items() if isinstance(s, range)}
         switches: dict[str, Any] = {name: True for name in remedy.switches if name != OPTIMIZE}
+        if UNSKIP in switches:
+            switches[UNSKIP] = ()
         dims = {**ranges, **dict(remedy.dims)}
         return dataclasses.replace(
             self._options, dims=dims, input_shapes=dict(remedy.shapes), **switches

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.inference import readings
 from onnx_reshape_rules._model.names import Names
+from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 from onnx_reshape_rules._rewriting.harm.annotations import inner_values
@@ -61,7 +62,7 @@ def isolated_outputs(analysis: Analysis) -> Iterator[None]:
 def passing_the_checker(analysis: Analysis, outcome: Outcome) -> Iterator[None]:
     """Takes back what was done inside, if it lets onnx's checker trip over a declaration."""
     model = analysis.model
-    before = model.clone() if analysis.derived(Rehearsal).is_needed else None
+    before = private_copy(model) if analysis.derived(Rehearsal).is_needed else None
     changes = len(outcome.changes)
     yield
     if before is None or _passes(model):
