@@ -23,7 +23,7 @@ from benchmarks.common import print_header, print_row
 
 PACKAGE = Path(__file__).parents[1] / "onnx_reshape_rules"
 RAISES = ("raise Declined", "raise NotKnown")
-RETURNS = {"_encoding": ("return None",), "_optimize": ("return None", "return True")}
+RETURNS = {"_axes": ("return None",), "optimize": ("return None", "return True")}
 MAX_SECONDS, MAX_BYTES = 60, 4 * 2**30  # a test that outgrows these has noticed
 
 
@@ -32,7 +32,7 @@ class Instrumenter(ast.NodeTransformer):
 
     def __init__(self, path):
         self.path, self.names = path, []
-        self.endings = RAISES + RETURNS.get(path.parts[0], ())
+        self.endings = RAISES + RETURNS.get(path.parent.name, ())
 
     def visit_If(self, node):
         self.generic_visit(node)

@@ -39,6 +39,8 @@ class Form(enum.Enum):
     HIGH_RANK = "a tensor above its rank limit"
     DYNAMIC_SIZE = "a dynamic size"
 
+    __hash__ = object.__hash__  # Enum's own runs Python code, for each form of each plan
+
 
 Forms = frozenset[Form]
 _Found = dict[Form, object]
