@@ -92,6 +92,13 @@ def test_arguments_of_the_wrong_type(arguments):
         rebatch(exported(ANY_BATCH["class token"]), **arguments)
 
 
+def test_a_length_is_not_taken_for_the_batch_unasked():
+    model = parse("(float[T,1,4] x, float[1,4] h) => (float[T,1,4] y) { y = Add(x, h) }")
+    with pytest.raises(ValueError, match="axis 0 of 'x' is dynamic"):
+        rebatch(model)
+    assert shapes(rebatch(model, axes={"x": 1}).graph.output) == [["T", "batch", 4]]
+
+
 def test_a_model_whose_batch_was_only_renamed():
     model, renamed = (exported(ANY_BATCH["inner factor"], 4) for _ in range(2))
     renamed.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"

@@ -356,6 +356,15 @@ def test_old_opsets(opset):
     assert (result.ir_version, result.opset_import) == (3, model.opset_import)
 
 
+@pytest.mark.parametrize("opset", [7, 9, 10])
+def test_expansions_at_old_opsets(opset):
+    text = f"""({X}) => (float[N,3,5] y) <int64[3] a = {{1,3*N,4}}, int64[3] b = {{3*N,1,4}},
+        int64[3] s = {{N,3,5}}> {{ c = Concat<axis=0>(x, x) p, q = Split(c) i = Reshape(p, a)
+        k = Reshape(q, b) v = Conv<group=3*N, pads=[2,2]>(i, k) y = Reshape(v, s) }}"""
+    model = exported(text, 2, opset, ir_version=4)
+    assert_right(model, rebatch(model))
+
+
 @pytest.mark.parametrize("sizes", ["N,2,6,8", "N,2,5,7"])
 @pytest.mark.parametrize("opset", [11, 13])
 def test_resize_before_it_had_axes(opset, sizes):

@@ -62,6 +62,13 @@ def batch_axes(model: ir.Model, axes: Axes | None) -> dict[ir.Value, int]:
         found[value] = operator.index(axis) % len(dims)
     if not found:
         raise misfit(model, "no input holds samples")
+    # Beside a fixed batch, a dynamic first dim may as well be a length, which would be lost.
+    dynamic = [v for v, at in found.items() if not isinstance((declared_dims(v) or ())[at], int)]
+    for value in dynamic if len(dynamic) < len(found) else ():
+        if value.name not in axes:
+            raise misfit(
+                model, f"axis 0 of {value.name!r} is dynamic, but another's batch is fixed"
+            )
     return found
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Step
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._rewriting.patch import Builder
@@ -89,4 +90,6 @@ def replace_nodes(
             node.graph, node, [node], nodes, node.outputs, outputs
         )
         successors.append(nodes[-1])
+    if planned and planned[0][0].opset < MIN_OPSET:  # A Constant held only floats.
+        ir.passes.common.LiftConstantsToInitializersPass(size_limit=0)(model)
     return successors

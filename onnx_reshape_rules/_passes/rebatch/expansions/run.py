@@ -64,7 +64,7 @@ def _at_full_rank(at: Expansion) -> Outputs:
 
 def _shape(at: Expansion) -> Outputs:
     """What a tensor is computed from need not be followed, if only its sizes are read."""
-    if at.opset < MIN_OPSET:  # A Constant held only floats.
+    if at.opset < MIN_OPSET:  # Its constants would all become inputs.
         return None
     fact = at.contents.analysis.fact(at.call.node.outputs[0])
     sizes, shape = static(fact.elements), static(fact.dims)
