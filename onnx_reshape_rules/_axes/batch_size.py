@@ -56,7 +56,8 @@ def steps_at_any_batch(solver: Solver, steps: Sequence[Step]) -> tuple[Solver, l
     if not source or not isinstance(source[0], int) or source[0] == 0:
         return real
     supposed = solver.fork()
-    shapes: list[Dims] = [(supposed.input("batch", low=1), *source[1:])]
+    # The key keeps it apart from a dim of the model that has this name.
+    shapes: list[Dims] = [(supposed.input("batch", _BATCH, low=1), *source[1:])]
     try:
         for step in steps:
             shapes.append(_through(supposed, step, shapes[-1]))

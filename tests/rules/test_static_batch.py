@@ -97,3 +97,9 @@ def test_a_pin_on_another_dim_leaves_the_batch_open():
 def test_the_batch_is_folded_where_no_target_needs_it():
     model = parse("(float[2,3] x) => (float[2,3] y) { s = Shape(x) y = ConstantOfShape(s) }")
     assert op_types(cleanup(model)) == ["ConstantOfShape"]
+
+
+def test_a_static_first_dim_is_not_taken_for_a_dim_named_batch():
+    model = parse("""(float[1,S,batch] x) => (float[?,2] y) <int64[1] a = {0}, int64[2] s = {-1,2}>
+        { q = Squeeze(x, a) t = Transpose(q) y = Reshape(t, s) }""")
+    assert_contract(model, cleanup(model))
