@@ -1,4 +1,4 @@
-"""How many random programs of reshape-like ops each optimiser breaks, at sizes 0 to 3."""
+"""How many random programs each optimiser breaks, at sizes 0 to 4."""
 
 import argparse
 import itertools
@@ -13,6 +13,7 @@ import onnx
 
 from benchmarks.common import print_header, print_row
 from benchmarks.tools import OURS, PEERS
+from tests.harm.judge import FUSION_TOLERANCE
 from tests.programs import random_program
 from tests.properties import expected_runs
 from tests.support import assert_outputs
@@ -38,7 +39,7 @@ def judge(tool, model, expected):
     expected = [({n: feed[n] for n in feed.keys() & kept}, outputs) for feed, outputs in expected]
     try:
         onnx.checker.check_model(rewritten)
-        assert_outputs(rewritten, expected)
+        assert_outputs(rewritten, expected, FUSION_TOLERANCE)
     except Exception:
         sys.exit(BROKEN)
 
@@ -54,7 +55,7 @@ def outcome(tool, model, expected):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", nargs="?", type=int, default=1000)
+    parser.add_argument("count", nargs="?", type=int, default=500)
     count = parser.parse_args().count
     logging.disable()
     for tool in TOOLS.values():

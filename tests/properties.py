@@ -148,6 +148,11 @@ def _undeclared(model):
     return model
 
 
+def rule_alone(model):
+    """The public rules take turns at running by themselves."""
+    return getattr(rules, rules.__all__[len(model.graph.node) % len(rules.__all__)])
+
+
 def _alone(rule):
     def entry_point(model, **options):
         kept = options.keys() - {"backend", "max_rank", "skip"}
@@ -163,10 +168,10 @@ def assert_properties(model, expected, options):
     optimised, judged = optimised_runs(model, expected), [copy.deepcopy(model)]
     if (plain := _undeclared(model)) != model:  # a false shape can hide a fault of the optimiser
         optimised = optimised_runs(plain, optimised)
-    alone = rules.__all__[len(model.graph.node) % len(rules.__all__)]
+    alone = rule_alone(model)
     with _blaming("infer_shapes", model, options):
         assert_annotated(model, expected, options, optimised)
-    for name, entry_point in {**ENTRY_POINTS, alone: _alone(getattr(rules, alone))}.items():
+    for name, entry_point in {**ENTRY_POINTS, alone.__name__: _alone(alone)}.items():
         with _blaming(name, model, options):
             rewritten = entry_point(model, **options)
             assert model == judged[0] or entry_point not in (cleanup, optimize)

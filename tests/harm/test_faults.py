@@ -63,6 +63,10 @@ VARIANTS = {
         <int64[1] i = {1}, int64[1] j = {2}, int64[1] z = {0}, int64[1] two = {2}> {
         s = Shape(x) c = Gather<axis=0>(s, i) h = Div(c, two) m = Gather<axis=0>(s, j)
         w = Mul(m, two) t = Concat<axis=0>(z, h, w) y = Reshape(x, t) }""",
+    "a piece that the caller gives": """(float[N,6] x, int64[1] given) => (float[?,?,?] y)
+        <int64 first = {0}, int64[1] flat = {-1}, int64[1] three = {3}> {
+        s = Shape(x) g = Gather(s, first) n = Reshape(g, flat)
+        t = Concat<axis=0>(n, given, three) y = Reshape(x, t) }""",
     "an output whose number is false on every input": """(float[N,6] x) => (float[?,3,3] y)
         <int64[2] k = {2,3}> {
         n = Shape<end=1>(x) t = Concat<axis=0>(n, k) r = Reshape(x, t) y = Neg(r) }""",
@@ -73,7 +77,8 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_other_faults_of_the_same_kinds(name, entry_point):
     model = parse(VARIANTS[name])
-    given = {"t": [-1, 2, 3]} if model.graph.input[-1].name == "t" else {}
+    names = {value.name for value in model.graph.input}
+    given = {name: v for name, v in {"t": [-1, 2, 3], "given": [2]}.items() if name in names}
     assert_unharmed(model, entry_point(model), feeds_at(model, **given))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from tests.programs.body import ENDLESS, Tensor
-from tests.programs.layouts import is_static, sandwich
+from tests.programs.layouts import cut, is_static, merge, sandwich
 
 _UNARY = """Relu Neg Abs Tanh Sigmoid Erf Sin Cos Softplus Elu Selu LeakyRelu HardSigmoid Softsign
     Atan Identity Dropout Sign Sinh Shrink"""
@@ -159,6 +159,15 @@ def by_index(b, x):
     return _resized(x, name, axis, 2, x.shape[axis])
 
 
+def stacked_product(b, x):
+    """A MatMul whose leading axes are merged before it, and cut again after it."""
+    if len(x.shape) < 3 or not x.shape[1] or not 0 < (size := x.shape[-1]) < 25:
+        return product(b, x)
+    merged = merge(b, x, 0)
+    name = b.op("MatMul", merged.name, b.weights([size, size]))
+    return cut(b, Tensor(name, merged.shape), 0, x.shape[1], False, (x, 1))
+
+
 def einsum(b, x):
     if not x.shape or b.opset < 12:
         return unary(b, x)
@@ -184,7 +193,7 @@ def product(b, x):
 
 
 OPS = [unary, elementwise] * 2 + [quantised, normalisation, reduction, indexing, indexing, product]
-OPS = [*OPS * 2, by_index, by_index, einsum]
+OPS = [*OPS * 2, by_index, by_index, einsum, stacked_product]
 
 
 def between_layouts(b, x):

@@ -59,6 +59,8 @@ class Body:
 
     def constant(self, value, dtype=np.int64):
         tensor = onnx.numpy_helper.from_array(np.array(value, dtype), self.name())
+        if self.opset >= 12 and dtype is np.int64 and np.shape(value) == (1,) and self.chance(0.1):
+            return self.op("Constant", value_ints=list(map(int, value)))
         if self.in_function or self.chance(0.5):
             return self.op("Constant", value=tensor)
         self.initializers.append(tensor)
@@ -95,7 +97,10 @@ class Body:
         """One dim as a vector of length 1, read in one of the ways that exporters have."""
         style = self.rng.randrange(5)
         if style == 0 and self.opset >= 15:
-            return self.op("Shape", tensor.name, start=axis, end=axis + 1)
+            one = self.op("Shape", tensor.name, start=axis, end=axis + 1)
+            if self.chance(0.3):
+                return self.op("Reshape", self.op("Squeeze", one), self.constant([-1]))
+            return one
         shape = self.op("Shape", tensor.name)
         if style == 1:
             return self.slice(shape, axis, axis + 1, 0)
@@ -143,5 +148,7 @@ class Body:
         if all(isinstance(piece, int) for piece in pieces):
             return self.constant(pieces)
         names = [self.constant([p]) if isinstance(p, int) else p for p in pieces]
+        if self.chance(0.05):
+            names.insert(self.rng.randrange(len(names)), self.constant([]))
         self.vectors.append(self.op("Concat", *names, axis=0))
         return self.vectors[-1]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import TensorProto, helper
 
 from tests.programs.body import ENDLESS, MAX_RANK, Tensor
 
@@ -136,6 +136,15 @@ def along_axis(b, x):
     return Tensor(name, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
 
 
+def scaled_by_a_size(b, x):
+    if not x.shape:
+        return unary(b, x)
+    whole = b.op("Cast", b.op("Mul", x.name, b.constant(3.7, np.float32)), to=TensorProto.INT64)
+    size = b.dim(x, b.rng.randrange(len(x.shape)))
+    name = b.op(b.rng.choice(["Add", "Sub", "Mul"]), *b.rng.sample([whole, size], 2))
+    return Tensor(b.op("Cast", name, to=TensorProto.FLOAT), x.shape)
+
+
 def matmul(b, x):
     # onnxruntime leaves the product over an empty axis unwritten in some of its paths.
     if len(x.shape) < 2 or not x.shape[-1]:
@@ -147,3 +156,4 @@ def matmul(b, x):
 
 OF_ANY_TYPE = [reshape] * 5 + [flatten, unsqueeze, squeeze, transpose]
 MOVES = [*OF_ANY_TYPE, reshape_like, unary, broadcast, along_axis, along_axis, matmul]
+MOVES.append(scaled_by_a_size)

@@ -39,16 +39,14 @@ class ShieldedTargets:
     def _keep_a_shield(self, analysis: Analysis, view: View, concat: ir.Node, axis: int) -> None:
         varying, hidden, start = [], [], 0
         for piece in filter(None, concat.inputs):
-            elements = analysis.fact(piece).elements
-            if elements is None:
-                return
-            if static(elements) is not None:
+            fact = analysis.fact(piece)
+            if (elements := static(fact.elements)) is not None:
                 hidden.append(_hiding_arithmetic(analysis, piece))
-            elif len(elements) > 1:
+            elif fact.dims != (1,):
                 return
             elif start != axis and not _is_read_as_copy(piece.producer()):
                 varying.append(piece)
-            start += len(elements)
+            start += 1 if elements is None else len(elements)
         if varying:
             self._unread.add(varying[0])
         elif any(hidden):
