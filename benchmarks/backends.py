@@ -74,6 +74,12 @@ def is_one_qnn_partition(model, feed, expected):
     return backends.qnn_partitions(model) == (1, [])
 
 
+def is_quantised(model, feed, expected):
+    from tests.integration.tools import quantised
+
+    return bool(runs(quantised(model), [feed]))
+
+
 def ways(*more, pinned=False):
     return (Way(pinned=pinned), Way(cleanup, pinned=pinned), *more)
 
@@ -105,6 +111,7 @@ BACKENDS = {
         is_one_qnn_partition,
         ways(Way(optimize, {"backend": "qnn"}, pinned=True), pinned=True),
     ),
+    "quantiser": Backend("tests.integration.tools", is_quantised, ways(Way(optimize))),
 }
 
 
@@ -173,7 +180,7 @@ def main():
     names = arguments.backend or ["tvm", "tract"]
     for name in names:
         require_installed(name)
-    paths = [p for p in models_in(arguments.folder) if p.stem.endswith((".dynamo", ".ts17"))]
+    paths = [p for p in models_in(arguments.folder) if not p.stem.endswith((".ts11", ".ts13"))]
     print_header("Backend", "Model", f"Taken, of {len(paths)}", "Lost", "Gained")
     with tempfile.TemporaryDirectory() as scratch:
         cache = arguments.cache or Path(scratch)

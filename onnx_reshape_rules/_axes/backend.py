@@ -10,7 +10,13 @@ from onnx_reshape_rules._axes.forms import Form, Forms, forms_of, forms_text
 from onnx_reshape_rules._axes.steps import Declined, Step
 
 OPENCV4_REFUSES = frozenset(
-    {Form.COMPUTED_TARGET, Form.SEVERAL_AXES, Form.BATCH_SQUEEZE, Form.EDGE_FLATTEN}
+    {
+        Form.COMPUTED_TARGET,
+        Form.SEVERAL_AXES,
+        Form.BATCH_SQUEEZE,
+        Form.BATCH_UNSQUEEZE,
+        Form.EDGE_FLATTEN,
+    }
 )
 IREE_REFUSES = frozenset({Form.DYNAMIC_MERGE})
 
@@ -33,7 +39,7 @@ class Backend:
     spared: tuple[tuple[str, Forms], ...] = SPARED
     """Other backends. Nodes that one of them took do not become nodes that it refuses."""
     kept_ops: frozenset[str] = frozenset()
-    """Preferred spellings: these ops are not fused into a Reshape."""
+    """Preferred spellings: these ops are not fused, nor moved to other axes."""
     max_rank: int | None = None
     """Tensors above this rank are lowered."""
     tolerated_rank: int | None = None

@@ -26,6 +26,7 @@ class Form(enum.Enum):
     LEADING_UNSQUEEZE = "an Unsqueeze at axis 0"
     SEVERAL_AXES = "an Unsqueeze with several axes"
     BATCH_SQUEEZE = "a Squeeze under a dynamic batch"
+    BATCH_UNSQUEEZE = "an Unsqueeze past rank 3 of a tensor whose only dynamic dim is the batch"
     EDGE_FLATTEN = "a Flatten of all axes of a dynamic tensor"
     GENERAL_FLATTEN = "a Flatten other than axis=1 on rank 4"
     DYNAMIC_FLATTEN = "a Flatten over two dynamic dims"
@@ -44,6 +45,7 @@ class Form(enum.Enum):
 
 Forms = frozenset[Form]
 _Found = dict[Form, object]
+_LEAVE_A_STRAY_ONE = frozenset({Form.BATCH_SQUEEZE, Form.BATCH_UNSQUEEZE})
 
 
 def forms_of(steps: Sequence[Step]) -> Forms:
@@ -51,7 +53,7 @@ def forms_of(steps: Sequence[Step]) -> Forms:
     forms: set[Form] = set()
     for step in steps:
         if step.op_type in ("Reshape", "Flatten"):
-            forms.discard(Form.BATCH_SQUEEZE)  # they drop the stray 1 that OpenCV 4 leaves
+            forms -= _LEAVE_A_STRAY_ONE  # which these drop again
         if finder := _FINDERS.get(step.op_type):
             forms.update(form for form, present in finder(step).items() if present)
     return frozenset(forms)
@@ -90,15 +92,23 @@ def _of_flatten(step: Step) -> _Found:
 
 
 def _of_squeeze(step: Step) -> _Found:
-    """OpenCV 4 leaves a stray 1 behind a dim 0 that is dynamic and can be 1."""
-    batch = step.source[0] if step.source else None
-    looks_like_one = isinstance(batch, Poly) and sum(batch.terms.values()) == 1
-    return {Form.BATCH_SQUEEZE: step.entries and looks_like_one}
+    return {Form.BATCH_SQUEEZE: step.entries and _leads_with_a_batch(step.source)}
 
 
 def _of_unsqueeze(step: Step) -> _Found:
-    axes, rank = step.entries or (), len(step.result or ())
-    return {Form.SEVERAL_AXES: len(axes) > 1, Form.LEADING_UNSQUEEZE: 0 in axes or -rank in axes}
+    source, axes, rank = step.source or (), step.entries or (), len(step.result or ())
+    is_plain_batch = _leads_with_a_batch(source) and _dynamic(source) == 1
+    return {
+        Form.SEVERAL_AXES: len(axes) > 1,
+        Form.LEADING_UNSQUEEZE: 0 in axes or -rank in axes,
+        Form.BATCH_UNSQUEEZE: is_plain_batch and rank > 3,
+    }
+
+
+def _leads_with_a_batch(dims: Dims | None) -> bool:
+    """OpenCV 4 takes a dynamic dim 0 for 1 at load, and later leaves that 1 behind the batch."""
+    batch = dims[0] if dims else None
+    return isinstance(batch, Poly) and sum(batch.terms.values()) == 1
 
 
 def _of_depth_to_space(step: Step) -> _Found:

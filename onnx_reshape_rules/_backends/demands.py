@@ -30,6 +30,7 @@ GGMLR = Backend(
     frozenset({Form.COPY_BEHIND_ONE, Form.LITERAL_ZERO, Form.SHAPE_RANGE}),
     avoided=frozenset({Form.DEPTH_TO_SPACE, Form.SPACE_TO_DEPTH}),
     spared=(),
+    kept_ops=frozenset({"Softmax"}),
     max_rank=4,  # a tensor may have rank 5, but not a Transpose
     tolerated_rank=5,
 )

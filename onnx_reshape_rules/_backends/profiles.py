@@ -13,6 +13,7 @@ from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.gather_size import GatherSize
 from onnx_reshape_rules.rules._fitting.read_copied_dims import ReadCopiedDims
 from onnx_reshape_rules.rules._fitting.slice_whole_shape import SliceWholeShape
+from onnx_reshape_rules.rules._fitting.softmax_on_last_axis import SoftmaxOnLastAxis
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
 from onnx_reshape_rules.rules._fitting.tensor_constant import TensorConstant
 from onnx_reshape_rules.rules._layouts.einsum_to_transpose import EinsumToTranspose
@@ -66,6 +67,7 @@ _TVM: tuple[type[Rule], ...] = (
     TensorConstant,
     SpellOutTarget,
 )
+_FOR_GGMLR = (SliceWholeShape, ReadCopiedDims, GatherSize, DropEmptyPieces, SoftmaxOnLastAxis)
 
 PROFILES = {
     "default": Profile((*_GENERAL, DynamicFlatten2Reshape, *_TARGETS, *_LAYOUTS)),
@@ -73,7 +75,7 @@ PROFILES = {
     "explicit": _fitting(demands.EXPLICIT, rules.Flatten2Reshape),
     "helayers": _fitting(demands.HELAYERS),
     "tvm": Profile(_TVM, demands.TVM),
-    "ggmlr": _fitting(demands.GGMLR, SliceWholeShape, ReadCopiedDims, GatherSize, DropEmptyPieces),
+    "ggmlr": _fitting(demands.GGMLR, *_FOR_GGMLR),
     "opencv4": _fitting(demands.OPENCV4),
     "iree": _fitting(demands.IREE),
     "qnn": _fitting(demands.QNN),

@@ -6,10 +6,10 @@ import pytest
 
 from onnx_reshape_rules import check, cleanup
 from tests.backends.test_profiles import spelled
+from tests.integration.small import fault
 from tests.rules.models import chain, reshape
 from tests.support import (
     CASES,
-    DATA,
     ENTRY_POINTS,
     EXPORTS,
     assert_contract,
@@ -21,10 +21,6 @@ from tests.support import (
 )
 
 each_entry_point = pytest.mark.parametrize("entry_point", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
-
-
-def fault(name):
-    return load(DATA / "faults" / f"{name}.onnxtxt")
 
 
 def refusals(model, **options):
@@ -54,6 +50,7 @@ def refusals(model, **options):
         ("ggmlr", reshape("2,S,4", [0, 0, 2, 2]), "Reshape [0, 0, 2, 2]"),
         ("opencv4", chain("N,M", ("Unsqueeze", [0, 2])), "Unsqueeze [0]; Unsqueeze [2]"),
         ("opencv4", chain("N,3,1,1", ("Squeeze", [2, 3])), "Reshape [-1, 3]"),
+        ("opencv4", chain("N,3,4", ("Unsqueeze", [1])), "Reshape [-1, 1, 3, 4]"),
         ("opencv4", chain("2,3,1,1", ("Squeeze", [2, 3])), "Squeeze [2, 3]"),
         ("opencv4", chain("N,3,4", ("Flatten", 0)), "Reshape [1, -1]"),
         ("opencv4", reshape("B,S,6", ["d0", "d1", 2, 3]), "Reshape [0, 0, 2, 3]"),
@@ -90,6 +87,16 @@ def test_ggmlr_gets_a_whole_shape(bounds):
     rewritten = cleanup(model, backend="ggmlr")
     assert not any(node.attribute for node in rewritten.graph.node if node.op_type == "Shape")
     assert_contract(model, rewritten)
+
+
+@each_entry_point
+@pytest.mark.parametrize(("axis", "transposes"), [("<axis=1>", 2), ("<axis=-3>", 2), ("", 0)])
+def test_ggmlr_gets_a_softmax_that_names_its_last_axis(entry_point, axis, transposes):
+    model = parse(f"(float[N,5,M] x) => (float[N,5,M] y) {{ y = Softmax{axis}(x) }}")
+    rewritten = entry_point(model, backend="ggmlr")
+    (node,) = (node for node in rewritten.graph.node if node.op_type == "Softmax")
+    assert (node.attribute[0].i, op_types(rewritten).count("Transpose")) == (-1, transposes)
+    assert_contract(model, rewritten, feeds_at(model, (0, 1, 3, 19)))
 
 
 def test_ggmlr_gets_size_arithmetic_that_it_can_follow():

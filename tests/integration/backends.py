@@ -35,6 +35,8 @@ def is_right(run, model, feed, expected, tolerance=1e-3):
 def _same_shape(run, actual, wanted):
     if run is run_ggmlr:  # ggml has no notion of leading 1s
         return (1,) * (len(wanted) - len(actual)) + actual == (wanted or (1,))
+    if run is run_opencv and len(wanted) == 1:  # OpenCV 4 has no rank below 2
+        return actual in (wanted, (*wanted, 1), (1, *wanted))
     return actual == wanted
 
 

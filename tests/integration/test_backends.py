@@ -1,10 +1,10 @@
 """Small models that a real backend refuses or gets wrong before, and gets right after."""
 
-import numpy as np
 import pytest
 
 from onnx_reshape_rules import cleanup, optimize
-from tests.integration.backends import import_into_tvm, run_opencv, run_tract, run_tvm
+from tests.integration.backends import import_into_tvm, is_right, run_opencv, run_tract, run_tvm
+from tests.integration.small import chains, verdicts
 from tests.rules.models import chain, reshape
 from tests.shapes.op_models import build
 from tests.support import DATA, feeds_at, load, parse, runs
@@ -25,21 +25,20 @@ CASES = {
 }
 
 
-def is_right(run, model, feed, expected):
-    try:
-        outputs = run(model, feed)
-    except Exception:
-        return False
-    return all(map(np.array_equal, outputs, expected))
-
-
 @pytest.mark.parametrize(("run", "model", "size", "backend"), CASES.values(), ids=CASES)
 def test_refused_before_and_right_after(run, model, size, backend):
     cleaned, (feed,) = cleanup(model, backend=backend), feeds_at(model, [size])
     # onnxruntime, too, refuses the -1 beside an empty batch.
     ((_, expected),) = runs(model, [feed]) or runs(cleaned, [feed])
-    assert not is_right(run, model, feed, expected)
-    assert is_right(run, cleaned, feed, expected)
+    assert not is_right(run, model, feed, expected, tolerance=0)
+    assert is_right(run, cleaned, feed, expected, tolerance=0)
+
+
+@pytest.mark.parametrize("run", [run_tract, run_opencv])
+def test_the_default_loses_no_chain(run):
+    for name, model in chains(100).items():
+        before, after = verdicts(run, model, {})
+        assert before <= after, name
 
 
 @pytest.mark.parametrize("name", ["bert.dynamo", "gpt2.ts17"])

@@ -76,7 +76,8 @@ class Surroundings:
         analysis = self.site.analysis
         if node is None or node.graph is not self.site.node.graph or node in analysis.failures:
             return None
-        return None if shapes_a_mask(self.site, node) else analysis.call(node)
+        is_kept = node.op_type in self.site.backend.kept_ops or shapes_a_mask(self.site, node)
+        return None if is_kept else analysis.call(node)
 
     def link(self, node: ir.Node | None) -> Link | None:
         return self.read(Surroundings._link, node) if node and is_layout(node) else None

@@ -1,0 +1,56 @@
+"""onnxruntime's transformer optimiser and its quantiser do as much after us as before."""
+
+import onnx
+import pytest
+
+from onnx_reshape_rules import cleanup
+from tests.integration.tools import fused, op_counts, quantised
+from tests.support import DATA, ENTRY_POINTS, assert_outputs, load, parse, runs, stored_feeds
+
+BERT = DATA / "producers" / "bert_eager.ts17.onnx"
+OLDER_MASK = """(int64[B,S] attention_mask) => (float[B,1,?,S] older) {
+    one = Constant<value = int64[1] {1}>() two = Constant<value = int64[1] {2}>()
+    full = Constant<value = float {1}>() low = Constant<value = float {-10000}>()
+    wide = Unsqueeze(attention_mask, one) wider = Unsqueeze(wide, two)
+    size = Shape<start=1>(attention_mask) square = Concat<axis=0>(size, size)
+    rows = Expand(wider, square) real = Cast<to=1>(rows) hidden = Sub(full, real)
+    is_hidden = Cast<to=9>(hidden) older = Where(is_hidden, low, hidden) }"""
+
+each_entry_point = pytest.mark.parametrize("entry_point", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
+
+
+def with_the_older_mask(model):
+    """As transformers 4 exported it."""
+    (mask,) = (n.input[1] for n in model.graph.node if n.name.endswith("0/attention/self/Add"))
+    for node in model.graph.node:
+        node.input[:] = ["older" if name == mask else name for name in node.input]
+    for index, node in enumerate(parse(OLDER_MASK).graph.node):
+        node.name = node.output[0]
+        model.graph.node.insert(index, node)
+    onnx.checker.check_model(model)
+    return model
+
+
+@each_entry_point
+@pytest.mark.parametrize("is_older", [False, True])
+def test_every_attention_is_still_fused(entry_point, is_older):
+    model = with_the_older_mask(load(BERT)) if is_older else load(BERT)
+    before, after = (fused(version, "bert", 4, 64) for version in (model, entry_point(model)))
+    assert op_counts(before)["Attention"] == op_counts(after)["Attention"] == 2
+    assert_outputs(after, runs(model, stored_feeds(BERT)[:2]), 1e-4)
+
+
+@each_entry_point
+def test_the_pass_for_gpt2_still_ends(entry_point):
+    path = DATA / "exports" / "gpt2.ts17.onnx"
+    after = fused(entry_point(load(path)), "gpt2", 4, 32)
+    assert op_counts(after)["FastGelu"] == 2
+    assert_outputs(after, runs(path, stored_feeds(path)[:2]), 1e-3)
+
+
+@pytest.mark.parametrize("name", ["gpt2.ts17", "mha.dynamo", "window.dynamo"])
+def test_the_quantiser_reaches_as_many_products(name):
+    path = DATA / "exports" / f"{name}.onnx"
+    before, after = quantised(load(path)), quantised(cleanup(load(path)))
+    assert op_counts(before)["MatMulInteger"] == op_counts(after)["MatMulInteger"] > 0
+    assert_outputs(after, runs(before, stored_feeds(path)[:2]), 1e-2)  # within a step of 8 bits
