@@ -62,13 +62,10 @@ class CancelLayouts(Rule):
     """Whether the last bits of a float may change."""
 
     def propose(self, site: Site) -> Patch:
-        around, value = Surroundings(site), site.node.outputs[0]
-        if not self._meets_another_layout(site, value):
-            raise Declined("no other layout lies beyond the ops that follow")
-        reason = "the ops that follow cannot work on the tensor as it was before"
-        for frame in _undoing_frames(around, value):
+        around, reason = Surroundings(site), "no ops that it can cross lead to another layout"
+        for seed in self.seeds(around):
             region: Region = {}
-            grow(around, region, [(value, frame)], *self._tests(around))
+            grow(around, region, [seed], *self._tests(around))
             for chosen in _variants(region):
                 try:
                     return _gainful_patch(around, chosen)
@@ -77,6 +74,15 @@ class CancelLayouts(Rule):
             if sum(len(member.crossing.dims) for member in region.values()) >= _LARGE_REGION:
                 self._misses(site).update(region.keys())
         raise Declined(reason)
+
+    def seeds(self, around: Surroundings) -> Iterator[tuple[ir.Value, Frame]]:
+        """The node's result, as it was before the whole run, or before the run's end."""
+        value = around.site.node.outputs[0]
+        run = around.run_to(value) if self._meets_another_layout(around.site, value) else []
+        for part in (run, run[-1:])[: len(run)]:
+            layout = around.composed(part[:-1], part[-1].layout)
+            if (frame := frame_of(layout.inverse(), around.solver)) is not None:
+                yield value, frame
 
     def _misses(self, site: Site) -> Counter[ir.Node]:
         return site.analysis.derived(_Misses)[self.rounds]
@@ -124,16 +130,6 @@ class CancelLayouts(Rule):
             )
 
         return is_candidate, admits
-
-
-def _undoing_frames(around: Surroundings, value: ir.Value) -> Iterator[Frame]:
-    """The frames in which the value is what it was before the whole run, or before its end."""
-    run = around.run_to(value)
-    for part in (run, run[-1:]) if len(run) > 1 else (run,):
-        if part:
-            layout = around.composed(part[:-1], part[-1].layout)
-            if (frame := frame_of(layout.inverse(), around.solver)) is not None:
-                yield frame
 
 
 def _variants(region: Region) -> Iterator[Region]:

@@ -1,6 +1,12 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.frames import Frame, frame_of
 from onnx_reshape_rules.rules._layouts.cancel_layouts import CancelLayouts
+from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 
 class CancelAroundProducts(CancelLayouts):
@@ -10,3 +16,10 @@ class CancelAroundProducts(CancelLayouts):
     """
 
     rounds = True
+
+    def seeds(self, around: Surroundings) -> Iterator[tuple[ir.Value, Frame]]:
+        """Also the node's input, as it will be: the layout before a Gemm may merge heads too."""
+        yield from super().seeds(around)
+        link = around.link(around.site.node)
+        if link and (frame := frame_of(link.layout, around.solver)) is not None:
+            yield link.data, frame

@@ -140,6 +140,11 @@ def test_optimize_crosses_products(middle, weights, ops):
     assert op_types(after(optimize, model, 1e-5)) == ops.split()
 
 
+def test_optimize_takes_the_rows_of_a_gemm_from_the_reshape_after_it():
+    body = "a = Reshape(x, #[-1,20]) z = Gemm(a, w) y = Reshape(z, #[-1,3,2])"
+    assert op_types(after(optimize, build(IMAGE, body, w=(20, 2)), 1e-5)) == ["Reshape", "MatMul"]
+
+
 def test_optimize_moves_a_transpose_across_exp():
     model = build(IMAGE, f"{TO_LAST} z = Exp(a) {BACK}")
     assert op_types(after(optimize, model, 1e-6)) == ["Exp"]
