@@ -160,6 +160,11 @@ def test_where_it_is_not_sure_it_makes_no_repair_and_says_so(model, reason, repa
     assert all(finding.option != "repair" for finding in check(model))
 
 
+def test_a_length_of_one_may_be_worked_along(repaired):
+    model = reshapes("float[2,T,6] x", [2, 1, 2, 3], rest="y = Softmax<axis=1>(r)")
+    assert "now gives [2, T, 2, 3]" in repaired(model)[1][0]
+
+
 def test_a_declaration_settles_a_doubt(repaired):
     model = reshapes("float[N,6] x", [1, 1, 6], rest="", output="float[1,N,6] r")
     assert "[1, N, 6]" in repaired(model)[1][0]

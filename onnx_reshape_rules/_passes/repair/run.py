@@ -97,8 +97,12 @@ def _other_obstacles(trial: FreeBakedSizes, freed: set[int]) -> Iterator[tuple[s
         yield inputs_behind(sizes.solver, dim), reason
     for node, cause in Analysis(doubled, Assumptions()).failures.items():
         yield freed, f"{node.op_type} {graphs.label(node)!r} would fail at other sizes: {cause}"
-    # A size of 1 is most likely a batch, on which other code may have relied unseen.
+    # A size of 1 may be a batch, on which other code relied unseen. One that is no first dim, and
+    # keeps its own axis, is rather a length.
+    merged = {index for baked in trial.found.values() if baked.merges for index in baked.inputs}
     for dim, axes in places.items():
+        if 0 not in axes.values() and merged.isdisjoint(inputs_behind(sizes.solver, dim)):
+            continue
         with contextlib.suppress(ValueError):
             try:
                 followed(model, axes, 2)

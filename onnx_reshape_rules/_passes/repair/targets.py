@@ -47,6 +47,8 @@ class Baked:
     result: str = ""
     """The new shape, if it was freed."""
     obstacle: str = ""
+    merges: bool = False
+    """Whether a freed size shares its axis with another factor."""
 
 
 class FreeBakedSizes:
@@ -131,7 +133,9 @@ class FreeBakedSizes:
         if patch is None:
             self.found[site.node] = dataclasses.replace(baked, obstacle=obstacle)
             raise Declined(obstacle)
-        self.found[site.node] = dataclasses.replace(baked, result=shape_text(solver, result))
+        merges = not held.keys() <= set(result)
+        text = shape_text(solver, result)
+        self.found[site.node] = dataclasses.replace(baked, result=text, merges=merges)
         output = site.node.outputs[0]
         site.call.scope.facts[output] = Fact(result, dtype=site.analysis.fact(output).dtype)
         return patch
