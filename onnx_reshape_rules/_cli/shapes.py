@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         listed = {"values": rows, "losses": lost}
         say(*json.dumps(listed, indent=2, default=dataclasses.asdict).splitlines())
     else:
-        say(*_table(rows), "", *_summary(rows, lost))
+        say(*_table(rows), "", *_summary(rows, lost, _shortened(rows, claims)))
     return 0
 
 
@@ -107,10 +107,24 @@ def _shape_text(shape: Declared | None) -> str:
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
-def _summary(rows: list[Row], lost: list[Loss]) -> Iterator[str]:
+def _shortened(rows: list[Row], claims: Claims) -> int:
+    """How many formulas owe some of their length to empty tensors."""
+    analysis = claims.analysis
+    nonempty = dataclasses.replace(analysis.assumptions, assume_nonempty=True)
+    promised = {(r.name, r.location): r.shape for r in _rows(Claims(analysis.model, nonempty))}
+    return sum(
+        len(str(promised.get((row.name, row.location), row.shape))) < len(str(row.shape))
+        for row in rows
+        if row.explained and ("min(" in str(row.shape) or "max(" in str(row.shape))
+    )
+
+
+def _summary(rows: list[Row], lost: list[Loss], shortened: int) -> Iterator[str]:
     inner = [row for row in rows if row.op_type != "input"]
     explained = sum(row.explained for row in inner)
     yield f"{explained} of {len(inner)} tensors follow from the inputs' dims"
+    if shortened:
+        yield f"{shortened} of them would be shorter with --assume-nonempty, if no tensor is empty"
     for loss in lost[:_LOSSES_SHOWN]:
         where = f", in {loss.location}" if loss.location else ""
         yield f"first lost at {loss.op_type} {loss.node}{where}: {loss.reason}"

@@ -101,6 +101,8 @@ class _RuntimeView:
         for index, node in reversed(list(enumerate(graph))):
             if node in self._dead or (not in_function and self._hides_errors(node)):
                 del proto.node[index]
+            elif node.op_type == "Slice" and any(map(_is_computed, node.inputs[1:])):
+                _stop_propagation(proto, index)
             elif bodies := graphs.subgraphs(node):
                 held = {attr.name: attr.g for attr in proto.node[index].attribute}
                 for name, body in bodies if not node.domain else ():
@@ -118,6 +120,18 @@ class _RuntimeView:
             and node.op_identifier() not in self._functions
             and all(value.type is not None for value in node.outputs if value.name)
         )
+
+
+def _is_computed(value: ir.Value | None) -> bool:
+    node = None if value is None else value.producer()
+    return node is not None and node.op_type != "Constant"
+
+
+def _stop_propagation(proto: onnx.GraphProto | onnx.FunctionProto, index: int) -> None:
+    """onnx slices a shape as if an unknown bound were 0. onnxruntime leaves a Slice alone."""
+    outputs = proto.node[index].output
+    name, outputs[0] = outputs[0], f"{outputs[0]} before Identity"
+    proto.node.insert(index + 1, onnx.helper.make_node("Identity", outputs, [name]))
 
 
 def _outer_constants(body: ir.Graph) -> Iterator[onnx.TensorProto]:

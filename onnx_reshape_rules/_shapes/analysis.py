@@ -31,6 +31,7 @@ class Analysis:
         learns_from: LearnsFrom = lambda node: True,
         tensors: TensorFacts | None = None,
         visits_dead: bool = False,
+        spells_corners: bool = False,
     ) -> None:
         self.model, self.assumptions = model, assumptions
         self.dead = graphs.dead_nodes(model)
@@ -38,9 +39,8 @@ class Analysis:
             dead, self.dead, given = self.dead, set(), learns_from
             learns_from = lambda node: node not in dead and given(node)  # noqa: E731
         tensors = TensorFacts() if tensors is None else tensors
-        walk = functools.partial(
-            Walker, model, assumptions, self.dead, learns_from, tensors, probes=visits_dead
-        )
+        walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
+        walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
         self._walker = walk(adopts=False)
         self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
         self._positions: dict[ir.Value, int] = {}

@@ -56,6 +56,10 @@ class Count(Operation):
     """How many elements the data selects."""
 
 
+class FloatRatio(Operation):
+    """A float element: the first argument over the second, in the type that the third names."""
+
+
 class Formula(Operation):
     """An operation whose arguments are dims, and decide its result."""
 
@@ -251,7 +255,7 @@ class Select(Formula):
         return f"{words.text(other)}+{words.factor(condition)}*{words.factor(chosen - other)}"
 
 
-OPAQUE, INPUT, COUNT = Operation(), Input(), Count()
+OPAQUE, INPUT, COUNT, RATIO = Operation(), Input(), Count(), FloatRatio()
 FLOOR, QUOTIENT, DIVIDE, MODULO = Floor(), Quotient(), Divide(), Modulo()
 RELU, BROADCAST, OR_COPY = Relu(), Broadcast(), OrCopy()
 IS_ZERO, IS_POSITIVE, SELECT = IsZero(), IsPositive(), Select()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
-from onnx_reshape_rules._shapes.arithmetic import floor_divide
+from onnx_reshape_rules._shapes.arithmetic import floor_divide, maximum, minimum
 from onnx_reshape_rules._shapes.operations import DIVIDE, OR_COPY
 from onnx_reshape_rules._shapes.poly import (
     Dim,
@@ -117,7 +118,11 @@ def _inferred_size(
         and not all(map(solver.nonzero, others))
         and not all(map(solver.nonzero, (*kept, *divisors)))
     ):
-        return None
+        if not (solver.spells_corners and allowzero and all(map(solver.nonzero, divisors))):
+            return None
+        doubtful = dict.fromkeys(dim for dim in others if not solver.nonzero(dim))
+        least = 1 - functools.reduce(functools.partial(minimum, solver), doubtful)
+        kept = [dim if solver.nonzero(dim) else maximum(solver, dim, least) for dim in kept]
     count, divisor = product(kept), product(divisors)
     if (exact := divide_exactly(count, divisor)) is not None:
         return exact

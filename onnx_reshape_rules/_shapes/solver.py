@@ -43,7 +43,12 @@ class Solver:
     A fork sees its parent's facts and keeps its own to itself, as an If branch must.
     """
 
-    def __init__(self, parent: Solver | None = None) -> None:
+    def __init__(self, parent: Solver | None = None, *, spells_corners: bool = False) -> None:
+        self.spells_corners: bool = parent.spells_corners if parent else spells_corners
+        """Whether a size at which runtimes differ, or that takes cases, gets onnxruntime's formula.
+
+        A written shape is better with one. A rewrite gains nothing, and must suit every runtime.
+        """
         self.learns = True
         """Whether a requirement is recorded, besides being checked."""
         self.unknowns: list[Unknown] = parent.unknowns if parent else []

@@ -72,6 +72,7 @@ class Walker:
         *,
         adopts: bool,
         probes: bool = False,
+        spells_corners: bool = False,
     ) -> None:
         self.facts: dict[ir.Value, Fact] = {}
         self.scopes: dict[ir.Graph, Scope] = {}
@@ -85,7 +86,8 @@ class Walker:
         self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
         self._visits, self._ops = 0, dict[Hashable, _Op]()
-        self._main = Scope(Solver(), model.opset_imports.get("", 0), self.facts, tensors)
+        solver = Solver(spells_corners=spells_corners)
+        self._main = Scope(solver, model.opset_imports.get("", 0), self.facts, tensors)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
         self._run(model.graph, self._main, inputs)
         if model.functions:

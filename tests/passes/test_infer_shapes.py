@@ -24,6 +24,7 @@ from tests.support import (
     case,
     feeds_at,
     load,
+    needs_recent_onnxruntime,
     nodes,
     parse,
     runs,
@@ -113,6 +114,36 @@ def test_spellings(inputs, body, expected):
     assert shape(annotated(program(inputs, body)), "y") == expected
 
 
+POOL = "MaxPool<kernel_shape=[2], strides=[2]>"
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize(
+    ("inputs", "body", "expected"),
+    [
+        ("float[b,1,h] x", f"y = {POOL}(x)", "[b,1,max(h//2,min(h,1))]"),
+        ("float[1,1,h] x, float[1,1,1] w", f"c = Conv(x, w) y = {POOL}(c)", "[1,1,max(h//2,1)]"),
+        (
+            "float[b,1,h] x",
+            "y = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(x)",
+            "[b,1,h//2]",
+        ),
+        (
+            "float[b,s] x",
+            "n = Shape<start=1>(x) t = Concat<axis=0>(rest, n) y = Reshape<allowzero=1>(x, t)",
+            "[max(1-s,b),s]",
+        ),
+        (
+            "float[n] x, float[k] z",
+            "s = Shape(z) f = Neg(s) e = Shape(x) y = Slice(x, f, e)",
+            "[max(min(k+n-min(max(k,0),1)*n,n),0)]",
+        ),
+    ],
+)
+def test_a_formula_covers_the_corners_as_onnxruntime_computes_them(inputs, body, expected):
+    assert shape(annotated(program(inputs, body)), "y") == expected
+
+
 WINDOWS = """h = Shape<end=1>(x) w = Shape<start=1>(x) a = Div(h, two) b = Div(w, two)
     t = Concat<axis=0>(a, two, b, two) r = Reshape(x, t) y = Flatten<axis=2>(r)"""
 
@@ -126,6 +157,38 @@ def test_a_promise_makes_windows_exact(options):
     result = annotated(model, feeds_at(model, (4, 8)), **options)
     assert (shape(result, "r"), shape(result, "y")) == ("[H//2,2,W//2,2]", "[H,W]")
     annotated(model, feeds_at(model, range(6)))
+
+
+HALF = """n = Shape(x) f = Cast<to=1>(n) k = Cast<to=1>(two) q = Div(f, k) c = Ceil(q)
+    half = Cast<to=7>(c)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = ConstantOfShape(half)", "[(N+1)//2]"),
+        ("p = Mul(q, k) s = Add(p, q) t = Cast<to=7>(s) y = ConstantOfShape(t)", "[3*N//2]"),
+        (
+            "z = Sub(k, k) s = Squeeze(z) e = Squeeze(f) d = Squeeze(k) y = Range(s, e, d)",
+            "[(N+1)//2]",
+        ),
+    ],
+)
+def test_a_size_passes_through_floats_only_under_a_bound(body, expected):
+    model = program("float[N] x", f"{HALF} {body}")
+    feeds = feeds_at(model, range(8))
+    assert shape(annotated(model, feeds, dims={"N": range(4097)}), "y") == expected
+    assert shape(annotated(model, feeds, dims={"N": range(2**24 + 2)}), "y") == "[size_0]"
+
+
+def test_a_slice_of_a_shape_misleads_no_runtime():
+    """PyTorch's `unflatten` writes this, and onnx's data propagation gets it wrong."""
+    model = program(
+        "float[N,6] x",
+        """s = Shape(x) e = Reshape(one, one) h = Slice(s, zero, e)
+        t = Concat<axis=0>(h, two, rest) y = Reshape(x, t)""",
+    )
+    assert shape(annotated(model), "y") == "[N,2,3]"
 
 
 def test_an_unnamed_dim_gets_one_name_throughout():
@@ -272,7 +335,7 @@ def test_the_table(command):
         ("float[N] x, int64[2] t", "m = Reshape(x, t) y = Neg(m)", "Reshape", "constants"),
         ("float[N,2] x, int64[1] one", "m = ReduceSum(x, one) y = Neg(m)", "ReduceSum", "--freeze"),
         ("float[N,1] x", "m = Squeeze(x) y = Neg(m)", "Squeeze", "--dim N=2.."),
-        ("float[N,1,H] x", "y = MaxPool<kernel_shape=[2], strides=[2]>(x)", "MaxPool", "H=2.."),
+        ("float[N] x", f"{HALF} y = ConstantOfShape(half)", "ConstantOfShape", "N=0..65536"),
         ("float[?,3] x", "y = Neg(x)", "input", "--input-shape x:dim0,3"),
         ("float[] x", "y = Neg(x)", "input", "give its shape"),
     ],
@@ -283,6 +346,13 @@ def test_the_first_loss_is_named(command, tmp_path, inputs, body, op_type, advic
     assert loss["op_type"] == op_type
     assert advice in loss["advice"]
     assert f"what would help: {loss['advice']}" in command("shapes", tmp_path / "m.onnx")[1]
+
+
+def test_the_table_says_when_a_promise_would_shorten_it(command, tmp_path):
+    onnx.save(program("float[n] a, float[m] b", "y = Add(a, b)"), tmp_path / "m.onnx")
+    hint = "1 of them would be shorter with --assume-nonempty"
+    assert hint in command("shapes", tmp_path / "m.onnx")[1]
+    assert "shorter" not in command("shapes", tmp_path / "m.onnx", "--assume-nonempty")[1]
 
 
 @pytest.mark.parametrize("more", [[], ["--optimize"]])

@@ -36,9 +36,9 @@ class Valuation:
                 self.values[dim.sole_unknown] = actual
 
 
-def assert_claims_hold(model, feeds, **options):
+def assert_claims_hold(model, feeds, spells_corners=False, **options):
     """Returns the analysis, after checking it on each feed that runs. At least one must."""
-    analysis = Analysis(ir.from_proto(model), Assumptions(**options))
+    analysis = Analysis(ir.from_proto(model), Assumptions(**options), spells_corners=spells_corners)
     graph = analysis.model.graph
     values = [*graph.inputs, *(value for node in graph for value in node.outputs)]
     observed = all_tensors(model, feeds)

@@ -89,6 +89,7 @@ def verdict(model, sizes):
         if given := _running(case, given):
             try:
                 assert_claims_hold(case, given)
+                assert_claims_hold(case, given, spells_corners=True)
                 annotated = infer_shapes(case)
                 assert not judge(case, annotated, given)[1], "a written claim is false"
                 assert len(runs(annotated, given)) == len(given), "the annotated model fails"

@@ -24,9 +24,13 @@ class Claim(NamedTuple):
     proven: Declared | None
 
 
+def analyse(model: ir.Model, assumptions: Assumptions) -> Analysis:
+    return Analysis(model, assumptions, visits_dead=True, spells_corners=True)
+
+
 class Claims:
     def __init__(self, model: ir.Model, assumptions: Assumptions) -> None:
-        self._model, self.analysis = model, Analysis(model, assumptions, visits_dead=True)
+        self._model, self.analysis = model, analyse(model, assumptions)
         self._graphs = list(graphs.nested_graphs(self._model.graph))
         if self._model.ir_version >= _FUNCTION_ANNOTATIONS:
             self._graphs = graphs.all_graphs(self._model)

@@ -12,15 +12,19 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._passes.annotate.claims import analyse
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
 from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unreliable_names
+from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
 from onnx_reshape_rules._shapes.ops import TRANSFERS
 from onnx_reshape_rules._shapes.poly import Poly
 from onnx_reshape_rules._shapes.solver import FROM_DATA, Solver
 from onnx_reshape_rules._shapes.spelling import is_python_name
 
 _LEAST_SIZES = (2, 8, 32, 256)
+_MOST = 65536
+"""Below such a bound, sizes pass through floats exactly."""
 
 
 @dataclass(frozen=True)
@@ -133,10 +137,14 @@ def _cause(analysis: Analysis, node: ir.Node, value: ir.Value) -> tuple[str, str
         return "the op is unknown", f"in Python, pass shape_functions={{{op!r}: function}}"
     if scope.solver.origin(fact.dims or ()) == FROM_DATA:
         return "a count depends on the data", "nothing can: the count has a name of its own"
+    if op == "Squeeze" and not any(node.inputs[1:]) and "axes" not in node.attributes:
+        return "it has no axes, so its rank depends on which dims are 1", "give it axes"
     if has_gaps(scope.solver, fact):
         reason = "the shape depends on values that only a run can tell"
-        return reason, "make those constants, if they never change"
-    return "runtimes differ at some sizes, or no formula covers all", "pin the dims with --dim"
+        if any(v and v.is_graph_input() and v.dtype in INTEGER_RANGES for v in node.inputs[1:]):
+            return reason, "make those constants, if they never change"
+        return reason, "nothing can, if the data decides them"
+    return "no formula holds at every size", "pin the dims with --dim"
 
 
 class _Remedies:
@@ -149,7 +157,7 @@ class _Remedies:
         for advice, change in self._changes:
             if advice not in self._tried:
                 assumptions = dataclasses.replace(self._analysis.assumptions, **change)
-                self._tried[advice] = Analysis(self._analysis.model, assumptions, visits_dead=True)
+                self._tried[advice] = analyse(self._analysis.model, assumptions)
             if _is_known(self._tried[advice], value):
                 return advice
         return None
@@ -162,12 +170,16 @@ class _Remedies:
         ]
         dims = (dim for value in model.graph.inputs for dim in declared_dims(value) or ())
         names = [dim for dim in dict.fromkeys(dims) if isinstance(dim, str) and dim not in given]
-        groups = [[name] for name in names[:6]] + [names[1:]] * (len(names) > 2)
+        several = [group for group in (names[1:], names) if len(group) > 1]  # the batch may be 1
+        singles = [[name] for name in names[:6]]
         for least in _LEAST_SIZES:
-            for group in groups if least in _LEAST_SIZES[::2] else groups[-1:]:
+            for group in singles + several if least in _LEAST_SIZES[::2] else several or singles:
                 flags = " ".join(f"--dim {name}={least}.." for name in group)
                 promised = dict.fromkeys(group, range(least, INT64_MAX))
                 changes.append((f"{flags}, if that holds", {"dims": {**given, **promised}}))
+        flags = " ".join(f"--dim {name}=0..{_MOST}" for name in names)
+        bounded = dict.fromkeys(names, range(_MOST + 1))
+        changes.append((f"{flags}, if that holds", {"dims": {**given, **bounded}}))
         return [
             *changes,
             ("--freeze-initializers, if no default is overridden", {"freeze_initializers": True}),

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._shapes.arithmetic import ceil_divide, relu
 from onnx_reshape_rules._shapes.call import Call, NotKnown, Transfer
 from onnx_reshape_rules._shapes.facts import FLOAT_TYPES, Fact
+from onnx_reshape_rules._shapes.ops.ratios import ratio_of
 from onnx_reshape_rules._shapes.ops.tracking import trackable
 from onnx_reshape_rules._shapes.poly import Dim, product
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
@@ -77,6 +78,10 @@ def _float_range_length(call: Call, *bounds: object) -> Dim:
     whole = [int(x) for x in bounds if isinstance(x, float) and x.is_integer() and abs(x) < 2**24]
     if len(whole) == 3 and whole[2]:
         return len(range(*whole))
+    ratios = [r for x in bounds if (r := ratio_of(call.solver, x)) and r.denominator == 1]
+    if len(ratios) == 3 and isinstance(step := ratios[2].numerator, int) and step:
+        span = relu(call.solver, ratios[1].numerator - ratios[0].numerator)
+        return ceil_divide(call.solver, span, step)
     return call.fresh(0, call.solver.origin(bounds))
 
 

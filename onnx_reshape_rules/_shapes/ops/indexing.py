@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_reshape_rules._shapes.arithmetic import ceil_divide, minimum, relu
+from onnx_reshape_rules._shapes.arithmetic import ceil_divide, is_less, minimum, relu
 from onnx_reshape_rules._shapes.call import Call, NotKnown, Transfer, normalized
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.ops.tracking import rearranged
@@ -84,6 +84,8 @@ def _clamped(solver: Solver, bound: Dim, size: Dim) -> Dim | None:
         return size if _is_endless(bound) else minimum(solver, bound, size)
     if solver.upper(bound) < 0:
         return 0 if _is_endless(bound) else relu(solver, size + bound)
+    if solver.spells_corners:
+        return minimum(solver, relu(solver, bound + size * is_less(solver, bound, 0)), size)
     return None
 
 

@@ -14,6 +14,7 @@ from onnx_reshape_rules._model.limits import MAX_DEGREE
 from onnx_reshape_rules._shapes import arithmetic
 from onnx_reshape_rules._shapes.call import NotKnown
 from onnx_reshape_rules._shapes.facts import FLOAT_TYPES, INTEGER_RANGES
+from onnx_reshape_rules._shapes.ops import ratios
 from onnx_reshape_rules._shapes.poly import Dim, Poly, product
 from onnx_reshape_rules._shapes.solver import Solver
 
@@ -85,17 +86,20 @@ FLOAT_OPS: dict[str, Callable[..., Any]] = {
     "Sub": np.subtract,
 }
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+_WHOLE = (ir.DataType.INT32, ir.DataType.INT64)
 _KEEPS_SIGN = frozenset({"Add", "Ceil", "Floor", "Max", "Min", "Mul", "Round", "Sqrt"})
 
 
 def float_op(solver: Solver, op: str, dtype: ir.DataType, *args: Any) -> Any:
-    """Floats that depend on sizes are opaque: only their sign and identity are followed."""
+    """Of most floats that depend on sizes, only the sign and the identity are followed."""
     if not any(isinstance(arg, Poly) for arg in args):
         with np.errstate(all="ignore"):
             result = FLOAT_OPS[op](*map(dtype.numpy().type, args))
         if not np.isfinite(result):
             raise NotKnown
         return int(result) if op in COMPARISONS else float(result)
+    if (exact := ratios.element_of(solver, ratios.computed(solver, op, args), dtype)) is not None:
+        return exact
     keys = [arg.hex() if isinstance(arg, float) else arg for arg in args]  # -0.0 is not 0.0
     if op in COMPARISONS:
         return solver.opaque(op, dtype, *keys, high=1)
@@ -114,6 +118,11 @@ def cast(solver: Solver, element: Any, source: ir.DataType, to: ir.DataType) -> 
     if source not in FLOAT_TYPES and to not in FLOAT_TYPES:
         return 1 - arithmetic.is_equal(solver, element, 0) if to == ir.DataType.BOOL else element
     if isinstance(element, Poly):
+        if source not in FLOAT_TYPES:
+            if (exact := ratios.element_of(solver, ratios.Ratio(element), to)) is not None:
+                return exact
+        elif to in _WHOLE and (ratio := ratios.ratio_of(solver, element)):
+            return arithmetic.floor_divide(solver, *ratio)
         natural = to == ir.DataType.BOOL or solver.lower(element) >= 0
         high = 1 if to == ir.DataType.BOOL else math.inf
         return solver.opaque("Cast", to, element, low=0 if natural else -math.inf, high=high)

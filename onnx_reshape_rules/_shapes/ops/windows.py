@@ -5,7 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from onnx_reshape_rules._shapes.arithmetic import ceil_divide, floor_divide
+from onnx_reshape_rules._shapes.arithmetic import (
+    ceil_divide,
+    floor_divide,
+    is_less,
+    maximum,
+    minimum,
+    relu,
+)
 from onnx_reshape_rules._shapes.call import Call, Transfer
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.poly import Dim, Dims, product, static
@@ -95,20 +102,23 @@ def pool(call: Call) -> list[Fact]:
 def _pooled(call: Call, size: Dim, extent: int, stride: int, before: int, after: int) -> Dim:
     """Unknown wherever runtimes disagree, as when the window overhangs the padded input."""
     solver, ceil, same = call.solver, call.flag("ceil_mode", 0), is_same_padded(call)
-    room = size + (before + after - extent)
+    room, corners = size + (before + after - extent), solver.spells_corners
     if same:
         plain = not ceil and set(call.attr("dilations", None) or [1]) == {1}
-        if plain and extent >= stride and (stride == 1 or solver.nonzero(size)):
+        if plain and extent >= stride and (stride == 1 or solver.nonzero(size) or corners):
             return ceil_divide(solver, size, stride)
     elif not ceil:
         if stride == 1 or solver.lower(room) >= 0:
             return floor_divide(solver, room, stride) + 1
-    elif solver.lower(room) >= 0:
+        if corners:  # onnxruntime rounds toward 0
+            least = minimum(solver, relu(solver, room + stride), 1)
+            return maximum(solver, floor_divide(solver, room, stride) + 1, least)
+    elif corners or solver.lower(room) >= 0:
         last = ceil_divide(solver, room, stride)
         if solver.lower(size + before - last * stride) >= 1:
             return last + 1
-        if isinstance(last, int):  # a window may not start in the right padding
-            return last
+        if corners or isinstance(last, int):  # a window may not start in the right padding
+            return last + is_less(solver, last * stride, size + before)
     mode = (call.node.op_type, ceil, same, tuple(call.attr("dilations", None) or ()))
     return solver.opaque("pool", size, extent, stride, before, after, mode)
 
