@@ -152,6 +152,11 @@ class Solver:
                     bits |= self.unknowns[index].origin
         return bits
 
+    def add_origin(self, bits: int, since: int) -> None:
+        """For all unknowns from an index on."""
+        newest = self.unknowns[since:]
+        self.unknowns[since:] = [one._replace(origin=one.origin | bits) for one in newest]
+
     def resolve(self, dim: Dim) -> Dim:
         """The dim with every learned equality applied."""
         equal = self._equal

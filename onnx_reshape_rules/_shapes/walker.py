@@ -56,6 +56,12 @@ def _unknown(call: Call) -> Fact:
     return UNKNOWN
 
 
+def _reads_an_empty_constant(call: Call) -> bool:
+    """Resize takes one for an input that is left out."""
+    facts = call.facts[:1] if call.node.op_type == "Resize" else call.facts
+    return any(fact and 0 in (fact.dims or ()) for fact in facts)
+
+
 class Walker:
     """Visits each node in order. `adopts` says whether annotations fill the gaps.
 
@@ -168,7 +174,10 @@ class Walker:
 
     def _results(self, call: Call, transfer: Transfer | None) -> list[Fact]:
         try:
+            known = len(call.solver.unknowns)
             results = (transfer or self._enter_node)(call)
+            if transfer and self._assumptions.assume_nonempty and _reads_an_empty_constant(call):
+                call.solver.add_origin(FROM_CONSTANT, since=known)
             if isinstance(results, Fact):
                 return [results] if self._note_sizes(call.solver, results) else []
             listed = results[: len(call.node.outputs)]

@@ -12,6 +12,7 @@ from onnx_reshape_rules import (
     optimize,
     reshape_rules,
 )
+from tests.shapes.claims import assert_claims_hold
 from tests.support import (
     DATA,
     assert_contract,
@@ -216,6 +217,28 @@ def test_assume_nonempty_says_nothing_of_a_constant(entry_point, backend):
     path = DATA / "faults" / "function-called-with-empty.onnxtxt"
     result = entry_point(load(path), assume_nonempty=True, backend=backend)
     assert_contract(load(path), result, stored_feeds(path)[:2])
+
+
+@each_entry_point
+@pytest.mark.parametrize(
+    "body",
+    [
+        "n = Shape<end=1>(x) m = Slice(e, n, zero, zero, back)",
+        "n = Shape<end=1>(x) k = Sub(n, four) m = Slice(e, k, n)",
+        'r = ReduceMax<keepdims=0>(x, back) m = Einsum<equation="ij,i->ij">(e, r)',
+        """a = ReduceMax<keepdims=0>(x) b = Cast<to=9>(a) m = If(b) <
+        then_branch = t () => (float[?,4] u) { u = Neg(e) },
+        else_branch = f () => (float[?,4] v) { v = Neg(x) }>""",
+    ],
+)
+def test_assume_nonempty_says_nothing_of_what_is_made_of_a_constant(entry_point, body):
+    model = parse(f"""(float[N,4] x) => (float[?,?] z)
+        <float[0,4] e = {{}}, int64[1] four = {{4}}, int64[1] zero = {{0}},
+        int64[1] back = {{-1}}> {{
+        {body} p = Shape<end=1>(m) s = Concat<axis=0>(four, p) z = Reshape<allowzero=1>(m, s) }}""")
+    feeds = feeds_at(model, (1, 2))
+    assert_claims_hold(model, feeds, assume_nonempty=True)
+    assert_contract(model, entry_point(model, assume_nonempty=True, backend="tvm"), feeds)
 
 
 @each_entry_point

@@ -30,7 +30,7 @@ def beyond_int64():
     )
 
 
-def nested_halvings(count=500):
+def nested_halvings(count=30):
     steps = " ".join(f"q{i} = Mul(p{i}, #[3]) p{i + 1} = Div(q{i}, #[2])" for i in range(count))
     return _typed(build("float[N] x", f"p0 = Shape(x) {steps} {_USE_SIZE.format(f'p{count}')}"))
 

@@ -5,6 +5,7 @@ import pytest
 
 from onnx_reshape_rules import check, cleanup
 from onnx_reshape_rules._model.limits import MAX_NESTING
+from onnx_reshape_rules.rules import Flatten2Reshape
 from tests.shapes import hard_models
 from tests.shapes.op_models import build
 from tests.support import op_types, parse, targets
@@ -46,6 +47,7 @@ def test_a_product_beyond_int64_is_never_written():
 
 
 def test_a_long_chain_needs_no_recursion():
+    assert targets(cleanup(hard_models.nested_halvings(500))) == [None]
     assert targets(cleanup(hard_models.long_chain(3000))) == [[-1, 3]]
 
 
@@ -56,7 +58,7 @@ def test_nested_loops_and_calls_end():
 
 def test_nesting_up_to_the_limit_is_rewritten():
     model = onnx.parser.parse_model(hard_models.nested_ifs(MAX_NESTING))
-    assert targets(cleanup(model)) == [[0, 6]] * (MAX_NESTING + 1)
+    assert targets(cleanup(model, extra_rules=[Flatten2Reshape])) == [[0, 6]] * (MAX_NESTING + 1)
 
 
 @pytest.mark.parametrize("depth", [MAX_NESTING + 1, 200, 5000])

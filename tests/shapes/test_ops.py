@@ -110,6 +110,17 @@ def test_claims_hold_on_exports(path):
     assert_claims_hold(model, feeds)
 
 
+def test_a_bug_in_the_function_for_an_op_fails_the_tests(monkeypatch):
+    monkeypatch.setitem(TRANSFERS[""], "Relu", lambda call: call.dims() + 1)
+    with pytest.raises(RuntimeWarning, match=r"Relu y have unknown shapes.*TypeError"):
+        Analysis(ir.from_proto(build(X1, "y = Relu(x)")), Assumptions())
+
+
+def test_a_malformed_node_is_no_bug():
+    analysis = Analysis(ir.from_proto(build(X2, "y = DepthToSpace<blocksize=2>(x)")), Assumptions())
+    assert ["malformed" in cause for cause in analysis.failures.values()] == [True]
+
+
 CROP = 'coordinate_transformation_mode="tf_crop_and_resize"'
 
 

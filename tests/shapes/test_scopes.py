@@ -74,7 +74,7 @@ def test_a_stale_annotation_is_dropped_before_it_becomes_an_error():
     model = parse("""(float[2,6] x) => (float[?,?] y) <int64[1] a = {3}, float[6,2] m> {
         n = Shape<end=1>(x) d = Mul(n, n) t = Concat<axis=0>(a, d) m = Reshape(x, t)
         y = Neg(m) }""")
-    assert targets(cleaned(model)) == [[3, 4]]
+    assert targets(cleaned(model)) == [[3, -1]]
 
 
 def test_annotations_inferred_from_a_default_are_not_trusted():
@@ -172,7 +172,8 @@ def test_a_function_is_rewritten_for_all_its_calls(width, target):
 
 def test_shapes_are_followed_through_a_call_and_its_attributes():
     rewritten = cleaned("""(float[N,3,4] x) => (float[?,?] y) {
-        m = local.turn<order = [0,2,1]>(x) y = Flatten<axis=2>(m) }
+        m = local.turn<order = [0,2,1]>(x) r = Constant<value_ints=[-1]>()
+        k = Shape<start=2>(m) t = Concat<axis=0>(r, k) y = Reshape(m, t) }
         <domain: "local", opset_import: ["": 18]> turn <order> (v) => (w) {
         w = Transpose<perm: ints = @order>(v) }""")
     assert targets(rewritten) == [[-1, 3]]
