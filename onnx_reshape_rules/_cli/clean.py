@@ -51,11 +51,11 @@ def run(arguments: argparse.Namespace) -> int:
     outcome = _rewrite(edit.model, options, arguments)
     say(*report.change_lines(outcome.changes), *outcome.notices)
     code = edit.save(report.count_lines(before, count(edit.model)), verify if verifies else None)
-    progress("checking")
-    errors = errors_left(edit.model, options, outcome.refusals, is_optimized=arguments.optimize)
     if outcome.refusals:
         limit = f"the {arguments.backend} profile" if arguments.backend else "--max-rank"
         say(f"still refused by {limit}: {len(outcome.refusals)}")
+    progress("trying options that would help" if outcome.refusals else "checking")
+    errors = errors_left(edit.model, options, outcome.refusals, is_optimized=arguments.optimize)
     say(*report.group_lines(errors, list_all=False))
     return code or int(bool(errors))
 

@@ -30,7 +30,7 @@ class Edit:
     def __init__(self, source: Path, output: Path) -> None:
         self._source, self._output = source, output
         self._stored, self.model = load(source)
-        check_destination(output, self._stored)
+        check_destination(output, source, self._stored)
 
     def save(
         self,

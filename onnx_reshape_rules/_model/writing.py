@@ -19,13 +19,18 @@ from onnx_reshape_rules._model import reading, weights
 _ALIGNMENT = 2**16  # lets a runtime map a large tensor, on any system
 
 
-def check_destination(path: Path, original: reading.Stored) -> None:
+def check_destination(path: Path, source: Path, original: reading.Stored) -> None:
     if not path.parent.is_dir():
         raise ValueError(f"{path}: the folder does not exist")
     if path.exists() and not path.is_file():
         raise ValueError(f"{path}: is a folder or a device; name a file to write")
     if path.exists() and any(path.samefile(original.folder / n) for n in _data_files(original[0])):
         raise ValueError(f"{path}: is the input's own data file")
+    is_behind_the_link = path.parent.resolve() / path.name == source.resolve()
+    if is_behind_the_link and not path.parent.samefile(source.parent) and _data_files(original[0]):
+        raise ValueError(
+            f"{path}: the input links to it, and would lose its weights; name the link"
+        )
 
 
 def write_model(

@@ -228,6 +228,7 @@ class Comparison:
         result, unproven = self._result, self._unproven
         advice = "" if has_feeds else " Give it feeds of your own."
         if not result.compared:
+            advice = " Raise the time limit, or give it other feeds." if self._timeouts else advice
             cause = f"It said: {self._first_refusal}" if result.refused else _NO_SIZES
             result.detail = f"the original ran on no input.{advice} {cause}"
             return

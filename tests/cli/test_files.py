@@ -63,6 +63,13 @@ def test_a_cached_model_is_cleaned_and_its_blobs_kept(
     assert_outputs(tmp_path / output, runs(dense, feeds_at(dense)))
 
 
+@pytest.mark.parametrize("blob", ["1a", "2b"])
+def test_a_blob_is_no_place_for_the_output(command, tmp_path, cached, blob):
+    blobs = contents(tmp_path / "blobs")
+    assert command("clean", cached, "-o", tmp_path / "blobs" / blob)[0] == 2
+    assert contents(tmp_path / "blobs") == blobs
+
+
 def test_a_cached_model_is_verified(command, tmp_path, cached):
     assert command("clean", cached, "-o", tmp_path / "o.onnx", "--optimize", "--verify")[0] == 0
     assert verify(cached, optimize(ir.load(cached)))
