@@ -79,6 +79,8 @@ def _read(proto: onnx.ModelProto, propagates: bool) -> Reading:
         return Reading(Counter(), {}, graph)
     except _REFUSALS as error:
         lines = [line.rpartition("error(s): ")[2] for line in str(error).splitlines() if line]
+    # Its propagation trips over a name that two branches use, which a runtime's does not.
+    lines = [line for line in lines if "already exists" not in line]
     nodes, graph = [line.partition("): ")[0] for line in lines], onnx.GraphProto()
     with contextlib.suppress(*_REFUSALS):
         graph = onnx.shape_inference.infer_shapes(proto, data_prop=propagates).graph

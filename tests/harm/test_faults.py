@@ -107,6 +107,24 @@ def test_computed_weights_do_not_become_constant(op, way):
     assert op_types(optimize(model)) == [op]
 
 
+def test_optimize_keeps_the_cache_outputs_that_attention_needs():
+    model = parse(
+        """(float[1,2,3,2] q, float[1,2,4,2] past) => (float[?,?,?,?] y) {
+        y, keys, values = Attention(q, q, q, , past, past) }""",
+        opset=23,
+    )
+    assert_unharmed(model, optimize(model), feeds_at(model))
+
+
+def test_a_pin_is_not_refused_for_arithmetic_in_the_branch_that_it_takes():
+    model = parse("""(float[N] x) => (float[?] y) <int64[1] one = {1}, int64[1] zero = {0}> {
+        s = Shape(x) single = Equal(s, one)
+        y = If(single) <then_branch = a () => (float[?] p) { p = Neg(x) },
+            else_branch = b () => (float[?] q) {
+            e = Squeeze(x) n = Shape(e) i = Gather(n, zero) a = Abs(x) q = Reshape(a, i) }> }""")
+    assert op_types(cleanup(model, dims={"N": 3})) == ["Abs"]
+
+
 def test_a_stale_output_does_not_stop_the_rules():
     model, _ = fault("stale-output-feeds-reshape")
     assert None not in targets(cleanup(model))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._shapes.ops.creation import listed_tensor
 
 _LISTED_CONSTANT_OPSET = 12
@@ -13,13 +16,23 @@ _LISTED_CONSTANT_OPSET = 12
 
 def restore(model: ir.Model) -> None:
     is_old = model.opset_imports.get("", 0) < _LISTED_CONSTANT_OPSET
+    names = functools.cache(lambda: Names(model))
     for node in graphs.all_nodes(model):
         if node.op_type == "Loop" and not node.domain and len(node.inputs) < 2:
             node.resize_inputs(2)  # the passes trim an omitted condition, which must stay
+        elif node.op_type == "Attention" and not node.domain and any(node.inputs[4:6]):
+            _give_back_the_cache(node, names())
         elif is_old and node.op_type == "Constant" and not node.domain:
             _hold_a_tensor(node)
     if model.ir_version < 4:
         _keep_initializers_legal(model)
+
+
+def _give_back_the_cache(attention: ir.Node, names: Names) -> None:
+    """The passes trim unused outputs, but onnxruntime joins the past to the keys only in these."""
+    attention.resize_outputs(max(len(attention.outputs), 3))
+    for value in attention.outputs[1:3]:
+        value.name = value.name or names.new(f"{attention.outputs[0].name}_present")
 
 
 def _hold_a_tensor(constant: ir.Node) -> None:

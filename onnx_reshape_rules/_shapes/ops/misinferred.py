@@ -105,10 +105,12 @@ def _fourier(call: Call) -> bool:
 def _concat(call: Call) -> bool:
     """The kernel does not compare the other dims of an empty input."""
     data = call.facts[2::3] if call.node.domain else call.facts
-    shapes = [fact.dims for fact in data if fact and fact.dims]
-    if len(shapes) < 2 or len(shapes[0]) < 2:
+    if call.node.op_type == "ConcatFromSequence":
+        data = list(call.fact().items or ())
+    shapes, stacks = [fact.dims for fact in data if fact and fact.dims], call.attr("new_axis", 0)
+    if len(shapes) < 2 or len(shapes[0]) + stacks < 2:
         return False
-    axis = normalized(call.attr("axis"), len(shapes[0]))
+    axis = None if stacks else normalized(call.attr("axis"), len(shapes[0]))
     return any(
         len({size for size in sizes if isinstance(size, int)}) > 1
         for index, sizes in enumerate(zip(*shapes))
@@ -148,7 +150,7 @@ SUSPECTS: dict[str, Callable[[Call], bool]] = {
     "TopK": lambda call: call.has(1) and call.elements(1) == (0,),
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "NhwcMaxPool"), _pool),
     **dict.fromkeys(("Add", "Mul", "Sub"), _sizes_in_a_matrix),
-    **dict.fromkeys(("Concat", "QLinearConcat"), _concat),
+    **dict.fromkeys(("Concat", "ConcatFromSequence", "QLinearConcat"), _concat),
     **dict.fromkeys(
         ("BlackmanWindow", "HammingWindow", "HannWindow"), lambda call: call.elements(0) == (0,)
     ),
