@@ -11,7 +11,7 @@ from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.run import verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Declined",

@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -11,9 +12,21 @@ import onnx_reshape_rules
 from onnx_reshape_rules import rules
 from onnx_reshape_rules._backends.profiles import PROFILES
 from onnx_reshape_rules._cli.main import COMMANDS, parser
-from tests.support import DATA, assert_contract, feeds_at, op_types, parse, stored_feeds, targets
+from tests.shapes.claims import all_tensors
+from tests.support import (
+    DATA,
+    assert_contract,
+    assert_outputs,
+    feeds_at,
+    op_types,
+    parse,
+    session,
+    stored_feeds,
+    targets,
+)
 
 ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text()
 BERT = DATA / "exports" / "bert.dynamo.onnx"
 
 
@@ -33,9 +46,52 @@ def test_a_readme_example(word, tmp_path, monkeypatch):
     assert_contract(onnx.load(BERT), rewritten, stored_feeds(BERT), tolerance=1e-5)
 
 
-def test_the_readme_shows_what_the_command_prints(command, tmp_path):
-    counts = command("clean", BERT, "-o", tmp_path / "out.onnx")[1].split("wrote")[0]
-    assert counts in (ROOT / "README.md").read_text()
+@pytest.fixture
+def readme_command(command, tmp_path, monkeypatch):
+    """Runs the first command that holds the word, and gives the model and what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(word):
+        lines = re.findall(r"onnx-reshape-rules (\w+) (tests/\S+)(.*)", README)
+        name, model, flags = next(line for line in lines if word in " ".join(line))
+        code, printed, errors = command(name, ROOT / model, *flags.split())
+        assert (code, errors) == (0, "")
+        return ROOT / model, printed
+
+    return run
+
+
+def test_the_readme_cleans_a_model(readme_command):
+    model, printed = readme_command("clean")
+    assert printed in README
+    assert_contract(onnx.load(model), onnx.load("out.onnx"), stored_feeds(model))
+
+
+def test_the_readme_frees_a_batch(readme_command):
+    original = session(readme_command("rebatch")[0])
+    (given,) = original.get_inputs()
+    samples = np.random.default_rng(0).normal(size=(3, *given.shape)).astype("f")
+    singly = zip(*(original.run(None, {given.name: sample}) for sample in samples))
+    stacked = {given.name: np.concatenate(samples)}
+    assert_outputs(onnx.load("out.onnx"), [(stacked, map(np.concatenate, singly))], 1e-5)
+
+
+def test_the_readme_lowers_the_rank(readme_command):
+    model, _ = readme_command("--max-rank")
+    lowered, feeds = onnx.load("out.onnx"), stored_feeds(model)
+    assert max(tensor.ndim for tensor in all_tensors(lowered, feeds)[0][1].values()) == 4
+    assert_contract(onnx.load(model), lowered, feeds)
+
+
+def test_the_readme_shows_shapes(readme_command):
+    assert "[batch, 4, seq, seq]" in readme_command("shapes")[1]
+
+
+def test_the_readme_suits_a_backend(readme_command):
+    model, _ = readme_command("--backend")
+    fitted = onnx.load("out.onnx")
+    assert None not in targets(fitted)
+    assert_contract(onnx.load(model), fitted, feeds_at(fitted), 1e-5, same_interface=False)
 
 
 @pytest.mark.parametrize(
