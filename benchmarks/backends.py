@@ -1,4 +1,4 @@
-"""How many of the dynamo and opset-17 exports each real backend takes, and which ones we lose."""
+"""How many exports each real backend takes, and which ones we lose. Older opsets are left out."""
 
 import hashlib
 import importlib
@@ -18,7 +18,7 @@ import onnx
 from benchmarks.common import corpus_parser, models_in, print_header, print_row
 from onnx_reshape_rules import cleanup, optimize
 from tests.integration import backends
-from tests.support import runs, stored_feeds
+from tests.support import DATA, runs, stored_feeds
 
 SECONDS_FOR_A_MODEL = 900
 
@@ -171,12 +171,35 @@ def measure(name, paths, cache):
         print_row(name, way, len(taken), lost, gained)
 
 
+def count_attentions():
+    from huggingface_hub import hf_hub_download
+
+    from tests.integration.tools import fused, op_counts
+
+    models = {
+        "A small BERT": (DATA / "producers" / "bert_eager.ts17.onnx", 4, 64),
+        "all-MiniLM-L6-v2": (
+            hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+            12,
+            384,
+        ),
+    }
+    tried = ways(Way(optimize))
+    print_header("Attention nodes fused", *map(str, tried))
+    for name, (path, *sizes) in models.items():
+        results = (fused(way(onnx.load(path), {}), "bert", *sizes) for way in tried)
+        print_row(name, *(op_counts(result)["Attention"] for result in results))
+
+
 def main():
     logging.disable(logging.WARNING)
     parser = corpus_parser(__doc__)
     parser.add_argument("--backend", action="append", choices=BACKENDS, help="default: tvm, tract")
     parser.add_argument("--cache", type=Path, help="a folder that keeps verdicts between runs")
+    parser.add_argument("--attention", action="store_true", help="count fused attentions instead")
     arguments = parser.parse_args()
+    if arguments.attention:
+        return count_attentions()
     names = arguments.backend or ["tvm", "tract"]
     for name in names:
         require_installed(name)

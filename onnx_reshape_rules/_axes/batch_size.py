@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import weakref
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -24,7 +23,6 @@ from onnx_reshape_rules._shapes.view import VIEW_OPS, View
 _BATCH = "static_batch"
 _MAX_ARITHMETIC_DEPTH = 12
 _PASSES_SIZES = frozenset({*COMPUTES_ELEMENTS, *VIEW_OPS}) - {"Shape", "Size"}
-_FREED: weakref.WeakKeyDictionary[Analysis, Analysis] = weakref.WeakKeyDictionary()
 
 
 def bakes_batch(plan: Sequence[Step], batch_axes: Collection[int]) -> bool:
@@ -99,9 +97,9 @@ def batch_free_unit_axes(free: Change, source: Dims, result: Dims) -> list[Step]
 
 def carries_batch_to_a_target(analysis: Analysis, value: ir.Value) -> bool:
     """Whether a vector of sizes is constant only for a static batch, and a target is made of it."""
-    if _batch_size(analysis) is None or not _reaches_a_target(value):
+    if analysis.derived(_batch_size) is None or not _reaches_a_target(value):
         return False
-    freed = _freed(analysis)
+    freed = analysis.derived(_with_a_named_batch)
     elements = None if freed is None else freed.current_fact(value).elements
     return elements is not None and static(elements) is None
 
@@ -118,7 +116,7 @@ def _reaches_a_target(value: ir.Value, depth: int = _MAX_ARITHMETIC_DEPTH) -> bo
 
 def _in_the_model(analysis: Analysis, chain: Sequence[View], real: Change) -> Change | None:
     """A computed target may read the batch from any tensor, so only the whole model can tell."""
-    freed = _freed(analysis)
+    freed = analysis.derived(_with_a_named_batch)
     call = None if freed is None else freed.call(chain[-1].node)
     if freed is None or call is None or call.node in freed.failures or real.result is None:
         return None
@@ -155,22 +153,20 @@ def _shaped_inputs(model: ir.Model) -> Iterator[tuple[ir.Value, ir.Shape]]:
             yield value, value.shape
 
 
-def _freed(analysis: Analysis) -> Analysis | None:
+def _with_a_named_batch(analysis: Analysis) -> Analysis | None:
     """The analysis that the model would get if the user named its static batch."""
     if (size := _batch_size(analysis)) is None:
         return None
-    if analysis not in _FREED:
-        declared = {v: shape for v, shape in _shaped_inputs(analysis.model) if shape[0] == size}
-        dims = {**(analysis.assumptions.dims or {}), _BATCH: range(1, 2**31)}
-        assumptions = dataclasses.replace(analysis.assumptions, trust_annotations=False, dims=dims)
-        try:
-            for value, shape in declared.items():
-                value.shape = ir.Shape([_BATCH, *shape[1:]])
-            _FREED[analysis] = Analysis(analysis.model, assumptions)
-        finally:
-            for value, shape in declared.items():
-                value.shape = shape
-    return _FREED[analysis]
+    declared = {v: shape for v, shape in _shaped_inputs(analysis.model) if shape[0] == size}
+    dims = {**(analysis.assumptions.dims or {}), _BATCH: range(1, 2**31)}
+    assumptions = dataclasses.replace(analysis.assumptions, trust_annotations=False, dims=dims)
+    try:
+        for value, shape in declared.items():
+            value.shape = ir.Shape([_BATCH, *shape[1:]])
+        return Analysis(analysis.model, assumptions)
+    finally:
+        for value, shape in declared.items():
+            value.shape = shape
 
 
 def _through(solver: Solver, step: Step, dims: Dims) -> Dims:

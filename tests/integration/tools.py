@@ -6,14 +6,14 @@ import contextlib
 import onnx
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.quantization.shape_inference import quant_pre_process
-from onnxruntime.transformers.optimizer import optimize_by_fusion
+from onnxruntime.transformers.optimizer import optimize_model
 
 from tests.integration.backends import saved
 
 
 def fused(model, kind, heads, width):
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
-    return optimize_by_fusion(copy, kind, heads, width).model
+    with saved(model) as path:
+        return optimize_model(str(path), kind, heads, width).model
 
 
 def quantised(model):
