@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
+from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.poly import static
 
 _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 MOVES = frozenset(
@@ -39,6 +45,7 @@ _UNARY_INVERSES: dict[str, Callable[[Any], Any]] = {
     "Neg": np.negative,
     "Sqrt": np.square,
 }
+_Constant = Callable[[ir.Value | None], Any]
 _MAX_STEPS = 64
 
 
@@ -55,20 +62,43 @@ class Hint:
 def hints_in(*models: ir.Model) -> list[Hint]:
     """The constants themselves first, then their neighbours."""
     exact, beside = [], []
-    for model in models:
+    for model in map(_inlined, models):
+        constant = functools.partial(_constant, Analysis(model, Assumptions()))
         for node in graphs.all_nodes(model):
-            if node.op_type in _COMPARISONS and not node.domain:
-                for name, values in _compared(node, model.graph):
-                    exact.append(Hint(name, values))
-                    if not isinstance(values[0], str):
-                        beside += [Hint(name, values, 1), Hint(name, values, -1)]
+            for name, values in _compared(node, model.graph, constant):
+                exact.append(Hint(name, values))
+                if not isinstance(values[0], str):
+                    beside += [Hint(name, values, 1), Hint(name, values, -1)]
     return list(dict.fromkeys([*exact, *beside]))
 
 
-def _compared(node: ir.Node, main: ir.Graph) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _inlined(model: ir.Model) -> ir.Model:
+    if not model.functions:
+        return model
+    try:
+        return InlinePass()(private_copy(model)).model
+    except (ValueError, ir.passes.PassError):  # a function has an opset of its own
+        return model
+
+
+def _sides(node: ir.Node, constant: _Constant) -> list[tuple[ir.Value | None, Any]]:
+    """Each value that a node compares with a constant, and that constant."""
+    if (
+        node.op_type == "Cast"
+        and getattr(node.attributes.get("to"), "value", 0) == ir.DataType.BOOL
+    ):
+        return [(node.inputs[0], np.zeros(1, np.int64))]
+    if node.op_type not in _COMPARISONS or node.domain:
+        return []
+    sides = zip(node.inputs, map(constant, reversed(node.inputs)))
+    return [(value, wanted) for value, wanted in sides if wanted is not None]
+
+
+def _compared(
+    node: ir.Node, main: ir.Graph, constant: _Constant
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
     """Follows each side back to the model's inputs, and undoes simple arithmetic on the way."""
-    sides = zip(node.inputs, map(_constant, reversed(node.inputs)))
-    pending = [(value, wanted) for value, wanted in sides if wanted is not None]
+    pending = _sides(node, constant)
     for _ in range(_MAX_STEPS):
         if not pending:
             return
@@ -77,18 +107,18 @@ def _compared(node: ir.Node, main: ir.Graph) -> Iterator[tuple[str, tuple[Any, .
             continue
         if (producer := value.producer()) is not None:
             with np.errstate(all="ignore"):
-                pending += _operands(producer, wanted)
+                pending += _operands(producer, wanted, constant)
         elif value.graph is main and not value.is_initializer():
             yield str(value.name), tuple(wanted.tolist())
 
 
-def _operands(node: ir.Node, wanted: Any) -> list[tuple[ir.Value | None, Any]]:
+def _operands(node: ir.Node, wanted: Any, constant: _Constant) -> list[tuple[ir.Value | None, Any]]:
     if node.op_type in _KEEPS:
         is_variadic = node.op_type in ("Concat", "Max", "Min")
         return [(value, wanted) for value in node.inputs[: None if is_variadic else 1]]
     if node.op_type in _UNARY_INVERSES:
         return [(node.inputs[0], _UNARY_INVERSES[node.op_type](wanted))]
-    others = map(_constant, reversed(node.inputs))
+    others = map(constant, reversed(node.inputs))
     return [
         (value, inverse(wanted, other[0]))
         for value, inverse, other in zip(node.inputs, _INVERSES.get(node.op_type, ()), others)
@@ -96,8 +126,10 @@ def _operands(node: ir.Node, wanted: Any) -> list[tuple[ir.Value | None, Any]]:
     ]
 
 
-def _constant(value: ir.Value | None) -> Any:
-    """A small constant as a flat array, seen through casts and views."""
+def _constant(analysis: Analysis, value: ir.Value | None) -> Any:
+    """A small constant as a flat array, seen through casts, views and integer arithmetic."""
+    if value is not None and (known := static(analysis.fact(value).elements)):
+        return np.array(known)
     for _ in range(_MAX_STEPS):
         node = value.producer() if value else None
         if node is None or node.op_type not in MOVES or not node.inputs:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import random
 from collections.abc import Iterable, Mapping
@@ -102,6 +103,8 @@ class Search:
             recipe = route.with_hint(hint)
             if recipe == route or self._try_once(recipe):
                 self._try_once(recipe.but(share=0.5))
+                if not hint.side:  # a Where opens no route, so nothing else varies what it picks
+                    self._try_once(recipe.but(fill="negative"))
             elif not hint.side and not self._judge.is_satisfied:  # a branch may need other sizes
                 guesses = itertools.islice(self._inputs.first_guesses(), _GUESSES_PER_HINT)
                 any(self._try_once(recipe.but(sizes=sizes)) for sizes in guesses)
@@ -131,12 +134,16 @@ class Search:
     def _try_at_random(self) -> None:
         """For what takes several inputs at once."""
         rng = random.Random(0)
+        around = self._inputs.around_thresholds(self._routes[0].sizes)
+        thresholds = functools.cache(lambda: list(itertools.islice(around, _MAX_THRESHOLDS)))
         for number in range(_RANDOM_TRIES):
             if self._judge.is_satisfied:
                 return
             recipe = rng.choice(self._routes).but(
                 fill=values.ANY_FILL, share=1, seed=next(self._seeds)
             )
+            if number % 4 < 2 and thresholds():
+                recipe = recipe.but(sizes=rng.choice(thresholds()))
             exact = [hint for hint in self._hints if not hint.side]
             choices = self._hints if number % 2 else exact
             for hint in rng.sample(choices, len(choices)):

@@ -48,8 +48,17 @@ def test_it_takes_the_branch_of_a_magic_value():
         branch(
             "", "s = Shape<end=1>(x) h = Div(s, j) c = Equal(h, k)", "int64 j={2}, int64 k={77}"
         ),
+        branch(", int64 r", "d = Sub(r, k) n = Cast<to=9>(d) c = Not(n)", "int64 k = {16000}"),
+        branch(
+            ", int64 r",
+            "m = Mul(k, k) p = Equal(r, m) s = Size(x) q = Equal(s, j) c = And(p, q)",
+            "int64 k = {100}, int64 j = {3072}",
+        ),
+        """(float[N] x, int64[N] i) => (float[N] y) <int64 k = {50256}> { y = local.f(x, i, k) }
+        <domain: "local", opset_import: ["": 18]>
+        f (x, i, k) => (y) { c = Equal(i, k) a = @(x) y = Where(c, a, x) }""",
     ],
-    ids=["arithmetic", "two inputs", "threshold", "size"],
+    ids=["arithmetic", "two inputs", "threshold", "size", "cast", "size and value", "function"],
 )
 def test_conditions(text):
     assert verify(*twins(text, "Relu", "Tanh"), tolerance=1e-4).status == "different"
