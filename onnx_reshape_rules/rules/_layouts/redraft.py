@@ -16,6 +16,7 @@ from onnx_reshape_rules._shapes.poly import Dims
 from onnx_reshape_rules.rules._layouts.converter import Converter, Route
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import MAX_RUN, Link, Surroundings, sole_tail, users_of
+from onnx_reshape_rules.rules._layouts.quantised import draft_with_pairs, is_quantised
 from onnx_reshape_rules.rules._layouts.region import Member, Region, value_at
 from onnx_reshape_rules.rules._layouts.restating import restated
 from onnx_reshape_rules.rules._layouts.sizes import Sizes
@@ -94,8 +95,13 @@ class Redraft:
         if not options:
             raise Declined(reason)
         _, route, plan, run = min(options, key=lambda option: option[0])
-        _require_pairs_kept(value, run, plan, user)
         self.links.update((link.node, link) for link in run)
+        source = (run[0].data if run else value).producer()
+        users = [user] if user else users_of(value)
+        if len(plan) > len(run) and is_quantised(source, users):
+            # A graph output is one more user, and must not be quantised on the way.
+            is_seen = user is None and value.is_graph_output()
+            return draft_with_pairs(converter, route, plan, source, [*users, *[None] * is_seen])
         return converter.draft(route, plan)
 
     def _ways_to(self, value: ir.Value, *, is_exit: bool) -> list[list[Link]]:
@@ -199,14 +205,3 @@ class Redraft:
 def _adds_only_leading_ones(layout: Layout) -> bool:
     added = len(layout.result) - len(layout.source)
     return not layout.shuffles and layout.result == (1,) * added + layout.source
-
-
-def _require_pairs_kept(value: ir.Value, run: list[Link], plan: Plan, user: ir.Node | None) -> None:
-    """Runtimes find a quantised op by the DequantizeLinear and QuantizeLinear right beside it."""
-    source = (run[0].data if run else value).producer()
-    users = [user] if user else users_of(value)
-    is_quantised = any(is_op(node, "QuantizeLinear") for node in users)
-    if (is_op(source, "DequantizeLinear") or is_quantised) and len(plan) > len(run):
-        raise Declined(
-            "a new node would part a quantised op from its QuantizeLinear or DequantizeLinear"
-        )

@@ -1,9 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 
 from onnx_reshape_rules import cleanup
 from tests.rules.layouts.models import after, build, highest_rank
-from tests.support import DATA, ENTRY_POINTS, load, op_types
+from tests.support import DATA, ENTRY_POINTS, load, nodes, op_types
 
 HEADS = "r = Reshape(x, #[0,0,3,2,4]) t = Transpose<perm=[2,0,3,1,4]>(r)"
 SCORES = "d = Sub(q, k) y = Mul(d, v)"
@@ -114,6 +116,20 @@ def test_an_assignment_to_a_slice_is_lowered(entry_point):
     places = np.moveaxis(np.indices((2, 3, 2, 2, 2)), 0, -1) - np.array([0, 3, 0, 0, -1])
     model = build("float[2,36] x", body, places=places)
     assert highest_rank(after(entry_point, model, max_rank=4)) <= 4
+
+
+@pytest.mark.parametrize("name", ["pixel unshuffle", "reversed axes", "shared key heads"])
+def test_each_new_node_of_a_quantised_model_gets_a_pair(name):
+    inputs, body = HIGH[name]
+    pair = "{0}q = QuantizeLinear({0}f, scale, zero) {0} = DequantizeLinear({0}q, scale, zero)"
+    body = re.sub(r"(\w+)( = [^)]*\))", lambda m: f"{m[1]}f{m[2]} {pair.format(m[1])}", body)
+    body = f"{pair.format('x')} {body}"
+    model = build(f"{inputs}f", body, scale=np.float32(0.013), zero=np.uint8(120))
+    result = after(cleanup, model, max_rank=4)
+    assert highest_rank(result) == 4
+    for node in (node for node in nodes(result) if "uantize" not in node.op_type):
+        assert node.inputs[0].producer().op_type == "DequantizeLinear"
+        assert [user.op_type for user in node.successors()] == ["QuantizeLinear"]
 
 
 def test_fused_heads_become_a_split():

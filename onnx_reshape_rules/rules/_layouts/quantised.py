@@ -1,0 +1,57 @@
+"""Runtimes find a quantised op by the DequantizeLinear and QuantizeLinear right beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._axes.transposes import Plan
+from onnx_reshape_rules.rules._layouts.converter import Converter, Route, tensor_at_hand
+from onnx_reshape_rules.rules._layouts.crossings import is_op
+
+_SMALL_INTEGERS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
+_SANE_SCALES = 1e-30, 1e30
+
+
+def is_quantised(source: ir.Node | None, users: Sequence[ir.Node]) -> bool:
+    return is_op(source, "DequantizeLinear") or any(is_op(u, "QuantizeLinear") for u in users)
+
+
+def draft_with_pairs(
+    converter: Converter,
+    route: Route,
+    plan: Plan,
+    source: ir.Node | None,
+    users: Sequence[ir.Node | None],
+) -> ir.Value:
+    """Each new node gets a pair like the one beside it. Quantising again so changes no value."""
+    starts_quantised = is_op(source, "DequantizeLinear")
+    like = source if starts_quantised else users[0] if len(users) == 1 else None
+    if not converter.lowers or like is None or not _round_trips(converter, like):
+        raise Declined(
+            "a new node would part a quantised op from its QuantizeLinear or DequantizeLinear"
+        )
+
+    def paired(value: ir.Value) -> ir.Value:
+        for op_type in ("QuantizeLinear", "DequantizeLinear"):
+            value = converter.builder.node(f"{like.domain}.{op_type}", value, *like.inputs[1:])
+        return value
+
+    value = route.origin
+    for index, step in enumerate(plan):
+        value = value if starts_quantised and not index else paired(value)
+        value = converter.draft(route._replace(origin=value), [step])
+    return value if all(is_op(user, "QuantizeLinear") for user in users) else paired(value)
+
+
+def _round_trips(converter: Converter, node: ir.Node) -> bool:
+    """Whether it has one constant scale, under which each level comes back as itself."""
+    if len(node.inputs) < 3 or set(node.attributes) - {"axis"}:
+        return False
+    scale, zero = (tensor_at_hand(converter.site, v) if v else None for v in node.inputs[1:])
+    if scale is None or zero is None or scale.size != 1 or zero.dtype not in _SMALL_INTEGERS:
+        return False
+    low, high = _SANE_SCALES
+    return scale.dtype == ir.DataType.FLOAT and low < scale.numpy().item() < high
