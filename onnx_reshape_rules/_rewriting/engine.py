@@ -118,7 +118,9 @@ class Engine:
         nodes: Sequence[ir.Node],
     ) -> list[ir.Node]:
         added = [] if patch.hoists is None else editor.hoist(patch.hoists, site.node, self._names)
-        replaced = {new: old.producer() for old, new in patch.replacements.items()}
+        restated = {draft.like for draft in anchors}
+        producers = ((new, old.producer()) for old, new in patch.replacements.items())
+        replaced = {new: node for new, node in producers if node not in restated}
         groups: dict[ir.Node, list[ir.Node]] = {}
         for (draft, anchor), node in zip(anchors.items(), nodes):
             stem = (draft.like or anchor).outputs[0].name or "value"
