@@ -124,7 +124,10 @@ class Hazards:
             return "invalid-reshape", "error", message, _MEND_TARGET, None
         name = dim_text(solver, divide_exactly(dim, factor) or dim)
         message = f"the target {target} works only when {name} is {size // factor}"
-        cure = tries_cures and self._cures.rebatching(frozenset(inputs_behind(solver, dim)))
+        inputs = frozenset(inputs_behind(solver, dim))
+        if tries_cures and inputs and inputs <= self._cures.survey.freed:
+            return None  # Its target only reads the size from one that is baked.
+        cure = tries_cures and self._cures.rebatching(inputs)
         return "baked-size", self._severity(node), message, cure or _UNBAKE, None
 
     def _merging(self, node: ir.Node) -> _Hazard | None:

@@ -214,6 +214,12 @@ def test_check_names_every_baked_target(name):
     assert not [f for f in check(wanted(name), repair=True) if f.code == "baked-size"]
 
 
+def test_check_does_not_blame_a_target_that_reads_a_baked_size():
+    rest = "s = Shape(r) y = Reshape(x, s)"
+    found = [f for f in check(reshapes("float[T,4] x", [3, 2, 2], rest=rest)) if "baked" in f.code]
+    assert [(finding.node, finding.option) for finding in found] == [("r", "repair")]
+
+
 def test_check_names_repair_for_an_empty_cache():
     (finding,) = (f for f in check(wanted(WANTED[2])) if f.code == "empty-tensor")
     assert "--repair" in finding.advice

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.roles import Role, roles_of
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.places import (
     Place,
@@ -84,15 +85,16 @@ class FirstSamples:
                 array is not None and _common(by_sample(array, place, self._count)) is not None
             )
             return [] if is_same else None
-        if node is None or node.domain or (call := self._analysis.call(node)) is None:
+        if node is None or (call := self._analysis.call(node)) is None:
             return None
-        if node.op_type == "ConstantOfShape":
+        op = graphs.qualified_op(node)
+        if op == "ConstantOfShape":
             return []
         if not node.inputs or (data := node.inputs[0]) is None or call.maybe_dims() is None:
             return None
-        if node.op_type == "Transpose":
+        if op == "Transpose":
             return [(data, Place(permutation(call)[place.axis], place.outer))]
-        if node.op_type in VIEW_OPS:
+        if op in VIEW_OPS:
             own = one_sample(dims, place.axis, self._count)
             found = places_after_view(own, place, call.dims(), self._count) if own else []
             return [(data, found[0][0])] if len(found) == 1 else None
@@ -102,7 +104,7 @@ class FirstSamples:
         sources = [(v, at) for v, at in zip(node.inputs, lane.inputs) if v and at is not None]
         if lane.role is Role.BATCH:
             return [(source, Place(axis, place.outer)) for source, axis in sources]
-        if node.op_type not in ("Expand", "Tile"):
+        if op not in ("Expand", "Tile"):
             return None
         inner = divide_exactly(dims[place.axis], place.outer * self._count) or 1
         periods = (call.dims()[axis] for _, axis in sources)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -29,6 +30,13 @@ class Survey:
     """Every Reshape that holds a size, those behind the first included."""
     obstacles: dict[int, str]
     """The inputs' unknowns that must stay baked, and why."""
+
+    @functools.cached_property
+    def freed(self) -> set[int]:
+        """The inputs' unknowns that a repair frees."""
+        return {
+            i for baked in self.baked.values() if not self.obstacle(baked) for i in baked.inputs
+        }
 
     def obstacle(self, baked: Baked) -> str:
         others = (self.obstacles[index] for index in baked.inputs if index in self.obstacles)
