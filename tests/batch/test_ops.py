@@ -279,6 +279,13 @@ REFUSED = {
         f"({X}) => (y) {{ n = RandomNormal<shape=[1,3,4]>() y = Add(x, n) }}",
         "RandomNormal 'n': it draws random numbers",
     ),
+    "a size that onnx infers wrongly": (
+        1,
+        """(float[N,1,2,10] x) => (float[?,?,?,?] y) <float[4] k = {1,1,1,2.6},
+        float[26,2] w = ?> { s = Shape(x) a = Abs(s) r = Reshape(x, a)
+        z = Resize(r, , k) y = MatMul(z, w) }""",
+        "onnx would refuse the result.*MatMul",
+    ),
     "unknown op": (
         1,
         f"({X}) => (float[N,3,4] y) {{ y = local.Mystery(x) }}",

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
-from onnx_reshape_rules._passes.rebatch.refusal import Refused
+from onnx_reshape_rules._passes.rebatch.refusal import CannotRun, SamplesMix
 from onnx_reshape_rules._passes.rebatch.simplified import followed
 from onnx_reshape_rules._passes.repair.targets import FreeBakedSizes
 from onnx_reshape_rules._rewriting.prepare import prepare
@@ -26,7 +26,7 @@ def batch_of_a_dynamic_model(model: ir.Model, axes: Mapping[str, int]) -> int:
     for count in (2, 3):
         try:
             followed(model, axes, count)
-        except Refused as error:
+        except (CannotRun, SamplesMix) as error:
             raise ValueError(f"{error}. {_PIN_IT}") from None
     return 1
 

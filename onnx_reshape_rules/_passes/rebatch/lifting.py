@@ -74,8 +74,6 @@ class Lifter:
             rule = self.rules.get(graphs.qualified_op(node))
             has_bodies = bool(graphs.subgraphs(node))
             with naming(node):
-                if _is_random(call):
-                    raise Refusal("it draws random numbers, which would depend on the batch")
                 if not self.follower.batched.isdisjoint(node.inputs) or has_bodies:
                     (rule or Lifter.by_roles)(self, call)
                 else:
@@ -209,9 +207,3 @@ def describe_like(old: ir.Value, new: ir.Value) -> None:
 
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
-
-
-def _is_random(call: Call) -> bool:
-    if call.node.op_type == "Dropout":
-        return call.has(2) and call.elements(2) != (0,)
-    return call.node.op_type in graphs.RANDOM_OPS

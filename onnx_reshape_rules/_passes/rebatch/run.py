@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._model.inference import readings
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
@@ -68,12 +69,21 @@ def run_rebatch(model: ir.Model, batch: str | int, axes: Axes | None) -> Rebatch
     result.graph, places = _lifted(follower, named, batch)
     outcome = run_cleanup(result, Options())
     annotate(result, Assumptions())
+    _require_loadable(result, model)
     if frozen:
         outcome.notices.append(f"no longer inputs, as they hold sizes: {', '.join(frozen)}")
     model.graph = result.graph
     model.functions.clear()
     model.functions.update(result.functions)
     return Rebatched(count, named, places, outcome)
+
+
+def _require_loadable(result: ir.Model, original: ir.Model) -> None:
+    """Constant targets let onnx's inference see further, and for some ops it is wrong."""
+    checker, runtime, _ = readings(result)
+    reasons = [*checker.reasons.values(), *runtime.reasons.values()]
+    if reasons and readings(original).are_clean:
+        raise ValueError(f"cannot change the batch, as onnx would refuse the result: {reasons[0]}")
 
 
 def _lifted(

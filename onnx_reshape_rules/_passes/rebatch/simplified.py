@@ -20,6 +20,7 @@ from onnx_reshape_rules._passes.rebatch.refusal import (
     AlongSamples,
     CannotRun,
     Mixing,
+    Refused,
     SamplesMix,
     naming,
 )
@@ -27,6 +28,7 @@ from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._rewriting.sweep import settle
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._shapes.call import Call
 from onnx_reshape_rules.rules._arithmetic.inline_decided_if import InlineDecidedIf
 
 _OLDEST_OPSET = 7
@@ -51,6 +53,9 @@ def followed(model: ir.Model, axes: Mapping[str, int], count: int) -> tuple[Foll
     for node, cause in analysis.failures.items():
         reason = f"it fails with a batch of {count}: {cause}. {how_to_say(copy)}"
         raise CannotRun(node, reason)
+    for node in graphs.all_nodes(copy):
+        if (call := analysis.call(node)) and _is_random(call):
+            raise Refused(node, "it draws random numbers, which would depend on the batch")
     while expand_awkward_nodes(analysis, batched := batched_values(copy.graph, inputs)):
         analysis = Analysis(copy, Assumptions())
     within_samples = count_within_samples(analysis, batched, count)
@@ -65,6 +70,12 @@ def followed(model: ir.Model, axes: Mapping[str, int], count: int) -> tuple[Foll
             if not _regrouped(follower, error.cause):
                 raise
         analysis = Analysis(copy, Assumptions())
+
+
+def _is_random(call: Call) -> bool:
+    if call.node.op_type == "Dropout":
+        return call.has(2) and call.elements(2) != (0,)
+    return call.node.op_type in graphs.RANDOM_OPS
 
 
 def _regrouped(follower: Follower, cause: Mixing) -> bool:
