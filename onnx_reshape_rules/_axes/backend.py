@@ -22,6 +22,8 @@ IREE_REFUSES = frozenset({Form.DYNAMIC_MERGE})
 
 SPARED: tuple[tuple[str, Forms], ...] = (
     ("OpenCV 4", OPENCV4_REFUSES),
+    # At a batch of 1, which is how it mostly runs, it gets the other forms right.
+    ("OpenCV 4", frozenset({Form.COMPUTED_TARGET, Form.SEVERAL_AXES})),
     ("IREE", IREE_REFUSES),
     ("tract", frozenset({Form.DYNAMIC_FLATTEN})),
     # It takes some computed targets. Most backends take none, so those may still become copies.

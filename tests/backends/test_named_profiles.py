@@ -34,6 +34,16 @@ def refusals(model, **options):
         (None, fault("ggmlr-flatten-batch1"), "Flatten 1"),
         (None, fault("iree-flatten-two-dynamic"), "Flatten 2"),
         (None, fault("iree-fused-chain"), "Reshape [0, 0, 32]; Reshape [-1, 32]"),
+        (
+            None,
+            chain("N,M", ("Unsqueeze", [1]), ("Unsqueeze", [2])),
+            "Unsqueeze [1]; Unsqueeze [2]",
+        ),
+        (
+            None,
+            chain("N,M", ("Unsqueeze", [0]), ("Unsqueeze", [3])),
+            "Unsqueeze [0]; Unsqueeze [3]",
+        ),
         (None, chain("N,3,4", ("Identity",), ("Flatten", 1)), "Flatten 1"),
         (None, chain("A,B,4", ("Flatten", 2)), "Reshape [-1, 4]"),
         (None, reshape("B,S,4,8", [-1, "d2", 8]), "Reshape [-1, 4, 8]"),

@@ -36,9 +36,10 @@ def test_each_refused_form_is_wrong_before_and_right_after(model):
     assert verdicts(run_opencv, model, PROFILE) == [False, True]
 
 
-def test_no_chain_is_lost_and_none_is_wrong_unreported():
+@pytest.mark.parametrize("batch", [1, 2])
+def test_no_chain_is_lost_and_none_is_wrong_unreported(batch):
     for name, model in chains(150).items():
-        before, default, fitted = verdicts(run_opencv, model, {}, PROFILE)
+        before, default, fitted = verdicts(run_opencv, model, {}, PROFILE, N=batch, B=batch)
         assert default >= before <= fitted, name
         assert fitted or "backend-refuses" in {f.code for f in check(model, **PROFILE)}, name
 

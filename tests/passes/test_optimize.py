@@ -44,9 +44,9 @@ def test_the_pipeline_that_we_mirror_is_unchanged():
 def test_the_default_rules_are_those_that_we_reviewed():
     """If this fails, look at each new rule for faults before adding it here."""
     assert all(rule in upstream.DEFAULT_RULES for rule in upstream.FAULTY_RULES)
-    assert len(upstream.FAULTY_RULES) == (5 if onnxscript.__version__ == "0.7.1" else 6)
+    assert len(upstream.FAULTY_RULES) == (6 if onnxscript.__version__ == "0.7.1" else 7)
     kept = upstream.kept_rules(lambda node, opset: False)
-    assert len(kept) == 40
+    assert len(kept) == 39
     reviewed = """CastCast CastIdentity ExpandIdentity FuseBatchNormIntoConv
         FuseBatchNormIntoConvTranspose FuseBatchNormIntoGemm FuseConvIntegerPad
         FuseConvPad FuseMaxMinToClip FuseMinMaxToClip FuseSuccessiveClip
@@ -54,8 +54,7 @@ def test_the_default_rules_are_those_that_we_reviewed():
         FuseSuccessiveReluClip NormalizePadFormatConv NormalizePadFormatConvInteger
         RemoveOptionalBiasFromConv RemoveOptionalBiasFromConvTranspose
         RemoveOptionalBiasFromGemm RemoveOptionalBiasFromQLinearConv ScatterAllDynamic
-        ScatterAllStatic SqueezeReshape1d TransposeIdentity TransposeTranspose
-        UnsqueezeUnsqueeze"""
+        ScatterAllStatic SqueezeReshape1d TransposeIdentity TransposeTranspose"""
     assert {rule.name for rule in kept} - {None} == set(reviewed.split())
 
 

@@ -28,6 +28,7 @@ FAULTY_RULES = [
         "reshape_reshape_rule",
         "slice_split_rule",
         "two_reshapes_matmul_reshape_rule",
+        "unsqueeze_unsqueeze_rule",
     )
     if hasattr(common, name)  # 0.7.1 has no MaterializeReshapeShape
 ]
