@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import Pruning, Readings, readings
+from onnx_reshape_rules._model.inference import Pruning, readings
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims
 from onnx_reshape_rules._shapes.malformed import onnx_objection
@@ -24,7 +26,7 @@ def set_shapes(shapes: Shapes) -> None:
         value.shape = shape
 
 
-def failing_node(analysis: Analysis) -> str | None:
+def failing_node(analysis: Analysis, unpinned: Shapes) -> str | None:
     """Why the pinned model is invalid. ONNX's checker holds it to its defaults too."""
     model = analysis.model
     for value in model.graph.inputs:
@@ -42,11 +44,23 @@ def failing_node(analysis: Analysis) -> str | None:
     for node, cause in analysis.failures.items():
         return _failure(model, node, cause)
     # A runtime's inference visits every branch when it loads a model, taken or not.
-    for node in graphs.all_nodes(model):
-        call = None if graphs.subgraphs(node) or node.op_type == "Constant" else analysis.call(node)
-        if call and (objection := onnx_objection(call, lambda value: is_constant(value, model))):
-            return _failure(model, node, objection)
-    return None
+    if not (objections := _objections(analysis, graphs.all_nodes(model))):
+        return None
+    with _declared(_with_types(unpinned)):
+        free = dataclasses.replace(analysis.assumptions, dims=None)
+        old = _objections(Analysis(model, free), objections)
+    # onnxruntime runs some nodes that onnx refuses at every size, as an STFT of rank 2.
+    return next((_failure(model, n, why) for n, why in objections.items() if n not in old), None)
+
+
+def _objections(analysis: Analysis, nodes: Iterable[ir.Node]) -> dict[ir.Node, str]:
+    reads = functools.partial(is_constant, model=analysis.model)
+    return {
+        node: objection
+        for node in nodes
+        if node.op_type != "Constant" and not graphs.subgraphs(node)
+        if (call := analysis.call(node)) and (objection := onnx_objection(call, reads))
+    }
 
 
 def _failure(model: ir.Model, node: ir.Node, cause: str) -> str:
@@ -59,10 +73,12 @@ def load_fault(analysis: Analysis, unpinned: Shapes, prunes: bool) -> str | None
     """What a runtime's inference does to the model that it did not do with the old shapes."""
     model = analysis.model
     pruning = _pruning(analysis) if prunes and not analysis.misinferred else None
-    now = _readings_with(_revealed(analysis), model, pruning)
+    with _declared(_revealed(analysis)):
+        now = readings(model, pruning)
     if now.are_clean and not analysis.misinferred:
         return None
-    before = _readings_with({v: (v.type, shape) for v, shape in unpinned.items()}, model, pruning)
+    with _declared(_with_types(unpinned)):
+        before = readings(model, pruning)
     if fault := now.new_fault(before):
         return f"the model would not load, since onnx's shape inference refuses it: {fault}"
     wrong = misjudged(analysis, now) - misjudged(analysis, before)
@@ -83,12 +99,17 @@ def _revealed(analysis: Analysis) -> _Declarations:
     }
 
 
-def _readings_with(declared: _Declarations, model: ir.Model, pruning: Pruning | None) -> Readings:
+def _with_types(shapes: Shapes) -> _Declarations:
+    return {value: (value.type, shape) for value, shape in shapes.items()}
+
+
+@contextlib.contextmanager
+def _declared(declared: _Declarations) -> Iterator[None]:
     kept = {value: (value.type, value.shape) for value in declared}
     try:
         for value in declared:
             value.type, value.shape = declared[value]
-        return readings(model, pruning)
+        yield
     finally:
         for value in kept:
             value.type, value.shape = kept[value]

@@ -55,7 +55,7 @@ def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool, prunes: bool
     )
     try:
         analysis = Analysis(model, facts_only, visits_dead=not prunes)
-        obstacle = failing_node(analysis) if must_run else None
+        obstacle = failing_node(analysis, before) if must_run else None
         if changed and not obstacle:
             obstacle = _follow(analysis, sizes, before, must_run, prunes)
         if obstacle:

@@ -206,6 +206,11 @@ def test_outputs_keep_their_names_and_lose_stale_sizes():
     )
 
 
+def test_an_output_loses_a_size_that_holds_for_long_inputs_only():
+    model = parse(f"(float[S] x) => (float[2] y) {CONSTANTS} {{ y = Slice(x, zero, two) }}")
+    assert shape(annotated(model), "y") == "[min(S,2)]"
+
+
 def test_a_stale_annotation_is_replaced():
     model = case("stale-batch-one-annotation")
     assert declared(model.graph.value_info[0])[0] == 1

@@ -16,10 +16,13 @@ from tests.shapes.claims import assert_claims_hold
 from tests.support import (
     DATA,
     assert_contract,
+    assert_outputs,
     feeds_at,
     load,
+    needs_recent_onnxruntime,
     op_types,
     parse,
+    runs,
     stored_feeds,
     targets,
 )
@@ -157,6 +160,18 @@ def test_a_pin_is_held_to_checks_that_only_onnx_makes(entry_point):
             else_branch = b () => (float[] q) { s = Squeeze(x) q = Softmax<axis=1>(s) }> }""")
     with pytest.raises(ValueError, match="Softmax q fails"):
         entry_point(model, dims={"T": 1})
+
+
+@needs_recent_onnxruntime
+@each_entry_point
+def test_a_pin_is_not_blamed_for_what_onnx_refuses_at_every_size(entry_point):
+    """Kokoro holds such an STFT."""
+    model = parse("""(float[N,16] x) => (float[?,?,?,?] y) <int64 step = {2}, int64 size = {4}> {
+        y = STFT(x, step, "", size) }""")
+    result = entry_point(model, dims={"N": 2})
+    assert interface(result).startswith("[2,16]")
+    (expected,) = runs(model, feeds_at(model, (2,)))
+    assert_outputs(result, [expected])
 
 
 GUARDED = """(float[2,T] x) => (float[?] y) <int64[1] one = {1}, int64[1] flat = {-1}> {

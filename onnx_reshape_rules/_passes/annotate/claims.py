@@ -11,6 +11,8 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import Declared, declared_dims, is_wrong_size
 from onnx_reshape_rules._shapes.ops import TRANSFERS
+from onnx_reshape_rules._shapes.poly import Dim
+from onnx_reshape_rules._shapes.solver import Solver
 from onnx_reshape_rules._shapes.spelling import Spelling
 
 _FUNCTION_ANNOTATIONS = 10
@@ -82,7 +84,7 @@ class Claims:
         if len(least) != len(dims):
             least = (None,) * len(dims)
         least = tuple(
-            None if isinstance(said, int) and is_wrong_size(solver, said, dim) else said
+            None if isinstance(said, int) and self._is_stale(solver, said, dim) else said
             for said, dim in zip(least, dims)
         )
         proven = (
@@ -90,6 +92,12 @@ class Claims:
             for said, dim in zip(least, dims)
         )
         return Claim(type_, least, tuple(proven))
+
+    def _is_stale(self, solver: Solver, said: int, dim: Dim) -> bool:
+        """A formula is right in any case, and a number in its place may not be."""
+        return self.spelling.formula(solver, dim) not in (None, said) or is_wrong_size(
+            solver, said, dim
+        )
 
     def _of_sequence(self, graph: ir.Graph, value: ir.Value, is_output: bool) -> Claim:
         """A sequence has one shape for all its items."""

@@ -99,8 +99,11 @@ def window(call: Call) -> Fact:
 
 def one_hot(call: Call) -> Fact:
     dims = list(call.dims())
-    integral = call.elements(1) is not None and call.fact(1).dtype not in FLOAT_TYPES
-    depth = call.scalar(1) if integral else call.fresh(0, UNEXPLAINED)
+    (depth,) = call.elements(1) or (None,)
+    if isinstance(depth, float):
+        depth = int(depth)
+    elif depth is None or call.fact(1).dtype in FLOAT_TYPES:
+        depth = call.fresh(0, UNEXPLAINED)
     dims.insert(call.attr("axis", -1) % (len(dims) + 1), depth)
     return Fact(tuple(dims))
 
