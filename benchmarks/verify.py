@@ -200,7 +200,8 @@ def main():
                 pair, is_inside = [behind_a_switch(one, proto) for one in pair], True
             result = verify(*pair, tolerance=arguments.tolerance)
             outcome = result.status
-            if outcome == "same" and any(branch in place for branch in result.untaken):
+            is_untaken = any(branch in place for branch in result.untaken)
+            if outcome == "same" and (is_untaken or "always empty" in result.detail):
                 outcome = "reported"
             elif outcome == "same" and shows_on_stored_feeds(path, model):
                 outcome = "missed"
@@ -209,7 +210,7 @@ def main():
             for row in (kind, *["Of these, inside a branch"] * is_inside, "All"):
                 tally[row][outcome] += 1
     print_header(
-        "Break", "Made", "Caught", "Not verified", "Branch reported", "Passed", "Proven missed"
+        "Break", "Made", "Caught", "Not verified", "Gap reported", "Passed", "Proven missed"
     )
     for row in (*BREAKS, SWITCHED, "All", "Of these, inside a branch"):
         if made := tally[row].total():
