@@ -36,17 +36,16 @@ def renamed(model, axes):
 
 
 def with_minus_ones(model, axes):
-    """The usual script: -1 for the first entry of each constant target, if that is the batch."""
+    """The usual script: targets written out, with -1 for a first entry that is the batch."""
     count = next(iter(batch_dims(model, axes).values())).dim_value
-    editable = ir.from_proto(renamed(model, axes))
-    for number, node in enumerate(list(editable.graph)):
-        tensor = node.op_type == "Reshape" and ir.convenience.get_const_tensor(node.inputs[1])
-        target = tensor.numpy().tolist() if tensor else []
-        if target[:1] == [count] and -1 not in target:
-            value = ir.val(f"target_{number}", const_value=ir.tensor([-1, *target[1:]]))
+    editable = ir.from_proto(onnx.shape_inference.infer_shapes(model, data_prop=True))
+    for number, node in enumerate(editable.graph):
+        shape = node.outputs[0].shape
+        if node.op_type == "Reshape" and shape and shape.is_static() and shape[0] == count:
+            value = ir.val(f"target_{number}", const_value=ir.tensor([-1, *shape[1:]]))
             editable.graph.register_initializer(value)
             node.replace_input_with(1, value)
-    return ir.to_proto(editable)
+    return renamed(ir.to_proto(editable), axes)
 
 
 def sbi4onnx(model, axes):
