@@ -17,7 +17,7 @@ from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
 from tests.programs import KINDS
-from tests.properties import assert_properties, random_case, rule_alone
+from tests.properties import assert_properties, random_case, rules_alone
 
 
 def fired_rules(model, options):
@@ -27,8 +27,10 @@ def fired_rules(model, options):
         run_optimize(ir.from_proto(model), chosen, Iterations(), explains=True),
     )
     fired = {change.rule for outcome in outcomes for change in outcome.changes}
-    rule = rule_alone(model)
-    return fired | ({rule.__name__} if rule.rule().apply_to_model(ir.from_proto(model)) else set())
+    alone = (
+        rule for rule in rules_alone(model) if rule.rule().apply_to_model(ir.from_proto(model))
+    )
+    return fired | {rule.__name__ for rule in alone}
 
 
 def judge(kind, seed):

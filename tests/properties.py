@@ -24,6 +24,7 @@ from tests.support import ENTRY_POINTS, assert_outputs, feeds_at, runs
 MAX_FEEDS = 40
 BFLOAT16 = onnx.TensorProto.BFLOAT16
 """From this type on, onnxruntime cannot hand a tensor to numpy."""
+_BACKENDS = [*["default"] * 8, *PROFILES, *["ggmlr"] * 4]  # it has the most rules of its own
 _RANGES = [2, range(1, 4), range(2, 100), range(0, 100, 2), range(2), range(1, 4096, 3)]
 
 
@@ -79,7 +80,7 @@ def _is_same(a, b):
 
 def random_options(rng, model, expected):
     """Options, and the runs that they leave under the contract."""
-    options = {"backend": rng.choice(["default"] * len(PROFILES) + list(PROFILES))}
+    options = {"backend": rng.choice(_BACKENDS)}
     if rng.randrange(3) == 2:
         options["max_rank"] = rng.choice([4, 4, 4, 5])
     if rng.randrange(4) == 3:  # so that no rule always hides another
@@ -148,9 +149,10 @@ def _undeclared(model):
     return model
 
 
-def rule_alone(model):
-    """The public rules take turns at running by themselves."""
-    return getattr(rules, rules.__all__[len(model.graph.node) % len(rules.__all__)])
+def rules_alone(model):
+    """The public rules take turns at running by themselves. One is in no profile."""
+    name = rules.__all__[len(model.graph.node) % len(rules.__all__)]
+    return [getattr(rules, name), rules.ResolveCopiedDims]
 
 
 def _alone(rule):
@@ -168,10 +170,10 @@ def assert_properties(model, expected, options):
     optimised, judged = optimised_runs(model, expected), [copy.deepcopy(model)]
     if (plain := _undeclared(model)) != model:  # a false shape can hide a fault of the optimiser
         optimised = optimised_runs(plain, optimised)
-    alone = rule_alone(model)
+    alone = {rule.__name__: _alone(rule) for rule in rules_alone(model)}
     with _blaming("infer_shapes", model, options):
         assert_annotated(model, expected, options, optimised)
-    for name, entry_point in {**ENTRY_POINTS, alone.__name__: _alone(alone)}.items():
+    for name, entry_point in (ENTRY_POINTS | alone).items():
         with _blaming(name, model, options):
             rewritten = entry_point(model, **options)
             assert model == judged[0] or entry_point not in (cleanup, optimize)
@@ -201,7 +203,10 @@ def assert_annotated(model, expected, options, optimised):
     assert_outputs(annotated, expected)
     _assert_optimised_outputs(annotated, optimised)
     if not _has_exotic_types(model):
-        assert not judge(without_annotations(model), annotated, feeds)[1], "a claim is false"
+        false = judge(without_annotations(model), annotated, feeds)[1]
+        if options.keys() & {"input_shapes", "dims"}:  # an output's dim name follows a pin
+            false -= {v.name for v in model.graph.output if "dim_param" in str(v.type)}
+        assert not false, "a claim is false"
     assert_bodies_are_right(model, annotated, feeds[-1])
     again = infer_shapes(annotated, **_still_valid(options))
     if again != annotated and options.get("trust_annotations"):  # the stale ones are gone now

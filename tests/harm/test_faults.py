@@ -67,6 +67,14 @@ VARIANTS = {
         <int64 first = {0}, int64[1] flat = {-1}, int64[1] three = {3}> {
         s = Shape(x) g = Gather(s, first) n = Reshape(g, flat)
         t = Concat<axis=0>(n, given, three) y = Reshape(x, t) }""",
+    "a piece that is multiplied by a size of 1": """(float[3,N,1] x) => (float[?,?] y)
+        <int64 one = {1}, int64 two = {2}, int64[1] z = {0}> {
+        s = Shape(x) g = Gather(s, one) n = Unsqueeze(g, z) h = Gather(s, two) u = Unsqueeze(h, z)
+        m = Mul(n, u) t = Concat<axis=0>(n, m) y = Reshape(x, t) }""",
+    "a layout that crosses a Cast to float8": """(float[2,2] x) => (float[?,?,?] y)
+        <int64[3] t = {2,2,1}> {
+        a = Transpose(x) c = Cast<to=17>(a) b = Transpose(c) r = Reshape(b, t)
+        y = Cast<to=1>(r) }""",
     "an output whose number is false on every input": """(float[N,6] x) => (float[?,3,3] y)
         <int64[2] k = {2,3}> {
         n = Shape<end=1>(x) t = Concat<axis=0>(n, k) r = Reshape(x, t) y = Neg(r) }""",
@@ -76,7 +84,7 @@ VARIANTS = {
 @each_entry_point
 @pytest.mark.parametrize("name", VARIANTS)
 def test_other_faults_of_the_same_kinds(name, entry_point):
-    model = parse(VARIANTS[name])
+    model = parse(VARIANTS[name], opset=21)
     names = {value.name for value in model.graph.input}
     given = {name: v for name, v in {"t": [-1, 2, 3], "given": [2]}.items() if name in names}
     assert_unharmed(model, entry_point(model), feeds_at(model, **given))

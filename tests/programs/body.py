@@ -148,7 +148,7 @@ class Body:
         if all(isinstance(piece, int) for piece in pieces):
             return self.constant(pieces)
         names = [self.constant([p]) if isinstance(p, int) else p for p in pieces]
-        if self.chance(0.05):
+        if self.chance(0.1):
             names.insert(self.rng.randrange(len(names)), self.constant([]))
         self.vectors.append(self.op("Concat", *names, axis=0))
         return self.vectors[-1]

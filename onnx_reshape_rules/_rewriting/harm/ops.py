@@ -46,6 +46,8 @@ def require_kernels(
         dtype = _data_type(draft, types, type_of)
         if draft.op_type == "Constant" or _keeps_type(draft.op_type, opset):
             types.update(dict.fromkeys(draft.outputs, dtype))
+        elif draft.like:
+            types.update(zip(draft.outputs, map(type_of, draft.like.outputs)))
         if not has_kernel(draft.op_type, dtype, opset) and not _is_there(
             draft, dtype, olds, type_of
         ):

@@ -49,6 +49,10 @@ class ShieldedTargets:
             start += 1 if elements is None else len(elements)
         if varying:
             self._unread.add(varying[0])
+            # onnxruntime drops a `* 1` or a `+ 0`, and may then read what is left.
+            for operand in filter(None, maker.inputs if (maker := varying[0].producer()) else ()):
+                if analysis.fact(operand).elements in ((0,), (1,)):
+                    self.unfolded |= _hiding_arithmetic(analysis, operand)
         elif any(hidden):
             self.unfolded |= min(filter(None, hidden), key=len)
         elif view.allowzero is not False:
