@@ -129,6 +129,13 @@ def test_explicit_never_brings_in_a_zero(assume_nonempty):
         assert zeros(rewritten) <= zeros(model), model.graph.name
 
 
+def test_no_idle_expand_is_written_for_tvm_to_refuse():
+    model = parse("""(float[N,1] x) => (float[N,1] y) <int64[1] a = {1}> {
+        v = Squeeze(x, a) s = Shape(v) e = Expand(v, s) n = Neg(e) y = Unsqueeze(n, a) }""")
+    assert op_types(cleanup(model)) == ["Neg"]
+    assert_contract(model, cleanup(model))
+
+
 def softmax(rank):
     dims = ",".join("2" * rank)
     return parse(f"(float[{dims}] x) => (float[{dims}] y) {{ y = Softmax(x) }}")

@@ -26,6 +26,8 @@ def restated(
     builder, frame = converter.builder, member.frame(Slot(node.op_type == "Expand", 0))
     if node.op_type == "Gemm" and len(frame) != 2:
         return [_as_matmul(converter, node, inputs)]
+    if node.op_type == "Expand" and _is_idle(member) and inputs[0] is not None:
+        return [inputs[0]]  # TVM refuses an Expand of a dynamic dim to 1
     if not frame and not member.crossing.roles.elementwise:
         raise Declined(f"{node.op_type} would be left without an axis")
     moves = {piece.axis: axis for axis, group in enumerate(frame) for piece in group}
@@ -39,6 +41,11 @@ def restated(
         else:
             raise Declined(f"{node.op_type} would need more shape arithmetic")
     return builder.restated(node, inputs, **changes.attributes)
+
+
+def _is_idle(member: Member) -> bool:
+    data, result, dims = Slot(False, 0), Slot(True, 0), member.crossing.dims
+    return dims[data] == dims[result] and member.frame(data) == member.frame(result)
 
 
 def _as_matmul(converter: Converter, gemm: ir.Node, inputs: list[ir.Value | None]) -> ir.Value:
