@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import onnx
@@ -13,6 +14,9 @@ import onnx_ir as ir
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 
+Serialiser = Callable[[ir.Model], onnx.ModelProto]
+
+_has_schema = functools.lru_cache(maxsize=1024)(onnx.defs.has)
 _REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 _SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 
@@ -59,21 +63,25 @@ class Pruning(NamedTuple):
     """The one branch that stays of an If."""
 
 
-def readings(model: ir.Model, pruning: Pruning | None = None) -> Readings:
+def readings(
+    model: ir.Model, pruning: Pruning | None = None, serialise: Serialiser = ir.to_proto
+) -> Readings:
     """The model is left as it is, and its weights are not read."""
     with _without_weights(model):
-        proto = ir.to_proto(model)
+        proto = serialise(model)
         _undefine_external(proto.graph)
-        checker = None if pruning else _read(proto, propagates=False)
+        as_written = proto.SerializeToString()
         view = _RuntimeView(model, pruning or Pruning((), {}))
         for root, body in zip(graphs.roots(model), (proto.graph, *proto.functions)):
             view.apply(root, body, in_function=root is not model.graph)
     propagating = _read(proto, propagates=True)
     runtime = _read(proto, propagates=False) if propagating.faults else propagating
-    return Readings(checker or runtime, runtime, propagating)
+    if pruning or (view.shows_all and not propagating.faults):
+        return Readings(runtime, runtime, propagating)
+    return Readings(_read(as_written, propagates=False), runtime, propagating)
 
 
-def _read(proto: onnx.ModelProto, propagates: bool) -> Reading:
+def _read(proto: onnx.ModelProto | bytes, propagates: bool) -> Reading:
     try:
         graph = onnx.shape_inference.infer_shapes(proto, True, True, propagates).graph
         return Reading(Counter(), {}, graph)
@@ -92,6 +100,8 @@ class _RuntimeView:
 
     def __init__(self, model: ir.Model, pruning: Pruning) -> None:
         self._functions, (self._dead, self._taken) = model.functions, pruning
+        self.shows_all = not model.functions
+        """Whether each fault that the checker would find shows in this view too."""
 
     def apply(
         self, graph: ir.Graph, proto: onnx.GraphProto | onnx.FunctionProto, in_function: bool
@@ -100,12 +110,14 @@ class _RuntimeView:
             for dim in info.type.tensor_type.shape.dim:
                 if dim.dim_value < 0:
                     dim.ClearField("dim_value")
+                    self.shows_all = False
         for index, node in reversed(list(enumerate(graph))):
             if node in self._dead or (not in_function and self._hides_errors(node)):
                 del proto.node[index]
             elif node.op_type == "Slice" and any(map(_is_computed, node.inputs[1:])):
                 _stop_propagation(proto, index)
             elif bodies := graphs.subgraphs(node):
+                self.shows_all = False
                 held = {attr.name: attr.g for attr in proto.node[index].attribute}
                 for name, body in bodies if not node.domain else ():
                     self.apply(body, held[name], in_function)
@@ -118,7 +130,7 @@ class _RuntimeView:
     def _hides_errors(self, node: ir.Node) -> bool:
         """onnx reports nothing after an op that it does not know. Its typed outputs can stay."""
         return (
-            not onnx.defs.has(node.op_type, node.domain)
+            not _has_schema(node.op_type, node.domain)
             and node.op_identifier() not in self._functions
             and all(value.type is not None for value in node.outputs if value.name)
         )

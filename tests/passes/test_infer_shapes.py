@@ -289,9 +289,22 @@ def test_an_ir_model_is_changed_in_place_and_a_proto_is_not():
     proto = load(CACHE)
     model = ir.from_proto(proto)
     assert infer_shapes(model) is model
-    assert ir.to_proto(model) == infer_shapes(proto) != proto == load(CACHE)
+    assert annotations(ir.to_proto(model)) == annotations(infer_shapes(proto)) != annotations(proto)
+    assert proto == load(CACHE)
     with pytest.raises(TypeError, match="backend"):
         infer_shapes(proto, backend="tvm")
+
+
+def test_a_proto_keeps_all_but_its_shapes():
+    model = load(DATA / "exports" / "window.dynamo.onnx")
+    model.doc_string = model.graph.doc_string = model.graph.value_info[-1].doc_string = "kept"
+    model.graph.value_info[-2].type.denotation = "IMAGE"
+    model.graph.value_info[-3].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    result = infer_shapes(model)
+    assert ir.to_proto(ir.from_proto(result)) == ir.to_proto(infer_shapes(ir.from_proto(model)))
+    for proto in (model, result):
+        del proto.graph.value_info[:], proto.graph.output[:]
+    assert result == model
 
 
 def test_weights_are_never_read(tmp_path):

@@ -15,6 +15,7 @@ from onnx_reshape_rules._shapes.poly import Dim
 from onnx_reshape_rules._shapes.solver import Solver
 from onnx_reshape_rules._shapes.spelling import Spelling
 
+_ANNOTATED = (ir.TensorType, ir.SequenceType, type(None))
 _FUNCTION_ANNOTATIONS = 10
 """The IR version from which a function has a `value_info`."""
 
@@ -64,7 +65,7 @@ class Claims:
             for graph in self._graphs
             for value in graphs.values_of(graph)
             if value.name
-            and isinstance(value.type, ir.TensorType | ir.SequenceType | None)
+            and type(value.type) in _ANNOTATED
             and not value.is_initializer()
             and not (graph is main and value.is_graph_input())
         }
@@ -72,7 +73,7 @@ class Claims:
     def _of(self, graph: ir.Graph, value: ir.Value) -> Claim:
         scope, fact = self.analysis.scope(graph), self.analysis.fact(value)
         is_output = graph is self._model.graph and value.is_graph_output()
-        if fact.items is not None or isinstance(value.type, ir.SequenceType):
+        if fact.items is not None or type(value.type) is ir.SequenceType:
             return self._of_sequence(graph, value, is_output)
         least = declared_dims(value) if is_output else self._least(value)
         type_ = ir.TensorType(fact.dtype) if scope and fact.dtype else None

@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._model.protos import ModelT, transformed
+from onnx_reshape_rules._model.inference import Serialiser
+from onnx_reshape_rules._model.protos import ModelT, from_proto, require_model, to_proto
 from onnx_reshape_rules._passes.annotate.claims import Claims
+from onnx_reshape_rules._passes.annotate.rewrapping import Rewrapper, can_rewrap
 from onnx_reshape_rules._passes.annotate.vetting import write_what_runtimes_take
 from onnx_reshape_rules._passes.options import lists_options
 from onnx_reshape_rules._rewriting.prepare import prepare
@@ -24,14 +27,21 @@ def infer_shapes(model: ModelT, **options: Unpack[AssumptionKeywords]) -> ModelT
     those of `cleanup` that say what may be assumed.
     """
     assumptions = Assumptions(**options)
+    require_model(model)
+    if isinstance(model, ir.Model):
+        prepare(model, assumptions)
+        annotate(model, assumptions)
+        return model
+    editable = from_proto(model)
+    serialise: Serialiser = functools.partial(to_proto, original=model)
+    if not prepare(editable, assumptions) and can_rewrap(editable):
+        serialise = Rewrapper(model)
+    annotate(editable, assumptions, serialise)
+    return serialise(editable)
 
-    def run(editable: ir.Model) -> None:
-        prepare(editable, assumptions)
-        annotate(editable, assumptions)
 
-    return transformed(model, run)
-
-
-def annotate(model: ir.Model, assumptions: Assumptions) -> set[ir.Value]:
+def annotate(
+    model: ir.Model, assumptions: Assumptions, serialise: Serialiser = ir.to_proto
+) -> set[ir.Value]:
     """Annotates a model that is sorted and pinned already. Returns the values held back."""
-    return write_what_runtimes_take(Claims(model, assumptions))
+    return write_what_runtimes_take(Claims(model, assumptions), serialise)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._model.inference import readings
+from onnx_reshape_rules._model.inference import Serialiser, readings
 from onnx_reshape_rules._passes.annotate.claims import Claims, declare
 from onnx_reshape_rules._shapes.misjudged import exposed, is_fragile, misjudged
 
@@ -14,7 +14,7 @@ _MIN_TRIALS = 24
 _MAX_VALUES_TRIED = 100_000
 
 
-def write_what_runtimes_take(claims: Claims) -> set[ir.Value]:
+def write_what_runtimes_take(claims: Claims, serialise: Serialiser) -> set[ir.Value]:
     """Declares each value as claimed, and returns those whose proven shape is held back.
 
     Claims are added by halves, for as long as no inference does worse than without any.
@@ -27,18 +27,18 @@ def write_what_runtimes_take(claims: Claims) -> set[ir.Value]:
             declare(value, claim.type, claim.proven if proven else claim.least)
 
     write(listed, proven=True)
-    now = readings(analysis.model)
+    now = readings(analysis.model, serialise=serialise)
     if now.are_clean and not is_fragile(analysis):
         return set()
     groups = [[value for value, claim in listed.items() if claim.proven != claim.least]]
     held = set(groups[0])
     write(held, proven=False)
-    before = readings(analysis.model)
+    before = readings(analysis.model, serialise=serialise)
     known_risks = {risk: risk(analysis, before) for risk in (misjudged, exposed)}
     trials = max(_MIN_TRIALS, _MAX_VALUES_TRIED // (len(listed) + 100))
     for trial, group in zip(range(trials), groups):  # the list grows, the larger groups first
         write(group, proven=True)
-        now = readings(analysis.model) if trial else now
+        now = readings(analysis.model, serialise=serialise) if trial else now
         is_safe = all(risk(analysis, now) <= known for risk, known in known_risks.items())
         if is_safe and now.new_fault(before) is None:
             held.difference_update(group)
