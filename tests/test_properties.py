@@ -4,9 +4,10 @@ import hypothesis
 import pytest
 from hypothesis import strategies
 
+from onnx_reshape_rules import cleanup
 from tests.programs import KINDS
 from tests.properties import assert_properties, expected_runs, random_case
-from tests.support import needs_recent_onnxruntime, parse
+from tests.support import needs_recent_onnxruntime, op_types, parse
 
 
 @needs_recent_onnxruntime
@@ -66,6 +67,13 @@ def test_faults_that_random_programs_found(fault):
 
 
 UNSETTLED = {
+    "a high output gets a quantised pair that is high too": (
+        """(float[4,2,6] x) => (float[?,?,?,?,?] y) <int64[5] t = {2,2,2,2,3}, float s = {0.1},
+        uint8 z = {100}> {
+        p = QuantizeLinear(x, s, z) d = DequantizeLinear(p, s, z) r = Reshape(d, t)
+        q = QuantizeLinear(r, s, z) y = DequantizeLinear(q, s, z) }""",
+        {"max_rank": 4},
+    ),
     "a dead node keeps a high tensor alive": (
         """(float[3,4,4,6,3] x) => (float[?,?,?,?,?] y) <int64[1] last = {-1},
         int64[6] twice = {1,1,1,1,1,2}, int64[5] merged = {3,4,4,6,6}> {
@@ -79,6 +87,16 @@ UNSETTLED = {
         {"max_rank": 4, "backend": "helayers"},
     ),
 }
+
+
+@needs_recent_onnxruntime
+def test_the_rules_that_random_programs_seldom_reach():
+    model = parse("""(float[N,3,M] x) => (float[?,?,?] y, int64[?] steps)
+        <int64 first = {0}, int64 step = {1}> {
+        n = Shape<end=1>(x) count = Squeeze(n) steps = Range(first, count, step)
+        y = Softmax<axis=1>(x) }""")
+    assert {"Gather", "Transpose"} <= set(op_types(cleanup(model, backend="ggmlr")))
+    assert_properties(model, expected_runs(model), {"backend": "ggmlr"})
 
 
 @needs_recent_onnxruntime

@@ -121,6 +121,16 @@ class Converter:
             value = self._drafted[value, step]
         return value
 
+    def count_above(self, rank: int) -> int:
+        """The new tensors above a rank, with those of the quantised pairs that follow them."""
+        high = {
+            value for (_, step), value in self._drafted.items() if len(step.result or ()) > rank
+        }
+        for draft in self.builder.drafts:
+            if draft.op_type in ("QuantizeLinear", "DequantizeLinear") and draft.inputs[0] in high:
+                high.update(draft.outputs)
+        return len(high)
+
     def _draft_step(self, value: ir.Value, step: Step, sizes: Sizes) -> ir.Value:
         builder = self.builder
         if step.entries is None:

@@ -136,7 +136,7 @@ class _HighArea:
         ]
         before = sum(map(around.is_high, freed))
         before += sum(len(step.result or ()) > self._limit for step in redraft.freed_steps())
-        if sum(len(step.result or ()) > self._limit for step in redraft.converter.steps) >= before:
+        if redraft.converter.count_above(self._limit) >= before:
             raise Declined(self._reason())
         return redraft
 
