@@ -56,6 +56,7 @@ def _round_trip(model):
 
 
 PEERS = {"onnxscript": _onnxscript, "onnxslim": _onnxslim, "onnxsim": _onnxsim}
+LAYOUT_RULES = ["CollapseLayouts", "CancelLayouts"]
 OURS = {"cleanup": _ours("cleanup"), "rewrite": _rewrite, "optimize": _ours("optimize")}
 NONEMPTY = {
     "cleanup, assume_nonempty": _ours("cleanup", assume_nonempty=True),
@@ -64,6 +65,7 @@ NONEMPTY = {
     ),
 }
 TOOLS = {"unchanged (onnx-ir round trip)": _round_trip, **PEERS, **OURS, **NONEMPTY}
+TOOLS["cleanup, without the layout rules"] = _ours("cleanup", skip=LAYOUT_RULES)
 
 
 def _time(tool, out, paths):
