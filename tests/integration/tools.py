@@ -4,6 +4,7 @@ import collections
 import contextlib
 
 import onnx
+import onnxruntime.tools.symbolic_shape_infer  # noqa: F401 - slow, so before the benchmark forks
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.quantization.shape_inference import quant_pre_process
 from onnxruntime.transformers.optimizer import optimize_model
