@@ -89,10 +89,13 @@ def fault(
     ]
     before = session(original)
     groups = [samples[at : at + count] for at in range(0, max(batches), count)]
-    expected = [before.run(None, _stacked(group, axes, shared)) for group in groups]
+    # Older onnxruntime returns an input that is an output as a view, so the feeds must live on.
+    old_feeds = [_stacked(group, axes, shared) for group in groups]
+    new_feeds = [_stacked(samples[:size], axes, shared) for size in batches]
+    expected = [before.run(None, feed) for feed in old_feeds]
     try:
         after = load(result)
-        outputs = [after.run(None, _stacked(samples[:size], axes, shared)) for size in batches]
+        outputs = [after.run(None, feed) for feed in new_feeds]
     except Exception as error:
         return f"fails: {error}"
     for size, actuals in zip(batches, outputs):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+from packaging.version import Version
 
 from onnx_reshape_rules import optimize, verify
 from tests.support import DATA, assert_outputs, feeds_at, load, op_types, parse, runs
@@ -132,6 +133,7 @@ def test_json_can_refer_to_external_weights(command, tmp_path, dense, cached):
     assert_outputs(onnx.load(tmp_path / "o.json"), runs(dense, feeds_at(dense)))
 
 
+@pytest.mark.skipif(Version(onnx.__version__) < Version("1.24"), reason="it may print six digits")
 def test_text_keeps_odd_floats(command, tmp_path):
     model = parse("(float[4] x) => (float[4] y) { m = Add(x, w) y = Mul(m, k) }")
     odd = np.array([np.nan, -np.inf, -0.0, 1 / 3], "f"), np.array(0.1, "f")

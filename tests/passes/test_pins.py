@@ -234,6 +234,7 @@ def test_assume_nonempty_says_nothing_of_a_constant(entry_point, backend):
     assert_contract(load(path), result, stored_feeds(path)[:2])
 
 
+@needs_recent_onnxruntime
 @each_entry_point
 @pytest.mark.parametrize(
     "body",
