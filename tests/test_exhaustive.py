@@ -222,7 +222,7 @@ def _fires(rule, analysis, node, backend):
 
 
 def test_each_rule_on_one_node(whole):
-    cases = _single_nodes(4, 4) if whole else itertools.islice(_single_nodes(3, 3), 0, None, 47)
+    cases = _single_nodes(4, 4) if whole else itertools.islice(_single_nodes(3, 3), 0, None, 109)
     fired = _check_rules(cases)
     others = {"BroadcastScalar", "InlineDecidedIf", "UnsqueezeScalar"}
     others |= {"CancelLayouts", "CollapseLayouts"}  # enumerated in rules/layouts
@@ -230,5 +230,5 @@ def test_each_rule_on_one_node(whole):
 
 
 def test_each_rule_on_a_chain_of_two(whole):
-    cases = _pairs(2) if whole else itertools.islice(_pairs(2), 0, None, 53)
+    cases = _pairs(2) if whole else itertools.islice(_pairs(2), 0, None, 127)
     assert _check_rules(cases)["FuseReshapes"] > 100

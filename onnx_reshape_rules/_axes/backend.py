@@ -72,7 +72,9 @@ class Backend:
         return bool(self.refused) or self.max_rank is not None or self.needs_static_sizes
 
     def refusals(self, plan: Sequence[Step]) -> Forms:
-        return self.refused & forms_of(plan) if self.refused else self.refused
+        """Node by node, as a profile would go on to respell each that is refused by itself."""
+        forms = (form for step in plan for form in forms_of([step]))
+        return self.refused.intersection(forms) if self.refused else self.refused
 
     def objection(self, plan: Sequence[Step], replaced: Sequence[Step] = ()) -> str | None:
         """Why `plan` must not take the place of the steps `replaced`. None if it may."""

@@ -188,3 +188,8 @@ def test_the_command_writes_the_model_and_lists_what_is_refused(command, tmp_pat
     assert code == 1
     assert all(word in text for word in ("Softmax", "rank 5", "--dim N="))
     assert_contract(load(source), load(output), feeds_at(load(source), np.arange(2)))
+
+
+def test_a_refused_node_is_not_mended_by_a_plan_that_holds_it_again():
+    model = chain("N,1,0", ("Unsqueeze", [0]))
+    assert_contract(model, cleanup(model, backend="opencv4"))
