@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import statistics
 import time
 import tracemalloc
 
@@ -58,11 +57,13 @@ def stack(layers):
          float[4,4] w = {{{",".join("1" * 16)}}}> {{ {body} }}""")
 
 
-def seconds(tool, model):
+def seconds(tool, model, runs=1):
+    """The mean. One run of a small model would end before Python's first full collection."""
     gc.collect()
     start = time.process_time()
-    tool(model)
-    return time.process_time() - start
+    for _ in range(runs):
+        tool(model)
+    return (time.process_time() - start) / runs
 
 
 def megabytes(tool, model):
@@ -80,23 +81,24 @@ def pairs():
         yield f"500 to 5,000 {name}", branches(500, *kind), branches(5_000, *kind)
 
 
+def growth(tool, small, large, memory):
+    if memory:
+        return megabytes(tool, small), megabytes(tool, large)
+    return seconds(tool, small, runs=10), seconds(tool, large)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"default: {' '.join(OURS)}")
     parser.add_argument("--memory", action="store_true", help="megabytes in place of seconds")
     arguments = parser.parse_args()
     names = arguments.tools or list(OURS)
-    measure, rounds = (megabytes, 1) if arguments.memory else (seconds, 3)
     print_header("Graph", *names)
     for title, *models in pairs():
-        cells = []
-        for name in names:
-            small, large = (
-                statistics.median(measure(OURS[name], model) for _ in range(rounds))
-                for model in models
-            )
-            cells.append(f"{small:.2f} to {large:.2f}: {large / small:.1f}x")
-        print_row(title, *cells)
+        costs = [growth(OURS[name], *models, memory=arguments.memory) for name in names]
+        print_row(
+            title, *(f"{small:.2f} to {large:.2f}: {large / small:.1f}x" for small, large in costs)
+        )
 
 
 if __name__ == "__main__":
