@@ -17,7 +17,8 @@ from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 Serialiser = Callable[[ir.Model], onnx.ModelProto]
 
 _has_schema = functools.lru_cache(maxsize=1024)(onnx.defs.has)
-_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
+REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
+_FAILURES = (*REFUSALS, ValueError)
 _SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 
 
@@ -85,12 +86,12 @@ def _read(proto: onnx.ModelProto | bytes, propagates: bool) -> Reading:
     try:
         graph = onnx.shape_inference.infer_shapes(proto, True, True, propagates).graph
         return Reading(Counter(), {}, graph)
-    except _REFUSALS as error:
+    except _FAILURES as error:
         lines = [line.rpartition("error(s): ")[2] for line in str(error).splitlines() if line]
     # Its propagation trips over a name that two branches use, which a runtime's does not.
     lines = [line for line in lines if "already exists" not in line]
     nodes, graph = [line.partition("): ")[0] for line in lines], onnx.GraphProto()
-    with contextlib.suppress(*_REFUSALS):
+    with contextlib.suppress(*_FAILURES):
         graph = onnx.shape_inference.infer_shapes(proto, data_prop=propagates).graph
     return Reading(Counter(nodes), dict(zip(nodes[::-1], lines[::-1])), graph)
 

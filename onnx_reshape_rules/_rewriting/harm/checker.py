@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._rewriting.harm.inference import REFUSALS, Inference
+from onnx_reshape_rules._model.inference import REFUSALS
+from onnx_reshape_rules._rewriting.harm.inference import Inference
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.analysis import Analysis

@@ -10,12 +10,12 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.inference import REFUSALS
 from onnx_reshape_rules._rewriting.patch import Draft
 from onnx_reshape_rules._shapes.declared import declared_dims
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.ops.creation import listed_tensor
 
-REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 _MADE_UP = "unk__"
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.frames import Frame, frame_of
 from onnx_reshape_rules._axes.roles import Role
-from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
@@ -161,16 +161,21 @@ def _without_dead_ends(region: Region) -> Region:
 
 
 def _gainful_patch(around: Surroundings, region: Region) -> Patch:
-    for redraft in (Outline(around, region), Redraft(around, region, Converter(around.site))):
-        for node in region:
-            for value in node.outputs:
-                redraft.replace_exits(value)
-        old, new = redraft.freed_steps(), redraft.converter.steps
-        require_less_clutter(around.site.backend, old, new)
+    require_less_clutter(around.site.backend, *_old_and_new(Outline(around, region), region))
+    redraft = Redraft(around, region, Converter(around.site))
+    old, new = _old_and_new(redraft, region)
     require_gain(around.site.backend, old, new)
     inward = sum(itertools.starmap(_turns_inward, region.items()))
     require_no_more_copying(around.solver, old, new, hidden=2 * inward)
     return redraft.patch()
+
+
+def _old_and_new(redraft: Redraft, region: Region) -> tuple[list[Step], list[Step]]:
+    """Drafts the region, and gives the layout nodes that would go and those that would come."""
+    for node in region:
+        for value in node.outputs:
+            redraft.replace_exits(value)
+    return redraft.freed_steps(), redraft.converter.steps
 
 
 def _turns_inward(node: ir.Node, member: Member) -> int:

@@ -42,7 +42,7 @@ class CollapseLayouts(Rule):
         for start in range(len(run)):
             if _may_gain(around, run[start:], run[start:][-freed:]):
                 try:
-                    return _collapsed(site, run[start:])
+                    return _collapsed(site, run[start:], freed)
                 except Declined as cause:
                     reason = reason if start else str(cause)
         raise Declined(reason)
@@ -71,7 +71,7 @@ def _may_gain(around: Surroundings, run: list[Link], freed: list[Link]) -> bool:
     )
 
 
-def _collapsed(site: Site, run: list[Link]) -> Patch:
+def _collapsed(site: Site, run: list[Link], freed: int) -> Patch:
     old = [link.step for link in run]
     if static(old[0].source) is not None and any(step.entries is None for step in old):
         raise Declined("a computed target may follow the batch, and is made constant first")
@@ -81,6 +81,6 @@ def _collapsed(site: Site, run: list[Link]) -> Patch:
     converter = Converter(site, solver=solver)
     route = Route(run[0].data, layout, free, Sizes(site, vectors, ()))
     plan = converter.plan(route, None)
-    require_gain(site.backend, free[len(run) - len(sole_tail(run)) :], plan)
+    require_gain(site.backend, free[-freed:], plan)
     result = converter.draft(route, plan)
     return Patch(converter.builder.drafts, {site.node.outputs[0]: result})
