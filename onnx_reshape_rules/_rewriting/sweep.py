@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._rewriting.changes import Change
 from onnx_reshape_rules._rewriting.engine import Engine, proposal
 from onnx_reshape_rules._rewriting.harm.annotations import drop_stale_annotations
+from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.site import Proposer
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.facts import TensorFacts
+from onnx_reshape_rules._shapes.ops.elementwise import COMPUTED
 
 ANY_OP = "*"
+
+_Propose = TypeVar("_Propose", bound=Callable[..., Patch])
+
+
+def needs_elements(propose: _Propose) -> _Propose:
+    """Marks a `propose` that declines wherever no output has known elements, to spare the call."""
+    vars(propose)["needs_elements"] = True
+    return propose
 
 
 @dataclass(frozen=True)
@@ -47,10 +58,8 @@ def settle(
         if engine.analysis.stale_values:
             believed = dataclasses.replace(assumptions, trust_annotations=False)
         changed = drop_stale_annotations(engine.analysis, assumptions)
-        while any([sweeper.sweep(root) for root in graphs.roots(model)]):  # noqa: C419
-            changed = True
-            if not modified:
-                break  # one sweep nearly always does it all, and the fresh analysis will tell
+        for root in graphs.roots(model):
+            changed |= sweeper.sweep(root)
         if not changed:
             if modified:
                 engine.separate_names()
@@ -58,46 +67,69 @@ def settle(
         modified, engine.analysis = True, Analysis(model, believed, tensors=tensors)
 
 
+class _Rules(NamedTuple):
+    """Those for one op, in the order in which they are tried."""
+
+    for_sizes: list[Proposer]
+    for_data: list[Proposer]
+    """For a node whose results have no known elements."""
+
+
+class _RulesByOp(dict[str, _Rules]):
+    def __init__(self, rules: Sequence[Proposer]) -> None:
+        self._rules = rules
+
+    def __missing__(self, op: str) -> _Rules:
+        listed = [rule for name in (op, ANY_OP) for rule in self._rules if name in rule.op_types]
+        for_data = [rule for rule in listed if not hasattr(rule.propose, "needs_elements")]
+        return self.setdefault(op, _Rules(listed, for_data))
+
+
 class Sweeper:
     """Goes from outputs to inputs, so arithmetic that a rewrite orphans is deleted unvisited."""
 
     def __init__(self, engine: Engine, rules: Sequence[Proposer]) -> None:
-        self._engine = engine
-        self._rules: defaultdict[str, list[Proposer]] = defaultdict(list)
-        for rule in rules:
-            for op_type in rule.op_types:
-                self._rules[op_type].append(rule)
+        self._engine, self._rules = engine, _RulesByOp(rules)
 
     def sweep(self, graph: ir.Graph) -> bool:
         """Returns whether anything changed."""
-        editor, changed = self._engine.editor(graph), False
-        pending = list(graph)
+        editor = self._engine.editor(graph)
+        passed: dict[ir.Node, None] = {}
         try:
-            while pending:
-                node = pending.pop()
-                if not editor.is_live(node):
-                    continue
-                if graphs.is_unused(node):
-                    editor.prune([node])
-                    changed = True
-                elif (added := self._rewrite(node)) is not None:
-                    pending += added
-                    changed = True
-                else:
-                    for _, inner in graphs.subgraphs(node):
-                        changed |= self.sweep(inner)
+            changed = self._visit(editor, list(graph), passed)
+            # Cheaper than the further analysis and sweep that a late rewrite would take.
+            changed |= self._visit(editor, list(passed)[::-1], {})
         finally:
             editor.flush()
         return editor.remove_unused_initializers() or changed
 
-    def _rewrite(self, node: ir.Node) -> list[ir.Node] | None:
-        rules = self._rules.get(graphs.qualified_op(node), [])
-        if ANY_OP in self._rules:
-            rules = rules + self._rules[ANY_OP]
+    def _visit(self, editor: Editor, pending: list[ir.Node], passed: dict[ir.Node, None]) -> bool:
+        """`passed` gets the arithmetic whose operands changed after its visit."""
+        changed = False
+        while pending:
+            node = pending.pop()
+            if not editor.is_live(node):
+                continue
+            if graphs.is_unused(node):
+                editor.prune([node])
+                changed = True
+            elif (added := self._rewrite(node, passed)) is not None:
+                pending += added
+                changed = True
+            else:
+                for _, inner in graphs.subgraphs(node):
+                    changed |= self.sweep(inner)
+        return changed
+
+    def _rewrite(self, node: ir.Node, passed: dict[ir.Node, None]) -> list[ir.Node] | None:
+        engine, (rules, for_data) = self._engine, self._rules[graphs.qualified_op(node)]
         if not rules:
             return None
+        gives_sizes = engine.analysis.knows_elements(node)
+        if not gives_sizes and not (rules := for_data):
+            return None
         try:
-            site = self._engine.site(node)
+            site = engine.site(node)
         except Declined:
             return None
         for rule in rules:
@@ -105,5 +137,8 @@ class Sweeper:
                 patch = proposal(rule, site)
             except Declined:
                 continue
-            return self._engine.apply(rule, site, patch)
+            if gives_sizes:
+                users = node.successors()
+                passed.update((user, None) for user in users if user.op_type in COMPUTED)
+            return engine.apply(rule, site, patch)
         return None

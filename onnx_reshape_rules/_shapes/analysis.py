@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -42,7 +43,7 @@ class Analysis:
         walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
         walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
         self._walker = walk(adopts=False)
-        self._first_holders: dict[ir.Graph, dict[Hashable, ir.Value]] = {}
+        self._holders: dict[ir.Graph, dict[Hashable, deque[ir.Value]]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
         self._derived: dict[object, Any] = {}
@@ -128,6 +129,13 @@ class Analysis:
         scope = self._walker.scopes.get(value.graph)  # type: ignore[arg-type]
         return fact if scope is None else fact.resolved(scope.solver)
 
+    def knows_elements(self, node: ir.Node) -> bool:
+        """Whether those of any output are known."""
+        for value in node.outputs:
+            if (self._walker.facts.get(value) or self.current_fact(value)).elements is not None:
+                return True
+        return False
+
     @property
     def input_axes(self) -> dict[int, tuple[ir.Value, int]]:
         """For each unknown that is a dim of a model input, the first such input and axis."""
@@ -199,27 +207,32 @@ class Analysis:
         key = self._content(value, dims)
         if key is None or (graph := value.graph) is None:
             return None
-        if graph not in self._first_holders:
+        if graph not in self._holders:
             self._index(graph)
-        holder = self._first_holders[graph].get(key)
-        while holder in self._successors:
-            holder = self._successors[holder]
-        if holder is None or self._positions[holder] >= self._positions.get(value, -1):
-            return None
-        producer = holder.producer()
-        return holder if producer and producer.graph is graph and has_uses(holder) else None
+        holders = self._holders[graph].get(key)
+        while holders:
+            holder = holders[0]
+            while holder in self._successors:
+                holder = self._successors[holder]
+            if self._positions[holder] >= self._positions.get(value, -1):
+                return None
+            if (producer := holder.producer()) and producer.graph is graph and has_uses(holder):
+                return holder
+            holders.popleft()
+        return None
 
     def _index(self, graph: ir.Graph) -> None:
-        holders = self._first_holders[graph] = {}
+        holders = self._holders[graph] = defaultdict(deque)
         for position, node in enumerate(graph):
             if node.op_type != "Constant" and node not in self.dead:
                 for value in node.outputs:
                     if (key := self._content(value)) is not None:
                         self._positions[value] = position
-                        if has_uses(value) or value.is_graph_output():
-                            holders.setdefault(key, value)
+                        holders[key].append(value)
 
     def _content(self, value: ir.Value, dims: Dims | None = None) -> Hashable:
+        if self._walker.facts.get(value, UNKNOWN).elements is None:
+            return None
         fact = self.fact(value)
         if fact.dtype is None or (elements := fact.elements) is None or not self.scope(value.graph):
             return None

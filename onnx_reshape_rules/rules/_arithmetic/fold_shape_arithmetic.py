@@ -7,6 +7,7 @@ from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._rewriting.sweep import needs_elements
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
 from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
 from onnx_reshape_rules._shapes.poly import static
@@ -17,6 +18,7 @@ class FoldShapeArithmetic(Rule):
 
     op_types = COMPUTES_ELEMENTS
 
+    @needs_elements
     def propose(self, site: Site) -> Patch:
         folds = {}
         for value in site.node.outputs:

@@ -5,6 +5,7 @@ from onnx_reshape_rules._model.graphs import is_idle
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._rewriting.sweep import needs_elements
 from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
 
 
@@ -13,6 +14,7 @@ class ReuseShapeArithmetic(Rule):
 
     op_types = COMPUTES_ELEMENTS
 
+    @needs_elements
     def propose(self, site: Site) -> Patch:
         equals = {
             value: earlier
