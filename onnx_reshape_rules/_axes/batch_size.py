@@ -65,7 +65,7 @@ def steps_at_any_batch(solver: Solver, steps: Sequence[Step]) -> tuple[Solver, l
     if len({product(dims) for dims in shapes}) > 1:
         return real
     ends = zip(steps, shapes, shapes[1:])
-    return supposed, [dataclasses.replace(step, source=a, result=b) for step, a, b in ends]
+    return supposed, [step._replace(source=a, result=b) for step, a, b in ends]
 
 
 class Change(NamedTuple):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Sequence
 
 from onnx_reshape_rules._axes.steps import Step
 from onnx_reshape_rules._shapes.poly import Dims, Poly, static
+from onnx_reshape_rules._shapes.remembering import remembered
 
 
 class Form(enum.Enum):
@@ -50,13 +52,18 @@ _LEAVE_A_STRAY_ONE = frozenset({Form.BATCH_SQUEEZE, Form.BATCH_UNSQUEEZE})
 
 def forms_of(steps: Sequence[Step]) -> Forms:
     """The forms of a run of steps."""
-    forms: set[Form] = set()
+    forms: Forms = frozenset()
     for step in steps:
         if step.op_type in ("Reshape", "Flatten"):
             forms -= _LEAVE_A_STRAY_ONE  # which these drop again
-        if finder := _FINDERS.get(step.op_type):
-            forms.update(form for form, present in finder(step).items() if present)
-    return frozenset(forms)
+        forms |= _of_step(step)
+    return forms
+
+
+@remembered
+def _of_step(step: Step) -> Forms:
+    found = finder(step) if (finder := _FINDERS.get(step.op_type)) else {}
+    return frozenset(itertools.compress(found, found.values()))
 
 
 def forms_text(forms: Forms) -> str:
@@ -126,7 +133,7 @@ def _merges_and_more(source: Dims | None, result: Dims | None) -> bool:
 
 
 def _dynamic(dims: Dims) -> int:
-    return sum(isinstance(dim, Poly) for dim in dims)
+    return list(map(type, dims)).count(Poly)
 
 
 _FINDERS: dict[str, Callable[[Step], _Found]] = {

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from onnx_reshape_rules._axes.layout import Layout, Shuffle, inverted, overlaps, remembered
+from onnx_reshape_rules._axes.layout import Layout, Shuffle, inverted, overlaps
 from onnx_reshape_rules._axes.roles import Lane, Role, Roles
 from onnx_reshape_rules._shapes.poly import Dim, Dims, product
+from onnx_reshape_rules._shapes.remembering import remembered, remembered_with_bounds
 from onnx_reshape_rules._shapes.solver import Solver
 
 
@@ -37,7 +38,8 @@ def layout_of(frame: Frame, source: Dims) -> Layout:
     return Layout(source, frame_dims(frame), (shuffle,) if shuffle.factors else ())
 
 
-def frame_of(layout: Layout, solver: Solver) -> Frame | None:
+@remembered_with_bounds
+def frame_of(solver: Solver, layout: Layout) -> Frame | None:
     """None if some new axis is not made of whole factors of the old ones."""
     if len(layout.shuffles) > 1:
         return None
@@ -81,7 +83,8 @@ class Crossing:
             [None if (axis := slot.axis_on(lane)) is None else dims[slot][axis] for slot in dims]
             for lane in roles.lanes
         ]
-        self._frames: dict[tuple[Frame, Slot], Frame] = {}
+        inputs = (slot for slot in dims if not slot.is_output)
+        self._widest = max(inputs, key=lambda slot: len(dims[slot]), default=None)
         self._first = [roles.lanes.index(lane) for lane in roles.first]
         self._last = [roles.lanes.index(lane) for lane in roles.last]
         self._kinds = [self._kind(index) for index in range(len(roles.lanes))]
@@ -104,6 +107,7 @@ class Crossing:
     def _whole(self, lane: int) -> Piece:
         return Piece(lane, 0, next((s for s in self._sizes[lane] if s not in (None, 1)), None) or 1)
 
+    @remembered
     def plan_for(self, slot: Slot, frame: Frame) -> Frame | None:
         """The plan under which one tensor gets a frame. None if the op cannot work so."""
         lanes = {slot.axis_on(lane): index for index, lane in enumerate(self.roles.lanes)}
@@ -175,10 +179,9 @@ class Crossing:
             for own, other in zip(self._sizes[lane], self._sizes[last])
         )
 
-    def frame_for(self, plan: Frame, slot: Slot) -> Frame:
-        if (frame := self._frames.get((plan, slot))) is None:
-            frame = self._frames[plan, slot] = self._frame(plan, slot)
-        return frame
+    @remembered
+    def frames_under(self, plan: Frame) -> Mapping[Slot, Frame]:
+        return {slot: self._frame(plan, slot) for slot in self.dims}
 
     def _frame(self, plan: Frame, slot: Slot) -> Frame:
         dims = self.dims[slot]
@@ -202,8 +205,7 @@ class Crossing:
 
     def is_widest(self, slot: Slot) -> bool:
         """Whether this is the input that gives the output its rank."""
-        inputs = [other for other in self.dims if not other.is_output]
-        return slot == max(inputs, key=lambda other: len(self.dims[other]))
+        return slot == self._widest
 
     def compact_plans(self, rank: int) -> Iterator[Frame]:
         """The plans that only merge lanes, and leave no tensor above `rank`.
@@ -228,7 +230,7 @@ class Crossing:
                         yield plan
 
     def rank_under(self, plan: Frame) -> int:
-        return max(len(self.frame_for(plan, slot)) for slot in self.dims)
+        return max(map(len, self.frames_under(plan).values()))
 
 
 _MAX_JOINTS = 6
@@ -241,6 +243,7 @@ def _grouped(pieces: Sequence[Piece], merged: Sequence[int]) -> Frame:
     return tuple(groups)
 
 
+@remembered
 def is_in_order(frame: Frame) -> bool:
     order = [piece[:2] for group in frame for piece in group]
     return order == sorted(order)

@@ -12,12 +12,10 @@ from typing import NamedTuple
 
 from onnx_reshape_rules._axes.steps import Step
 from onnx_reshape_rules._shapes.poly import Dim, Dims, divide_exactly
+from onnx_reshape_rules._shapes.remembering import remembered, remembered_with_bounds
 from onnx_reshape_rules._shapes.solver import Solver
 
 Perm = tuple[int, ...]
-
-remembered = functools.lru_cache(maxsize=1024)
-"""The layers of a model ask the same few questions."""
 
 
 def permuted(dims: Dims, perm: Perm) -> Dims:
@@ -41,7 +39,7 @@ def overlaps(solver: Solver, left: Dims, right: Dims) -> Sequence[Overlap] | Non
     """The fewest factors, none of them 1, into which both shapes can be cut."""
     found, quotients = _overlaps(left, right)
     # `B*(N-1)` is a size at B = N = 0, but `N-1` is not.
-    return None if any(solver.lower(quotient) < 0 for quotient in quotients) else found
+    return None if quotients and min(map(solver.lower, quotients)) < 0 else found
 
 
 @remembered
@@ -98,6 +96,7 @@ class Shuffle(NamedTuple):
     def moved(self) -> Dims:
         return permuted(self.factors, self.perm)
 
+    @remembered
     def inverse(self) -> Shuffle:
         return Shuffle(self.moved, inverted(self.perm))
 
@@ -139,10 +138,11 @@ class Layout(NamedTuple):
     shuffles: tuple[Shuffle, ...] = ()
     """In the order in which they apply. There are several only where cuts do not line up."""
 
-    @classmethod
-    def transposing(cls, source: Dims, perm: Perm) -> Layout:
+    @staticmethod
+    @remembered
+    def transposing(source: Dims, perm: Perm) -> Layout:
         shuffle = Shuffle.of(source, perm)
-        return cls(source, permuted(source, perm), (shuffle,) if shuffle.factors else ())
+        return Layout(source, permuted(source, perm), (shuffle,) if shuffle.factors else ())
 
     @classmethod
     def of_steps(cls, steps: Sequence[Step], solver: Solver) -> Layout:
@@ -162,6 +162,7 @@ class Layout(NamedTuple):
     def is_identity(self) -> bool:
         return not self.shuffles and self.source == self.result
 
+    @remembered
     def inverse(self) -> Layout:
         return Layout(self.result, self.source, tuple(s.inverse() for s in self.shuffles[::-1]))
 
@@ -169,11 +170,18 @@ class Layout(NamedTuple):
         """This layout, and then another on its result."""
         if not (self.shuffles and other.shuffles):
             return Layout(self.source, other.result, self.shuffles or other.shuffles)
-        shuffles = list(self.shuffles)
-        for shuffle in other.shuffles:
-            both = shuffles[-1].then(shuffle, solver) if shuffles else None
-            if both is None:
-                shuffles.append(shuffle)
-            else:
-                shuffles[-1:] = [both] if both.factors else []
-        return Layout(self.source, other.result, tuple(shuffles))
+        return Layout(self.source, other.result, _chained(solver, self.shuffles, other.shuffles))
+
+
+@remembered_with_bounds
+def _chained(
+    solver: Solver, first: tuple[Shuffle, ...], second: tuple[Shuffle, ...]
+) -> tuple[Shuffle, ...]:
+    shuffles = list(first)
+    for shuffle in second:
+        both = shuffles[-1].then(shuffle, solver) if shuffles else None
+        if both is None:
+            shuffles.append(shuffle)
+        else:
+            shuffles[-1:] = [both] if both.factors else []
+    return tuple(shuffles)

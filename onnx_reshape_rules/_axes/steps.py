@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx_reshape_rules._shapes.poly import Dims
 from onnx_reshape_rules._shapes.view import View
@@ -12,8 +12,7 @@ class Declined(Exception):
     """A rewrite cannot be proven, or is not called for. The message says why."""
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     op_type: str
     entries: tuple[int, ...] | None
     """The target, the axes, or the axis. None for a computed target."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from onnx_reshape_rules._axes.layout import Layout, Perm, Shuffle, inverted, overlaps, permuted
 from onnx_reshape_rules._axes.steps import Step
 from onnx_reshape_rules._shapes.poly import Dims, divide_exactly, product
+from onnx_reshape_rules._shapes.remembering import remembered_with_bounds
 from onnx_reshape_rules._shapes.solver import Solver
 
 Plan = list[Step]
@@ -22,9 +23,10 @@ _MAX_CUTS = 6
 
 
 def plan_cost(plan: Plan) -> tuple[int, int]:
-    return sum(step.entries is None for step in plan), len(plan)
+    return [step.entries for step in plan].count(None), len(plan)
 
 
+@remembered_with_bounds
 def fewest_nodes(solver: Solver, layout: Layout) -> int:
     """No spelling has fewer. It is much quicker to tell than a spelling."""
     source, result, shuffles = layout
@@ -66,9 +68,10 @@ def _through_shuffles(
                 yield step.result, [*plan, *before, step]
 
 
+@remembered_with_bounds
 def _transposes(
     solver: Solver, shuffle: Shuffle, before: Dims, after: Dims, rank: int
-) -> Iterator[Step]:
+) -> Sequence[Step]:
     """Transposes that do a shuffle, at cuts that may save a Reshape before or after them."""
     back = shuffle.inverse()
     sources = [before]
@@ -80,9 +83,11 @@ def _transposes(
     cuts.append(shuffle.factors)
     # A batch of 1 keeps its axis where there is room, as some backends take axis 0 for the batch.
     sources += [(1, *cut) for cut in cuts if before[:1] == (1,)]
-    for dims in dict.fromkeys((*sources, *cuts)):
-        if len(dims) <= rank and (perm := shuffle.perm_at(dims, solver, after)) is not None:
-            yield Step("Transpose", perm, dims, permuted(dims, perm))
+    return [
+        Step("Transpose", perm, dims, permuted(dims, perm))
+        for dims in dict.fromkeys((*sources, *cuts))
+        if len(dims) <= rank and (perm := shuffle.perm_at(dims, solver, after)) is not None
+    ]
 
 
 def coarser_cuts(solver: Solver, dims: Dims, shuffle: Shuffle, rank: int) -> Iterator[Dims]:

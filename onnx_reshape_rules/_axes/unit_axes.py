@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Sequence
 
 from onnx_reshape_rules._axes.steps import Step
@@ -79,7 +78,7 @@ def merge_first(source: Dims, reshape: Step) -> list[Step] | None:
     before, after = source[: dynamic[0]], source[dynamic[-1] + 1 :]
     middle = (*before, product(source[dynamic[0] : dynamic[-1] + 1]), *after)
     merge = Step("Reshape", static((*before, -1, *after)), source, middle)
-    return [merge, dataclasses.replace(reshape, source=middle)]
+    return [merge, reshape._replace(source=middle)]
 
 
 def flatten_step(source: Dims, result: Dims) -> list[Step] | None:

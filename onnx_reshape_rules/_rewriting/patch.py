@@ -96,9 +96,9 @@ class Builder:
             elif step.op_type == "Flatten":
                 data = self.node("Flatten", data, axis=step.entries[0])
             elif step.op_type == "Transpose":
-                data = self.node("Transpose", data, perm=list(step.entries))
+                data = self.node("Transpose", data, perm=ir.AttrInt64s("perm", step.entries))
             elif self.opset >= 13:
                 data = self.node(step.op_type, data, self.constant(step.entries))
             else:
-                data = self.node(step.op_type, data, axes=list(step.entries))
+                data = self.node(step.op_type, data, axes=ir.AttrInt64s("axes", step.entries))
         return data

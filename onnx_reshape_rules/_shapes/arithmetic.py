@@ -151,7 +151,8 @@ def broadcast(solver: Solver, left: Dim, right: Dim) -> Dim:
     if len(operands) > _MAX_BROADCAST_OPERANDS:
         operands = {left, right}
     low = min(solver.lower(left), solver.lower(right))
-    return solver.unknown(operations.BROADCAST, *sorted(operands, key=hash), low=max(low, 0))
+    listed = sorted(operands, key=lambda dim: dim if isinstance(dim, int) else dim.order)
+    return solver.unknown(operations.BROADCAST, *listed, low=max(low, 0))
 
 
 def _uncopied(solver: Solver, size: Dim, other: Dim) -> Dim | None:

@@ -17,9 +17,12 @@ def interval_lower(poly: Poly, ranges: Mapping[int, Range]) -> Bound:
         low: Bound = factor
         high: Bound = factor
         for index in monomial:
-            span = ranges.get(index, UNBOUNDED)
-            ends = [a * b if a and b else 0 for a in (low, high) for b in span]
-            low, high = min(ends), max(ends)
+            least, most = ranges.get(index, UNBOUNDED)
+            if low >= 0 and least >= 0:
+                low, high = low and least and low * least, high and most and high * most
+            else:
+                ends = [a * b if a and b else 0 for a in (low, high) for b in (least, most)]
+                low, high = min(ends), max(ends)
         bound += low
     return bound
 

@@ -27,13 +27,14 @@ _remembered = functools.lru_cache(maxsize=4096, typed=True)
 class Poly:
     """A polynomial with at least one unknown. Constants are plain ints.
 
-    Equal polynomials are one object, so comparing two dims runs no Python code.
+    Equal polynomials are one object, so comparing or hashing dims runs no Python code.
     """
 
-    __slots__ = ("__weakref__", "_hash", "terms", "unknowns")
+    __slots__ = ("__weakref__", "order", "terms", "unknowns")
     _alive: ClassVar[weakref.WeakValueDictionary[object, Poly]] = weakref.WeakValueDictionary()
     _lock = threading.RLock()
-    _hash: int
+    order: int
+    """Sorts polynomials alike in every process, which their hashes do not."""
     terms: Mapping[Monomial, int]
     unknowns: frozenset[int]
 
@@ -43,16 +44,13 @@ class Poly:
             poly = cls._alive.get(key)
             if poly is None:
                 poly = object.__new__(cls)
-                poly.terms, poly._hash = dict(key), hash(key)
+                poly.terms, poly.order = dict(key), hash(key)
                 poly.unknowns = frozenset().union(*poly.terms)
                 cls._alive[key] = poly
         return poly
 
     def __reduce__(self) -> tuple[type[Poly], tuple[object]]:
         return Poly, (self.terms,)
-
-    def __hash__(self) -> int:
-        return self._hash
 
     def __repr__(self) -> str:
         return f"Poly({self.terms})"

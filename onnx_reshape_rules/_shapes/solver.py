@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
+from typing import Any, TypeVar
 
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._shapes.bounds import UNBOUNDED, interval_lower, shifted_lower
@@ -25,6 +25,7 @@ from onnx_reshape_rules._shapes.unknowns import FROM_DATA as FROM_DATA
 from onnx_reshape_rules._shapes.unknowns import FROM_SIZES, Unknown, evaluate, new_unknown
 from onnx_reshape_rules._shapes.unknowns import UNEXPLAINED as UNEXPLAINED
 
+_T = TypeVar("_T")
 _RELAXATION_DEPTH = 3
 _MAX_RELAXED_TERMS = 10
 
@@ -68,6 +69,7 @@ class Solver:
             self._equal, self._minimums = _layered(parent._equal), _layered(parent._minimums)
         self._operands: set[int] = set()
         self._lower_cache: dict[Poly, Bound] = {}
+        self._implications: dict[tuple[Poly, Poly], bool] = {}
         self.texts: dict[Dim, str] = {}
         """How dims were printed since the last new fact."""
 
@@ -191,6 +193,23 @@ class Solver:
             bound = self._lower_cache[dim] = self._lower(dim, _RELAXATION_DEPTH)
         return bound
 
+    def with_bounds_used(
+        self, function: Callable[..., _T], *args: object
+    ) -> tuple[_T, Mapping[Poly, Bound]]:
+        """Calls a function that teaches this solver nothing, and notes the bounds it asks for."""
+        known = self._lower_cache
+        used = self._lower_cache = {}
+        try:
+            return function(self, *args), used
+        finally:
+            known.update(used)
+            self._lower_cache = known
+
+    def has_bounds(self, bounds: Mapping[Poly, Bound]) -> bool:
+        return bounds.items() <= self._lower_cache.items() or all(
+            self.knows(dim) and self.lower(dim) == bound for dim, bound in bounds.items()
+        )
+
     def upper(self, dim: Dim) -> Bound:
         return -self.lower(-dim)
 
@@ -206,6 +225,11 @@ class Solver:
             return True
         if isinstance(dim, int) or isinstance(other, int):
             return False
+        if (dim, other) not in self._implications:
+            self._implications[dim, other] = self._is_nonzero_beside(dim, other)
+        return self._implications[dim, other]
+
+    def _is_nonzero_beside(self, dim: Poly, other: Poly) -> bool:
         supposed = self.fork()
         try:
             supposed.require_at_least(other, 1)
@@ -322,6 +346,7 @@ class Solver:
 
     def _changed(self, indices: Iterable[int]) -> None:
         self._lower_cache.clear()
+        self._implications.clear()
         self.texts.clear()
         if not self._operands.isdisjoint(indices):
             self.learned_late = True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -15,8 +15,7 @@ from onnx_reshape_rules._shapes.poly import Dims, static
 VIEW_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(NamedTuple):
     node: ir.Node
     data: ir.Value
     source: Dims | None
@@ -43,24 +42,24 @@ class View:
 
 def view_of(call: Call, model: ir.Model) -> View | None:
     node = call.node
-    needed = 2 if node.op_type == "Reshape" else 1
-    if node.domain or node.op_type not in VIEW_OPS or not all(map(call.has, range(needed))):
+    op_type, inputs = node.op_type, node.inputs
+    if op_type not in VIEW_OPS or node.domain or not inputs or (data := inputs[0]) is None:
         return None
-    data, result = node.inputs[0], call.scope.facts.get(node.outputs[0], UNKNOWN).dims
-    assert data is not None
-    if result is not None:
-        result = call.solver.resolve_all(result)
-    if node.op_type != "Reshape":
-        return View(node, data, call.maybe_dims(), result, _entries(call))
-    computed = not is_constant(node.inputs[1], model)
-    return View(node, data, call.maybe_dims(), result, _entries(call), computed, allowzero_of(call))
+    source, result = call.maybe_dims(), call.scope.facts.get(node.outputs[0], UNKNOWN).dims
+    result = result and call.solver.resolve_all(result)
+    if op_type != "Reshape":
+        return View(node, data, source, result, _entries(call, op_type))
+    if not call.has(1):
+        return None
+    computed = not is_constant(inputs[1], model)
+    return View(node, data, source, result, _entries(call, op_type), computed, allowzero_of(call))
 
 
-def _entries(call: Call) -> Dims | None:
+def _entries(call: Call, op_type: str) -> Dims | None:
     try:
-        if call.node.op_type == "Reshape":
+        if op_type == "Reshape":
             return call.vector(1)
-        axes = [call.attr("axis", 1)] if call.node.op_type == "Flatten" else call.axes()
+        axes = [call.attr("axis", 1)] if op_type == "Flatten" else call.axes()
     except NotKnown:
         return None
     return None if axes is None else tuple(axes)

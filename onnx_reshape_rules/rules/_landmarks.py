@@ -5,7 +5,7 @@ It matches op for op, so one node fewer in a mask costs the user every fused Att
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -17,7 +17,17 @@ _MASK_PATHS = (
     ("Flatten", "Gather", "Reshape", "Reshape", "And", "Expand", "Where"),
     ("Range", "Unsqueeze", "Unsqueeze", "Unsqueeze", "GreaterOrEqual", "Expand", "Where"),
 )
-_IN_A_MASK = frozenset({"Reshape", "Unsqueeze", "And", "GreaterOrEqual"})
+_IN_A_PATH = frozenset().union(*_MASK_PATHS)
+_PLACES = {
+    kept: [
+        (path[:index][::-1], path[index + 1 :])
+        for path in _MASK_PATHS
+        for index, op_type in enumerate(path)
+        if op_type == kept
+    ]
+    for kept in ("Reshape", "Unsqueeze", "And", "GreaterOrEqual")
+}
+"""For each op that a rewrite could remove, the ops that lead away from it on both sides."""
 _TO_THE_VALUES = ("Add", "Softmax", "MatMul")
 _VALUES = ("Transpose", "Reshape", "Add", "MatMul")
 _WIDENINGS = ([(1,), (2,)], [(0,), (1,)])
@@ -27,30 +37,35 @@ _Neighbours = Callable[[ir.Node], Iterable[ir.Node]]
 
 
 def shapes_a_mask(site: Site, node: ir.Node) -> bool:
-    if node.op_type not in _IN_A_MASK or not site.backend.keeps_landmarks or is_hub(node):
+    places = _PLACES.get(node.op_type)
+    if not places or not site.backend.keeps_landmarks:
+        return False
+    earlier = {other.op_type for other in _before(node)}
+    if (node.op_type != "Unsqueeze" and earlier.isdisjoint(_IN_A_PATH)) or is_hub(node):
         return False
     if node.op_type == "Unsqueeze" and _widens_a_matrix(site, node):
         return True
     return any(
-        any(_ends(node, path[:index][::-1], _before))
-        and any(map(_is_fusable, _ends(node, path[index + 1 :], _after)))
-        for path in _MASK_PATHS
-        for index, op_type in enumerate(path)
-        if op_type == node.op_type
+        before[0] in earlier
+        and _ends(node, before, _before)
+        and any(map(_is_fusable, _ends(node, after, _after)))
+        for before, after in places
     )
 
 
 def follows_a_normalised_gemm(site: Site, node: ir.Node) -> bool:
     """Its pass for GPT-2 crashes unless a Reshape stands between such a Gemm and this node."""
+    starts = _ends(node, ("Reshape", "Gemm", "Reshape"), _before)
     return site.backend.keeps_landmarks and any(
-        any(_ends(node, ("Reshape", "Gemm", "Reshape", *normalisation), _before))
+        _ends(start, normalisation, _before)
+        for start in starts
         for normalisation in (("LayerNormalization",), ("Add", "Mul", "Div"))
     )
 
 
 def _is_fusable(mask: ir.Node) -> bool:
     """It fuses only an attention whose values come straight from a projection with a bias."""
-    return any(any(_ends(end, _VALUES, _before)) for end in _ends(mask, _TO_THE_VALUES, _after))
+    return any(_ends(end, _VALUES, _before) for end in _ends(mask, _TO_THE_VALUES, _after))
 
 
 def _widens_a_matrix(site: Site, node: ir.Node) -> bool:
@@ -59,30 +74,32 @@ def _widens_a_matrix(site: Site, node: ir.Node) -> bool:
     for pair in pairs:
         first, second = (site.producer_view(one.outputs[0]) for one in pair)
         if first and second and [first.entries, second.entries] in _WIDENINGS:
-            is_start = not any(_ends(first.node, ["Unsqueeze"], ir.Node.predecessors))
+            is_start = not _ends(first.node, ["Unsqueeze"], ir.Node.predecessors)
             return is_start and len(first.source or ()) == 2
     return False
 
 
-def _ends(node: ir.Node, op_types: Sequence[str], neighbours: _Neighbours) -> Iterator[ir.Node]:
+def _ends(node: ir.Node, op_types: Sequence[str], neighbours: _Neighbours) -> list[ir.Node]:
     """The last node of each path that leads away from `node` through these ops."""
-    if not op_types:
-        yield node
-        return
-    for other in neighbours(node):
-        if other.op_type == op_types[0] and not other.domain:
-            yield from _ends(other, op_types[1:], neighbours)
+    ends = [node]
+    for op_type in op_types:
+        beside = [other for end in ends for other in neighbours(end) if other.op_type == op_type]
+        if not (ends := beside and [other for other in dict.fromkeys(beside) if not other.domain]):
+            break
+    return ends
 
 
-def _before(node: ir.Node) -> Iterator[ir.Node]:
+def _before(node: ir.Node) -> list[ir.Node]:
     return _past_casts(node, ir.Node.predecessors)
 
 
-def _after(node: ir.Node) -> Iterator[ir.Node]:
+def _after(node: ir.Node) -> list[ir.Node]:
     return _past_casts(node, ir.Node.successors)
 
 
-def _past_casts(node: ir.Node, neighbours: _Neighbours) -> Iterator[ir.Node]:
+def _past_casts(node: ir.Node, neighbours: _Neighbours) -> list[ir.Node]:
     """It removes idle Casts before it looks."""
+    found: list[ir.Node] = []
     for other in neighbours(node):
-        yield from neighbours(other) if other.op_type == "Cast" else (other,)
+        found += neighbours(other) if other.op_type == "Cast" else (other,)
+    return found

@@ -38,7 +38,7 @@ def test_every_small_run(whole):
     for steps in runs(3) if whole else itertools.islice(runs(3), 0, None, 211):
         layout = Layout.of_steps(steps, SOLVER)
         plan = spell_layout(SOLVER, layout, 4, any_view)
-        frame = frame_of(layout, SOLVER)
+        frame = frame_of(SOLVER, layout)
         assert fewest_nodes(SOLVER, layout) <= len(plan), steps
         assert layout.then(layout.inverse(), SOLVER).is_identity, steps
         for sizes in SIZES if static(layout.source) is None else SIZES[:1]:
@@ -83,4 +83,4 @@ def test_cuts_that_do_not_line_up_stay_apart():
     twice = [transpose((2, 3), (1, 0)), *any_view((3, 2), (2, 3)), transpose((2, 3), (1, 0))]
     layout = Layout.of_steps(twice, SOLVER)
     assert len(layout.shuffles) == 2
-    assert frame_of(layout, SOLVER) is None
+    assert frame_of(SOLVER, layout) is None

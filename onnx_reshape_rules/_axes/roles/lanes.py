@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from onnx_reshape_rules._shapes.call import Call
 from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._shapes.remembering import remembered
 
 
 class Role(enum.Enum):
@@ -17,9 +18,10 @@ class Role(enum.Enum):
     ALONG = enum.auto()
     """The op works along the axis, or treats its indices differently."""
 
+    __hash__ = object.__hash__  # Enum's own runs Python code
 
-@dataclass(frozen=True, slots=True)
-class Lane:
+
+class Lane(NamedTuple):
     """One axis through an op: its number in each input and output, or None where it is lacking."""
 
     inputs: tuple[int | None, ...]
@@ -48,8 +50,7 @@ def unchanged(moves: Moves, rank: int) -> Restated:
     return Restated()
 
 
-@dataclass(frozen=True, slots=True)
-class Roles:
+class Roles(NamedTuple):
     lanes: tuple[Lane, ...]
     """Each axis of each data input and of each output is in exactly one."""
     data: tuple[int, ...] = (0,)
@@ -87,7 +88,7 @@ def lane(
 ) -> Lane:
     """A lane that has one number in all outputs."""
     return Lane(
-        tuple(inputs.get(index) for index in range(len(call.facts))),
+        tuple(map(inputs.get, range(len(call.facts)))),
         (output,) * len(call.node.outputs),
         Role.ALONG if along else Role.BATCH,
     )
@@ -101,14 +102,22 @@ def aligned(
     call: Call, data: Sequence[int], along: Collection[int] = (), dropped: Collection[int] = ()
 ) -> tuple[Lane, ...]:
     """The lanes of inputs that line up from the right. The outputs lack the `dropped` axes."""
-    ranks = {index: len(call.dims(index)) for index in data}
-    rank = max(ranks.values())
+    ranks: list[int | None] = [None] * len(call.facts)
+    for index in data:
+        ranks[index] = len(call.dims(index))
+    return _aligned(tuple(ranks), len(call.node.outputs), frozenset(along), frozenset(dropped))
+
+
+@remembered
+def _aligned(
+    ranks: tuple[int | None, ...], outputs: int, along: frozenset[int], dropped: frozenset[int]
+) -> tuple[Lane, ...]:
+    rank = max(own for own in ranks if own is not None)
     return tuple(
-        lane(
-            call,
-            {index: axis - rank + own for index, own in ranks.items() if axis >= rank - own},
-            None if axis in dropped else axis - sum(other < axis for other in dropped),
-            axis in along,
+        Lane(
+            tuple(axis - rank + own if own and axis >= rank - own else None for own in ranks),
+            (None if axis in dropped else axis - sum(other < axis for other in dropped),) * outputs,
+            Role.ALONG if axis in along else Role.BATCH,
         )
         for axis in range(rank)
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -131,4 +130,4 @@ def _next(lane: Lane) -> Lane:
     def shifted(axes: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return tuple(None if axis is None else axis + 1 for axis in axes)
 
-    return dataclasses.replace(lane, inputs=shifted(lane.inputs), outputs=shifted(lane.outputs))
+    return lane._replace(inputs=shifted(lane.inputs), outputs=shifted(lane.outputs))

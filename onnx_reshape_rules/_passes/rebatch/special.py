@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import string
@@ -101,7 +100,7 @@ def shape(lifter: Lifter, call: Call) -> None:
 def einsum(lifter: Lifter, call: Call) -> None:
     node, (terms, result) = call.node, einsum_terms(call)
     stacked = {i: 0 for i, value in enumerate(node.inputs) if value in lifter.follower.batched}
-    roles = dataclasses.replace(required_roles(call), openings=(lane(call, stacked, 0),))
+    roles = required_roles(call)._replace(openings=(lane(call, stacked, 0),))
     route, inputs = lifter.routed(call, roles)
     equation = call.attr("equation")
     if route.extra:

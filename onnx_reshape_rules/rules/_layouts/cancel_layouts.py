@@ -81,7 +81,7 @@ class CancelLayouts(Rule):
         run = around.run_to(value) if self._meets_another_layout(around.site, value) else []
         for part in (run, run[-1:])[: len(run)]:
             layout = around.composed(part[:-1], part[-1].layout)
-            if (frame := frame_of(layout.inverse(), around.solver)) is not None:
+            if (frame := frame_of(around.solver, layout.inverse())) is not None:
                 yield value, frame
 
     def _misses(self, site: Site) -> Counter[ir.Node]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._axes.layout import Layout
 from onnx_reshape_rules._axes.plans import spell_view
 from onnx_reshape_rules._axes.steps import Declined, Step
@@ -19,6 +20,7 @@ from onnx_reshape_rules._rewriting.patch import Builder
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.naming import shape_text
 from onnx_reshape_rules._shapes.poly import Dims, product, static
+from onnx_reshape_rules._shapes.remembering import remembered_with_bounds
 from onnx_reshape_rules._shapes.solver import Solver
 from onnx_reshape_rules._shapes.view import is_constant
 from onnx_reshape_rules.rules._layouts.sizes import Sizes
@@ -71,7 +73,7 @@ class Converter:
 
     def _view(self, route: Route, source: Dims, result: Dims) -> Plan | None:
         solver, backend = self.solver, self.site.backend
-        plan = spell_view(solver, source, result, backend, replaced=route.replaced)
+        plan = _constant_view(solver, source, result, backend, tuple(route.replaced))
         if self.lowers and any(len(s.result or ()) > self._rank(route) for s in (plan or ())[:-1]):
             plan = None
         # Where the counts agree at some sizes only, a -1 would garble the data at the others.
@@ -142,6 +144,13 @@ class Converter:
             crd = "CRD" if mode == CRD else None
             return builder.node(step.op_type, value, blocksize=block, mode=crd)
         return builder.steps(value, [step])
+
+
+@remembered_with_bounds
+def _constant_view(
+    solver: Solver, source: Dims, result: Dims, backend: Backend, replaced: Sequence[Step]
+) -> Plan | None:
+    return spell_view(solver, source, result, backend, replaced=replaced)
 
 
 def tensor_at_hand(site: Site, value: ir.Value) -> ir.TensorProtocol | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterable
 
@@ -11,11 +10,12 @@ import onnx_ir as ir
 from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot, frame_dims, is_in_order
 from onnx_reshape_rules._axes.roles import TABLE, Role, Roles, roles_of
 from onnx_reshape_rules._axes.roles.elementwise import broadcasting
-from onnx_reshape_rules._axes.roles.lanes import aligned
+from onnx_reshape_rules._axes.roles.lanes import aligned, unchanged
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._shapes.call import Call, NotKnown
 from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._shapes.remembering import remembered
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 # Each copies elements, works row by row, or has a result that IEEE 754 fixes. Others may round
@@ -32,16 +32,16 @@ _NORMALISATIONS = ("LayerNormalization", "SimplifiedLayerNormalization", "Reduce
 
 def may_cross(node: ir.Node, *, products: bool) -> bool:
     """A first test, on the graph alone."""
-    is_listed = graphs.qualified_op(node) in TABLE and (products or node.op_type not in _PRODUCTS)
-    return is_listed and not graphs.is_hub(node)
+    op = graphs.qualified_op(node)
+    return op in TABLE and (products or op not in _PRODUCTS) and not graphs.is_hub(node)
 
 
 def is_broadcast(node: ir.Node, dims: Dims | None, fact: Callable[[ir.Value], Fact]) -> bool:
     """Whether an elementwise op stretches an operand of these dims."""
-    result = fact(node.outputs[0]).dims
-    if dims is None or result is None or TABLE.get(node.op_type) is not broadcasting:
+    if dims is None or TABLE.get(node.op_type) is not broadcasting:
         return False
-    return sum(dim != 1 for dim in dims) < sum(dim != 1 for dim in result)
+    result = fact(node.outputs[0]).dims
+    return result is not None and len(dims) - dims.count(1) < len(result) - result.count(1)
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -66,14 +66,25 @@ def _crossing(around: Surroundings, node: ir.Node) -> Crossing | None:
         return None
     if not roles.any_rank:
         return None
-    tensors = {Slot(False, index): node.inputs[index] for index in roles.data}
-    tensors |= {Slot(True, index): value for index, value in enumerate(node.outputs) if value.name}
-    dims = {}
-    for slot, value in tensors.items():
-        if value is None or (found := around.dims(value)) is None:
-            return None
-        dims[slot] = found
-    return Crossing(roles, dims, stretches=node.op_type == "Expand")
+    inputs = tuple([call.maybe_dims(index) for index in roles.data])
+    outputs = tuple([(i, around.dims(value)) for i, value in enumerate(node.outputs) if value.name])
+    if roles.restate is not unchanged:
+        roles = roles._replace(restate=unchanged)
+    return _shared_crossing(roles, inputs, outputs, node.op_type == "Expand")
+
+
+@remembered
+def _shared_crossing(
+    roles: Roles,
+    inputs: tuple[Dims | None, ...],
+    outputs: tuple[tuple[int, Dims | None], ...],
+    stretches: bool,
+) -> Crossing | None:
+    """One for all nodes that are alike, so that each plan is worked out once."""
+    tensors = [(Slot(False, index), dims) for index, dims in zip(roles.data, inputs)]
+    tensors += [(Slot(True, index), dims) for index, dims in outputs]
+    known = {slot: dims for slot, dims in tensors if dims is not None}
+    return Crossing(roles, known, stretches=stretches) if len(known) == len(tensors) else None
 
 
 def _as_matmul(call: Call, gemm: Roles) -> Roles:
@@ -89,13 +100,13 @@ def _as_matmul(call: Call, gemm: Roles) -> Roles:
     is_quantised = any(is_op(earlier, "DequantizeLinear") for earlier in node.predecessors())
     if not is_plain or is_quantised:
         return gemm
-    return dataclasses.replace(gemm, data=(0,), broadcasts=(), any_rank=True, last=gemm.lanes[1:])
+    return gemm._replace(data=(0,), broadcasts=(), any_rank=True, last=gemm.lanes[1:])
 
 
 def _as_slice(call: Call, gather: Roles) -> Roles:
     """A vector of indices only resizes one axis, wherever that axis goes."""
     along = [lane.inputs[0] for lane in gather.lanes if lane.role is Role.ALONG]
-    return Roles(aligned(call, (0,), {axis or 0 for axis in along}), restate=gather.restate)
+    return Roles(aligned(call, (0,), {axis or 0 for axis in along}))
 
 
 def is_skip_connection(around: Surroundings, node: ir.Node) -> bool:
@@ -133,7 +144,7 @@ def _keeps_cubes(around: Surroundings, power: ir.Node, crossing: Crossing, plan:
     exponents = around.site.analysis.current_fact(exponent).elements
     if exponents and isinstance(exponents[0], int | float) and exponents[0] != 3:
         return True
-    shapes = crossing.dims[base], frame_dims(crossing.frame_for(plan, base))
+    shapes = crossing.dims[base], frame_dims(crossing.frames_under(plan)[base])
     return all(dims and around.solver.lower(dims[-1]) > 1 for dims in shapes)
 
 

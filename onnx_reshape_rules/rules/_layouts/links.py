@@ -106,18 +106,20 @@ class Surroundings:
             or (graphs.is_hub(node) and not self.is_high(node.outputs[0]))
         ):
             return None
-        source, result = self.dims(data), self.dims(node.outputs[0])
-        if source is None or result is None:
-            return None
         if node.op_type != "Transpose":
             view = view_of(call, self.site.analysis.model)
-            return Link(node, data, step_of(view), Layout(source, result)) if view else None
+            if view is None or view.source is None or view.result is None:
+                return None
+            return Link(node, data, step_of(view), Layout(view.source, view.result))
+        source, result = call.maybe_dims(), self.dims(node.outputs[0])
+        if source is None or result is None:
+            return None
         try:
             perm = tuple(call.attr("perm", None) or range(len(source))[::-1])
         except NotKnown:
             return None
-        step = Step("Transpose", perm, source, result)
-        return Link(node, data, step, Layout.of_steps([step], self.solver))
+        layout = Layout(source, result, Layout.transposing(source, perm).shuffles)
+        return Link(node, data, Step("Transpose", perm, source, result), layout)
 
     def run_to(self, value: ir.Value) -> list[Link]:
         """The layout nodes that lead to a value, in the order in which they run."""

@@ -168,6 +168,6 @@ class _HighArea:
         ends = (link.data, layout.source, before), (link.node.outputs[0], layout.result, after)
         for value, dims, lower in ends:
             if len(lower) <= self._limit < len(dims) and (
-                frame := frame_of(Layout(dims, lower), solver)
+                frame := frame_of(solver, Layout(dims, lower))
             ):
                 yield value, frame

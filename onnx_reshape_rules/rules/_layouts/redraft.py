@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Frame, Slot, layout_of
+from onnx_reshape_rules._axes.frames import Slot, layout_of
 from onnx_reshape_rules._axes.layout import Layout
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._axes.transposes import Plan, plan_cost
@@ -17,7 +17,7 @@ from onnx_reshape_rules.rules._layouts.converter import Converter, Route
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import MAX_RUN, Link, Surroundings, sole_tail, users_of
 from onnx_reshape_rules.rules._layouts.quantised import draft_with_pairs, is_quantised
-from onnx_reshape_rules.rules._layouts.region import Member, Region, value_at
+from onnx_reshape_rules.rules._layouts.region import Member, Region
 from onnx_reshape_rules.rules._layouts.restating import restated
 from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
@@ -150,14 +150,18 @@ class Redraft:
             run = self._around.run_to(value)
             is_remade = (run[0].data if run else value).producer() in self._region
             return self._as_before(value) if is_remade else value
-        frame: Frame = member.frame(slot)
+        frame, earlier = member.frame(slot), value.producer()
+        if earlier in self._region and earlier:
+            made = Slot(True, value.index() or 0)
+            if self._region[earlier].frame(made) == frame:
+                return self._restated(earlier)[made.position]
         may_lack_ones = (
             crossing.roles.elementwise
             and slot.position in crossing.roles.broadcasts
             and not crossing.is_widest(slot)
         )
         wanted = layout_of(frame, crossing.dims[slot])
-        return self.convert(value_at(node, slot), wanted, node, may_lack_ones=may_lack_ones)
+        return self.convert(value, wanted, node, may_lack_ones=may_lack_ones)
 
     def _sizes(self, value: ir.Value) -> Sizes:
         """Only what the value itself is made from is sure to be computed before it."""

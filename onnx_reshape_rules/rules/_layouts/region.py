@@ -22,7 +22,7 @@ class Member(NamedTuple):
     plan: Frame
 
     def frame(self, slot: Slot) -> Frame:
-        return self.crossing.frame_for(self.plan, slot)
+        return self.crossing.frames_under(self.plan)[slot]
 
 
 Region = dict[ir.Node, Member]
@@ -49,10 +49,10 @@ def grow(
         if value in seen:
             continue
         seen.add(value)
-        for node, slot in _ends(value):
+        for node, is_output, position in _ends(value):
             if node in region or len(region) >= MAX_REGION or not candidates(node):
                 continue
-            crossing = crossing_of(around, node)
+            crossing, slot = crossing_of(around, node), Slot(is_output, position)
             plan = crossing.plan_for(slot, frame) if crossing and slot in crossing.dims else None
             if crossing and plan is not None and admits(node, member := Member(crossing, plan)):
                 region[node] = member
@@ -61,14 +61,15 @@ def grow(
 
 def frames_around(node: ir.Node, member: Member) -> Iterator[tuple[ir.Value, Frame]]:
     """Scalars fit any frame, and so pass none on."""
-    for slot, dims in member.crossing.dims.items():
-        if dims:
-            yield value_at(node, slot), member.frame(slot)
+    crossing, plan = member
+    for slot, frame in crossing.frames_under(plan).items():
+        if crossing.dims[slot]:
+            yield value_at(node, slot), frame
 
 
-def _ends(value: ir.Value) -> Iterator[tuple[ir.Node, Slot]]:
+def _ends(value: ir.Value) -> Iterator[tuple[ir.Node, bool, int]]:
     if (node := value.producer()) is not None:
-        yield node, Slot(True, value.index() or 0)
+        yield node, True, value.index() or 0
     for user, index in () if graphs.is_crowded(value) else value.uses():
         if not graphs.is_unused(user):
-            yield user, Slot(False, index)
+            yield user, False, index

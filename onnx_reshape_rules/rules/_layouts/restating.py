@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.frames import Slot
+from onnx_reshape_rules._axes.roles import roles_of
 from onnx_reshape_rules._axes.steps import Declined, Step
 from onnx_reshape_rules._shapes.poly import static
 from onnx_reshape_rules._shapes.view import is_constant
@@ -31,7 +32,10 @@ def restated(
     if not frame and not member.crossing.roles.elementwise:
         raise Declined(f"{node.op_type} would be left without an axis")
     moves = {piece.axis: axis for axis, group in enumerate(frame) for piece in group}
-    changes = member.crossing.roles.restate(moves, len(frame))
+    call = converter.site.analysis.call(node)
+    roles = roles_of(call) if call else None  # a shared crossing knows no node's parameters
+    assert roles is not None
+    changes = roles.restate(moves, len(frame))
     for index, entries in changes.inputs.items():
         inputs += [None] * (index + 1 - len(inputs))
         if isinstance(entries, int):

@@ -21,5 +21,5 @@ class CancelAroundProducts(CancelLayouts):
         """Also the node's input, as it will be: the layout before a Gemm may merge heads too."""
         yield from super().seeds(around)
         link = around.link(around.site.node)
-        if link and (frame := frame_of(link.layout, around.solver)) is not None:
+        if link and (frame := frame_of(around.solver, link.layout)) is not None:
             yield link.data, frame

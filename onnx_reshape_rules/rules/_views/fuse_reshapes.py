@@ -15,6 +15,7 @@ from onnx_reshape_rules._shapes.view import VIEW_OPS, View, is_constant
 from onnx_reshape_rules.rules._landmarks import shapes_a_mask
 
 _MAX_LOOKBACK = 8
+_ALONE = "the input comes from no such node, and the shape changes"
 _PACKED_INPUTS = {"Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
 
 
@@ -31,6 +32,8 @@ class FuseReshapes(Rule):
     op_types = VIEW_OPS
 
     def propose(self, site: Site) -> Patch:
+        if _stands_alone(site.view):
+            raise Declined(_ALONE)
         if shapes_a_mask(site, site.node):
             raise Declined("onnxruntime finds attention by these nodes of its mask")
         chain = [site.view]
@@ -52,7 +55,7 @@ class FuseReshapes(Rule):
                 return site.replace_by_steps(first.data, [])
         if last.node.op_type == "Identity" and site.call.elements() is not None:
             raise Declined("the Identity may stand for reused arithmetic, which this would repeat")
-        reason = "the input comes from no such node, and the shape changes"
+        reason = _ALONE
         for start in range(len(chain) - 1):
             if chain[start].node.op_type == "Identity":
                 continue  # it goes by itself, and is no reason to respell its user
@@ -61,6 +64,13 @@ class FuseReshapes(Rule):
             except Declined as cause:
                 reason = str(cause)
         raise Declined(reason)
+
+
+def _stands_alone(view: View) -> bool:
+    """A quick look, which settles most nodes."""
+    earlier = view.data.producer()
+    is_first = earlier is None or earlier.op_type not in VIEW_OPS
+    return is_first and view.source != view.result and view.node.op_type != "Identity"
 
 
 def _is_needed_identity(site: Site) -> bool:
