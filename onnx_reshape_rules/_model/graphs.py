@@ -43,7 +43,8 @@ def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
     while pending:
         graph = pending.pop()
         yield graph
-        pending.extend(inner for node in graph for _, inner in subgraphs(node))
+        holders = [node for node in graph if node.op_type in CONTROL_FLOW or node.domain]
+        pending.extend(inner for node in holders for _, inner in subgraphs(node))
 
 
 def all_graphs(model: ir.Model) -> list[ir.Graph]:
@@ -54,12 +55,12 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     return (node for graph in all_graphs(model) for node in graph)
 
 
-def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+def values_of(graph: ir.Graph) -> list[ir.Value]:
     """The values that one graph defines."""
-    yield from graph.inputs
-    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
+    values = [*graph.inputs, *(v for v in graph.initializers.values() if not v.is_graph_input())]
     for node in graph:
-        yield from node.outputs
+        values += node.outputs
+    return values
 
 
 def constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
@@ -110,7 +111,10 @@ def is_crowded(value: ir.Value) -> bool:
 
 def is_hub(node: ir.Node) -> bool:
     """As `is_crowded`, for the operands of a node and the users of its outputs."""
-    return len(node.inputs) + sum(map(count_uses, node.outputs)) > MAX_NEIGHBOURS
+    count = len(node.inputs)
+    for value in node.outputs:
+        count += count_uses(value)
+    return count > MAX_NEIGHBOURS
 
 
 def is_idle(value: ir.Value) -> bool:

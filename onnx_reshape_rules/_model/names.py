@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
@@ -14,12 +14,12 @@ from onnx_reshape_rules._model import graphs
 class Names:
     """Value and node names that are unique in a whole model, subgraphs included."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, all_graphs: Iterable[ir.Graph]) -> None:
         self._uses: Counter[str | None] = Counter()
         self._suffixes: Counter[str] = Counter()
-        for graph in graphs.all_graphs(model):
-            self._uses.update(value.name for value in graphs.values_of(graph))
-            self._uses.update(f"node {node.name}" for node in graph)
+        for graph in all_graphs:
+            self._uses.update([value.name for value in graphs.values_of(graph)])
+            self._uses.update([f"node {node.name}" for node in graph])
 
     def new(self, wanted: str) -> str:
         name = wanted

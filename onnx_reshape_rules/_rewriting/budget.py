@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import FREE_REWRITES, MAX_REWRITES_PER_NODE
 
 
@@ -17,8 +16,8 @@ class Unsettled(ValueError):
 
 
 class Budget:
-    def __init__(self, model: ir.Model) -> None:
-        nodes = sum(map(len, graphs.all_graphs(model)))
+    def __init__(self, all_graphs: Iterable[ir.Graph]) -> None:
+        nodes = sum(map(len, all_graphs))
         self._left = self._whole = FREE_REWRITES + MAX_REWRITES_PER_NODE * nodes
         self._recent: deque[str] = deque(maxlen=FREE_REWRITES // 4)
 

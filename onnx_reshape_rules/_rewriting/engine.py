@@ -41,11 +41,11 @@ class Engine:
 
     @functools.cached_property
     def _names(self) -> Names:
-        return Names(self.analysis.model)
+        return Names(self.analysis.all_graphs)
 
     @functools.cached_property
     def budget(self) -> Budget:
-        return Budget(self.analysis.model)
+        return Budget(self.analysis.all_graphs)
 
     def editor(self, graph: ir.Graph) -> Editor:
         if graph not in self._editors:

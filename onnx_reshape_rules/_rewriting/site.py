@@ -45,6 +45,7 @@ class Site:
             raise Declined("a body fails whenever it runs, and a rewrite could expose that at load")
         self.analysis, self.node, self.call, self.backend = analysis, node, call, backend
         self.solver, self.refused = call.solver, backend.refused
+        self._view: View | None = None
 
     @property
     def opset(self) -> int:
@@ -75,9 +76,9 @@ class Site:
         """Whether a dim is proven never to be 0."""
         return self.solver.nonzero(dim)
 
-    @functools.cached_property
+    @property
     def view(self) -> View:
-        view = view_of(self.call, self.analysis.model)
+        view = self._view = self._view or view_of(self.call, self.analysis.model)
         if view is None:
             raise Declined("the node lacks an input")
         return view

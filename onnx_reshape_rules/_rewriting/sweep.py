@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -75,21 +76,21 @@ class _Rules(NamedTuple):
     """For a node whose results have no known elements."""
 
 
-class _RulesByOp(dict[str, _Rules]):
-    def __init__(self, rules: Sequence[Proposer]) -> None:
-        self._rules = rules
-
-    def __missing__(self, op: str) -> _Rules:
-        listed = [rule for name in (op, ANY_OP) for rule in self._rules if name in rule.op_types]
-        for_data = [rule for rule in listed if not hasattr(rule.propose, "needs_elements")]
-        return self.setdefault(op, _Rules(listed, for_data))
+def _rules_by_op(rules: Sequence[Proposer]) -> dict[str, _Rules]:
+    table: defaultdict[str, _Rules] = defaultdict(lambda: _Rules([], []))
+    for rule in sorted(rules, key=lambda rule: ANY_OP in rule.op_types):
+        is_for_data = not hasattr(rule.propose, "needs_elements")
+        for op in {*table, ANY_OP} if ANY_OP in rule.op_types else rule.op_types:
+            table[op].for_sizes.append(rule)
+            table[op].for_data.extend([rule] * is_for_data)
+    return table
 
 
 class Sweeper:
     """Goes from outputs to inputs, so arithmetic that a rewrite orphans is deleted unvisited."""
 
     def __init__(self, engine: Engine, rules: Sequence[Proposer]) -> None:
-        self._engine, self._rules = engine, _RulesByOp(rules)
+        self._engine, self._rules = engine, _rules_by_op(rules)
 
     def sweep(self, graph: ir.Graph) -> bool:
         """Returns whether anything changed."""
@@ -113,20 +114,23 @@ class Sweeper:
             if graphs.is_unused(node):
                 editor.prune([node])
                 changed = True
-            elif (added := self._rewrite(node, passed)) is not None:
+                continue
+            op = graphs.qualified_op(node)
+            listed = self._rules.get(op) or self._rules.get(ANY_OP)
+            if listed and (added := self._rewrite(node, listed, passed)) is not None:
                 pending += added
                 changed = True
-            else:
+            elif op in graphs.CONTROL_FLOW or "." in op:
                 for _, inner in graphs.subgraphs(node):
                     changed |= self.sweep(inner)
         return changed
 
-    def _rewrite(self, node: ir.Node, passed: dict[ir.Node, None]) -> list[ir.Node] | None:
-        engine, (rules, for_data) = self._engine, self._rules[graphs.qualified_op(node)]
-        if not rules:
-            return None
+    def _rewrite(
+        self, node: ir.Node, listed: _Rules, passed: dict[ir.Node, None]
+    ) -> list[ir.Node] | None:
+        engine = self._engine
         gives_sizes = engine.analysis.knows_elements(node)
-        if not gives_sizes and not (rules := for_data):
+        if not (rules := listed.for_sizes if gives_sizes else listed.for_data):
             return None
         try:
             site = engine.site(node)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict, deque
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ class Analysis:
         model: ir.Model,
         assumptions: Assumptions,
         *,
-        learns_from: LearnsFrom = lambda node: True,
+        learns_from: LearnsFrom | None = None,
         tensors: TensorFacts | None = None,
         visits_dead: bool = False,
         spells_corners: bool = False,
@@ -38,12 +39,12 @@ class Analysis:
         self.dead = graphs.dead_nodes(model)
         if visits_dead:  # they get facts, but prove nothing
             dead, self.dead, given = self.dead, set(), learns_from
-            learns_from = lambda node: node not in dead and given(node)  # noqa: E731
+            learns_from = lambda node: node not in dead and (not given or given(node))  # noqa: E731
         tensors = TensorFacts() if tensors is None else tensors
         walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
         walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
         self._walker = walk(adopts=False)
-        self._holders: dict[ir.Graph, dict[Hashable, deque[ir.Value]]] = {}
+        self._holders: dict[ir.Graph, dict[Hashable, list[ir.Value]]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
         self._derived: dict[object, Any] = {}
@@ -72,6 +73,11 @@ class Analysis:
     def has_gap(self, value: ir.Value) -> bool:
         scope = self.scope(value.graph)
         return scope is not None and has_gaps(scope.solver, self.fact(value))
+
+    @functools.cached_property
+    def all_graphs(self) -> list[ir.Graph]:
+        """Also those that never run."""
+        return graphs.all_graphs(self.model)
 
     @functools.cached_property
     def stale_values(self) -> list[ir.Value]:
@@ -126,7 +132,8 @@ class Analysis:
     def fact(self, value: ir.Value) -> Fact:
         """With every equality applied that holds in the value's own graph."""
         fact = self._walker.facts.get(value, UNKNOWN)
-        scope = self._walker.scopes.get(value.graph)  # type: ignore[arg-type]
+        scopes = self._walker.scopes
+        scope = self._walker.main if len(scopes) == 1 else scopes.get(value.graph)  # type: ignore[arg-type]
         return fact if scope is None else fact.resolved(scope.solver)
 
     def knows_elements(self, node: ir.Node) -> bool:
@@ -154,7 +161,7 @@ class Analysis:
             return None
         facts = scope.facts
         for value in (*node.inputs, *node.outputs):
-            if value is not None and value not in facts:
+            if value not in facts and value is not None:
                 self._catch_up(value)
         return Call(node, scope)
 
@@ -211,21 +218,22 @@ class Analysis:
             self._index(graph)
         holders = self._holders[graph].get(key)
         while holders:
-            holder = holders[0]
+            holder = holders[-1]
             while holder in self._successors:
                 holder = self._successors[holder]
             if self._positions[holder] >= self._positions.get(value, -1):
                 return None
             if (producer := holder.producer()) and producer.graph is graph and has_uses(holder):
                 return holder
-            holders.popleft()
+            holders.pop()
         return None
 
     def _index(self, graph: ir.Graph) -> None:
-        holders = self._holders[graph] = defaultdict(deque)
-        for position, node in enumerate(graph):
+        """The holders of each content, the earliest last."""
+        holders = self._holders[graph] = defaultdict(list)
+        for position, node in zip(itertools.count(len(graph), -1), reversed(graph)):
             if node.op_type != "Constant" and node not in self.dead:
-                for value in node.outputs:
+                for value in node.outputs[::-1]:
                     if (key := self._content(value)) is not None:
                         self._positions[value] = position
                         holders[key].append(value)
@@ -244,7 +252,7 @@ class Analysis:
 def _annotated(walker: Walker) -> Iterator[tuple[Scope, ir.Value]]:
     for graph, scope in walker.scopes.items():
         for value in graphs.values_of(graph):
-            if value.shape is None or value not in walker.facts or value.is_initializer():
+            if value.shape is None or value.is_initializer() or value not in walker.facts:
                 continue
             if scope.depth or not value.is_graph_input():
                 yield scope, value

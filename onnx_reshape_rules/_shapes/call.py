@@ -39,18 +39,16 @@ class Scope:
 
 
 class Call:
-    __slots__ = ("facts", "node", "scope", "solver")
+    __slots__ = ("facts", "node", "opset", "scope", "solver")
 
     def __init__(self, node: ir.Node, scope: Scope) -> None:
         self.node = node
         self.scope = scope
         self.solver = scope.solver
-        known = scope.facts
-        self.facts = [None if v is None else known.get(v, UNKNOWN) for v in node.inputs]
-
-    @property
-    def opset(self) -> int:
-        return self.scope.opset
+        self.opset = scope.opset
+        self.facts: list[Fact | None] = list(map(scope.facts.get, node.inputs))  # type: ignore[arg-type]
+        if None in self.facts:
+            self.facts = [None if v is None else scope.facts.get(v, UNKNOWN) for v in node.inputs]
 
     def has(self, index: int) -> bool:
         return index < len(self.facts) and self.facts[index] is not None
@@ -108,7 +106,9 @@ class Call:
         return bound[attr.ref_attr_name]
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
-        attr = self.attribute(name)
+        attr = self.node.attributes.data.get(name)
+        if attr is not None and attr.ref_attr_name is not None:
+            attr = self.attribute(name)
         if attr is not None:
             return attr.value
         if default is _REQUIRED:

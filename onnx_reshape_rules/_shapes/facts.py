@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly
+from onnx_reshape_rules._shapes.poly import Dims, Poly
 from onnx_reshape_rules._shapes.solver import Solver
 
 INTEGER_RANGES = {
@@ -36,7 +36,7 @@ class Fact:
     A sequence of known length has `items` instead.
     """
 
-    __slots__ = ("_elements", "_tensor", "dims", "dtype", "items")
+    __slots__ = ("dims", "dtype", "elements", "items")
 
     def __init__(
         self,
@@ -46,27 +46,18 @@ class Fact:
         items: tuple[Fact, ...] | None = None,
     ) -> None:
         self.dims = dims
+        self.elements = elements
         self.dtype = dtype
         self.items = items
-        self._elements = elements
-        self._tensor: ir.TensorProtocol | None = None
 
-    @classmethod
-    def of_tensor(cls, tensor: ir.TensorProtocol) -> Fact:
+    @staticmethod
+    def of_tensor(tensor: ir.TensorProtocol) -> Fact:
         # Most constants come from a file, and their `shape` builds a new object each time.
         sizes = tensor.raw.dims if type(tensor) is ir.TensorProtoTensor else tensor.shape.numpy()
-        dims, dtype = tuple(sizes), tensor.dtype
-        fact = cls(dims, None, dtype)
+        dims, dtype = tuple(sizes[:]), tensor.dtype
         if dtype in _STRUCT_CODES and math.prod(dims) <= MAX_TRACKED_ELEMENTS:
-            fact._tensor = tensor
-        return fact
-
-    @property
-    def elements(self) -> Elements | None:
-        # Read on demand: most small constants are biases that no size depends on.
-        if self._tensor is not None:
-            self._elements, self._tensor = _read(self._tensor, math.prod(self.dims or ())), None
-        return self._elements
+            return _SmallConstant(dims, dtype, tensor)
+        return Fact(dims, None, dtype)
 
     def with_dims(self, dims: Dims | None) -> Fact:
         """The same elements in another shape."""
@@ -78,17 +69,39 @@ class Fact:
         """The fact with an element type, if it had none and is no sequence's."""
         if dtype is None or self.dtype is not None or self.items is not None:
             return self
-        return Fact(self.dims, self._elements, dtype)
+        return Fact(self.dims, self.elements, dtype)
 
     def resolved(self, solver: Solver) -> Fact:
         """The fact with every learned equality applied."""
         if self.items is not None:
             return Fact(items=tuple(item.resolved(solver) for item in self.items))
         dims = self.dims and solver.resolve_all(self.dims)
-        elements = self._elements and solver.resolve_all(self._elements)
-        if dims is self.dims and elements is self._elements:
+        elements = self.elements and solver.resolve_all(self.elements)
+        if dims is self.dims and elements is self.elements:
             return self
         return Fact(dims, elements, self.dtype)
+
+
+class _SmallConstant(Fact):
+    """Its elements are read on demand: most are biases that no size depends on."""
+
+    __slots__ = ("_tensor",)
+    dims: tuple[int, ...]
+    dtype: ir.DataType
+
+    def __init__(
+        self, dims: tuple[int, ...], dtype: ir.DataType, tensor: ir.TensorProtocol
+    ) -> None:
+        self.dims, self.dtype, self.items, self._tensor = dims, dtype, None, tensor
+
+    def __getattr__(self, name: str) -> Elements | None:
+        if name != "elements":
+            raise AttributeError(name)
+        self.elements = _read(self._tensor, self.dtype, math.prod(self.dims))
+        return self.elements
+
+    def resolved(self, solver: Solver) -> Fact:
+        return self
 
 
 UNKNOWN = Fact()
@@ -102,12 +115,11 @@ class TensorFacts(dict[ir.TensorProtocol, Fact]):
         return fact
 
 
-def _read(tensor: ir.TensorProtocol, count: Dim) -> Elements | None:
+def _read(tensor: ir.TensorProtocol, dtype: ir.DataType, count: int) -> Elements | None:
     # A ModelProto does not say which folder its external data is in.
     if type(tensor) is ir.ExternalTensor and not tensor.base_dir:
         return None
     try:
-        dtype = tensor.dtype
         elements = struct.unpack(
             f"<{count}{_STRUCT_CODES[dtype]}", tensor.tobytes() if count else b""
         )

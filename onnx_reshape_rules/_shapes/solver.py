@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
@@ -70,6 +71,9 @@ class Solver:
         self._operands: set[int] = set()
         self._lower_cache: dict[Poly, Bound] = {}
         self._implications: dict[tuple[Poly, Poly], bool] = {}
+        self._resolved: set[Dim] = set()
+        self.sizes: set[Dim] = set()
+        """Dims that were found to be valid sizes since the last new fact."""
         self.texts: dict[Dim, str] = {}
         """How dims were printed since the last new fact."""
 
@@ -178,11 +182,13 @@ class Solver:
 
     def resolve_all(self, dims: Dims) -> Dims:
         """The very same tuple if nothing changes."""
-        if self._equal:
+        if self._equal and not self._resolved.issuperset(dims):
             replaced = self._equal.keys()
             for dim in dims:
                 if type(dim) is Poly and not replaced.isdisjoint(dim.unknowns):
                     return tuple([self.resolve(d) if type(d) is Poly else d for d in dims])
+            if not self._is_fork:  # a fork is not told what its parent learns
+                self._resolved.update(dims)
         return dims
 
     def lower(self, dim: Dim) -> Bound:
@@ -211,11 +217,12 @@ class Solver:
         )
 
     def upper(self, dim: Dim) -> Bound:
-        return -self.lower(-dim)
+        return dim if isinstance(dim, int) else -self.lower(-dim)
 
     def nonzero(self, dim: Dim) -> bool:
-        low = self.lower(dim)
-        if low >= 0 or isinstance(dim, int):
+        if isinstance(dim, int):
+            return dim != 0
+        if (low := self.lower(dim)) >= 0:
             return low != 0
         return self.upper(dim) <= -1 or dim.constant % primitive_part(dim)[1] != 0
 
@@ -321,6 +328,7 @@ class Solver:
         known, cores = self._minimums, self._cores.get(index, ())
         minimums: list[tuple[Dim, int]] = [(core, known[core]) for core in cores if core in known]
         self._equal[index] = value
+        self._resolved.clear()
         self._inputs_by_dim.clear()
         self._changed((index,))
         if isinstance(low, int):
@@ -347,6 +355,7 @@ class Solver:
     def _changed(self, indices: Iterable[int]) -> None:
         self._lower_cache.clear()
         self._implications.clear()
+        self.sizes.clear()
         self.texts.clear()
         if not self._operands.isdisjoint(indices):
             self.learned_late = True
@@ -372,8 +381,10 @@ class Solver:
     def _relaxed_lower(self, poly: Poly, depth: int) -> Bound:
         """Puts the newest unknown in terms of its operands, which proves `N >= N // 2`."""
         for index in sorted(poly.unknowns, reverse=True):
-            operation, args, *_ = self.unknowns[index]
-            bound = operation.relaxed_lower(lambda dim: self._lower(dim, depth), poly, index, *args)
-            if bound is not None:
-                return bound
+            unknown = self.unknowns[index]
+            if unknown.operation is not INPUT:
+                lower = functools.partial(self._lower, depth=depth)
+                bound = unknown.operation.relaxed_lower(lower, poly, index, *unknown.args)
+                if bound is not None:
+                    return bound
         return -math.inf

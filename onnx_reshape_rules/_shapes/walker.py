@@ -73,7 +73,7 @@ class Walker:
         model: ir.Model,
         assumptions: Assumptions,
         dead: set[ir.Node],
-        learns_from: LearnsFrom,
+        learns_from: LearnsFrom | None,
         tensors: TensorFacts,
         *,
         adopts: bool,
@@ -93,9 +93,9 @@ class Walker:
         self._learns_from, self._tensors = learns_from, tensors
         self._visits, self._ops = 0, dict[Hashable, _Op]()
         solver = Solver(spells_corners=spells_corners)
-        self._main = Scope(solver, model.opset_imports.get("", 0), self.facts, tensors)
+        self.main = Scope(solver, model.opset_imports.get("", 0), self.facts, tensors)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
-        self._run(model.graph, self._main, inputs)
+        self._run(model.graph, self.main, inputs)
         if model.functions:
             self._run_functions()
 
@@ -111,8 +111,8 @@ class Walker:
         overridable = graphs.is_overridable(value, self._model)
         if value.is_initializer() and (not overridable or self._assumptions.freeze_initializers):
             return self._initializer_fact(value)
-        fact = self.names.input_fact(self._main.solver, value)
-        self._note_sizes(self._main.solver, fact)
+        fact = self.names.input_fact(self.main.solver, value)
+        self._note_sizes(self.main.solver, fact)
         return fact
 
     def _run(self, graph: ir.Graph, scope: Scope, inputs: Sequence[Fact]) -> list[Fact]:
@@ -127,37 +127,39 @@ class Walker:
             facts[value] = given.with_type(declared_type(value))
             if self._adopts and scope.depth and not scope.call_path:
                 facts[value] = self.names.adopt(scope, value, facts[value])
+        nodes = [node for node in graph if node not in self._dead]
         for _ in range(_MAX_PASSES):
             if owns_solver:
                 solver.learned_late = False
-            for node in graph:
-                if node not in self._dead:
-                    self.visit(node, scope)
+            for node in nodes:
+                self.visit(node, scope)
             if not (owns_solver and solver.learned_late) or self.exhausted:
                 break
+            nodes = [node for node in nodes if graphs.qualified_op(node) != "Constant"]
         return [facts.get(value, UNKNOWN) for value in graph.outputs]
 
     def visit(self, node: ir.Node, scope: Scope, *, learns: bool = True) -> None:
         self._visits += 1
-        solver, facts, outputs = scope.solver, scope.facts, node.outputs
-        solver.learns = learns and self._learns_from(node)
+        solver, outputs, learns_from = scope.solver, node.outputs, self._learns_from
+        solver.learns = learns and (learns_from is None or learns_from(node))
         call, key = Call(node, scope), (node.op_identifier(), scope.opset, len(outputs))
         op = self._ops.get(key) or self._ops.setdefault(key, self._look_up(call))
+        transfer, types, is_suspect = op
         try:
-            results = self._results(call, op.transfer)
+            results = self._results(call, transfer)
         except Impossible as cause:
             results = []
             if not scope.call_path:
                 self.failures[node] = str(cause)
-        if op.is_suspect and is_misinferred(call):
+        if is_suspect and is_misinferred(call):
             self.misinferred[node] = None
         for index, value in enumerate(outputs):
             fact = results[index] if index < len(results) else UNKNOWN
             if fact.dtype is None:
-                fact = fact.with_type(derived_type(op.types[index], call) or declared_type(value))
+                fact = fact.with_type(derived_type(types[index], call) or declared_type(value))
             if self._adopts and not scope.call_path:
                 fact = self.names.adopt(scope, value, fact)
-            facts[value] = fact
+            scope.facts[value] = fact
 
     def _look_up(self, call: Call) -> _Op:
         node, is_understood = call.node, self._is_understood(call)
@@ -230,6 +232,8 @@ class Walker:
             return True
         if len(dims) > MAX_TRACKED_ELEMENTS:
             return False
+        if solver.sizes.issuperset(dims):
+            return True
         nonempty = self._assumptions.assume_nonempty and 0 not in dims
         nonempty = nonempty and not solver.origin(dims) & FROM_CONSTANT
         for dim in dims:
@@ -238,10 +242,14 @@ class Walker:
                     solver.assume_at_least(dim, 1)
                 elif solver.lower(dim) < 0:
                     solver.require_at_least(dim, 0)
+                elif not self._assumptions.assume_nonempty:
+                    solver.sizes.add(dim)
             elif dim < 0:
                 raise Impossible("a size is negative")
             elif dim > INT64_MAX:
                 return False
+            else:
+                solver.sizes.add(dim)
         return True
 
     def enter(
@@ -284,7 +292,7 @@ class Walker:
         return self._run(function.graph, scope, [fact or UNKNOWN for fact in call.facts])
 
     def _opset_of(self, function: ir.Function) -> int:
-        return function.opset_imports.get("", self._main.opset)
+        return function.opset_imports.get("", self.main.opset)
 
     def _run_functions(self) -> None:
         """Analyses each body once more, under what all its calls share, for rewrites inside it."""
@@ -305,9 +313,7 @@ class Walker:
     def _run_function(self, function: ir.Function, calls: list[ir.Node]) -> None:
         scopes = [self.scopes.get(node.graph) if node.graph else None for node in calls]
         callers = [Call(node, scope) for node, scope in zip(calls, scopes) if scope]
-        solver = (
-            callers[0].solver if len(calls) == len(callers) == 1 else self._main.solver
-        ).fork()
+        solver = (callers[0].solver if len(calls) == len(callers) == 1 else self.main.solver).fork()
         inputs = []
         if callers and len(callers) == len(calls):
             for index in range(len(function.inputs)):

@@ -16,7 +16,7 @@ _LISTED_CONSTANT_OPSET = 12
 
 def restore(model: ir.Model) -> None:
     is_old = model.opset_imports.get("", 0) < _LISTED_CONSTANT_OPSET
-    names = functools.cache(lambda: Names(model))
+    names = functools.cache(lambda: Names(graphs.all_graphs(model)))
     for node in graphs.all_nodes(model):
         if node.op_type == "Loop" and not node.domain and len(node.inputs) < 2:
             node.resize_inputs(2)  # the passes trim an omitted condition, which must stay

@@ -13,6 +13,7 @@ import onnxscript.optimizer
 from onnxscript.rewriter import RewritePass, RewriteRule
 
 from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.optimize import legality, safety, shields
 from onnx_reshape_rules._passes.optimize.misread import is_misread_by_rules
@@ -149,7 +150,7 @@ def _pattern_rules(model: ir.Model, options: Options) -> list[RewriteRule]:
     rules = kept_rules(is_misread_by_rules)
     if not (extra := options.pattern_rules):
         return rules
-    budget = Budget(model)
+    budget = Budget(graphs.all_graphs(model))
     return [Bounded(rule, lambda _: budget) for rule in (*rules, *extra)]
 
 

@@ -14,7 +14,7 @@ from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
-from onnx_reshape_rules._rewriting.harm.annotations import inner_values
+from onnx_reshape_rules._rewriting.harm.annotations import annotated_values
 from onnx_reshape_rules._rewriting.harm.blind_spots import BlindSpots
 from onnx_reshape_rules._rewriting.harm.checker import REASON, Rehearsal
 from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
@@ -54,7 +54,7 @@ def isolated_outputs(analysis: Analysis) -> Iterator[None]:
     yield
     if doubtful:
         editor = Editor(analysis.model.graph)
-        doubtful.isolate(editor, Names(analysis.model))
+        doubtful.isolate(editor, Names(analysis.all_graphs))
         editor.flush()
 
 
@@ -67,9 +67,8 @@ def passing_the_checker(analysis: Analysis, outcome: Outcome) -> Iterator[None]:
     yield
     if before is None or _passes(model):
         return
-    for value in inner_values(model):
-        if value.graph is model.graph:
-            value.shape = None
+    for value in annotated_values(model, [model.graph]):
+        value.shape = None
     if not _passes(model):
         model.graph = before.graph
         model.functions.clear()

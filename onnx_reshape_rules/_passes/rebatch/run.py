@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.inference import readings
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules._model.protos import ModelT, transformed
@@ -90,7 +91,11 @@ def _lifted(
     follower: Follower, axes: Mapping[str, int], batch: str | int
 ) -> tuple[ir.Graph, dict[str, Place]]:
     model = follower.analysis.model
-    old, names, scope = model.graph, Names(model), follower.analysis.scope(model.graph)
+    old, names, scope = (
+        model.graph,
+        Names(graphs.all_graphs(model)),
+        follower.analysis.scope(model.graph),
+    )
     assert scope is not None
     rename_shadowing_values(model, names.new)
     writer = GraphWriter(scope, names, batch if isinstance(batch, int) else BATCH)

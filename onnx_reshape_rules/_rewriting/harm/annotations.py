@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
@@ -10,14 +12,14 @@ from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
 
 
-def inner_values(model: ir.Model) -> list[ir.Value]:
+def annotated_values(model: ir.Model, all_graphs: Iterable[ir.Graph]) -> list[ir.Value]:
     """The values whose shape is a mere annotation: all but weights, inputs and outputs."""
     declared = {*model.graph.inputs, *model.graph.outputs}
     return [
         value
-        for graph in graphs.all_graphs(model)
+        for graph in all_graphs
         for value in graphs.values_of(graph)
-        if value not in declared and not value.is_initializer()
+        if value.shape is not None and value not in declared and not value.is_initializer()
     ]
 
 
@@ -28,7 +30,7 @@ def drop_stale_annotations(analysis: Analysis, assumptions: Assumptions) -> bool
         return False
     if assumptions.trust_annotations and any(map(analysis.has_gap, outputs)):
         return False  # they are the evidence that stops a later run from trusting the outputs
-    for value in inner_values(analysis.model):
+    for value in annotated_values(analysis.model, analysis.all_graphs):
         dims = analysis.fact(value).dims
         # Runtimes need the ranks of a body's inputs, and shape an empty scan as its output says.
         is_needed = value.is_graph_input() or (value.is_graph_output() and dims is not None)
@@ -42,7 +44,7 @@ def drop_stale_annotations(analysis: Analysis, assumptions: Assumptions) -> bool
 
 def drop_doubtful_sizes(analysis: Analysis) -> None:
     """Drops the annotated numbers that are negative, or that stand for a size that we follow."""
-    for value in inner_values(analysis.model):
+    for value in annotated_values(analysis.model, analysis.all_graphs):
         if (shape := value.shape) is None or (scope := analysis.scope(value.graph)) is None:
             continue
         dims = analysis.fact(value).dims or ()

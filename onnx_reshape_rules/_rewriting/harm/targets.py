@@ -6,10 +6,11 @@ and a single other piece as a -1. A second piece that it cannot read shields the
 
 from __future__ import annotations
 
+import itertools
+
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._rewriting.patch import Draft, Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.poly import static
@@ -26,7 +27,7 @@ class ShieldedTargets:
         """Shields that vary, and that must not take the form that onnxruntime reads as a 0."""
         self._bare: set[ir.Value] = set()
         """Targets that only `allowzero` shields."""
-        for node in graphs.all_nodes(analysis.model):
+        for node in itertools.chain(*analysis.all_graphs):
             target = node.inputs[-1] if node.op_type == "Reshape" and node.inputs else None
             concat = target.producer() if target else None
             if concat and concat.op_type == "Concat" and (call := analysis.call(node)):

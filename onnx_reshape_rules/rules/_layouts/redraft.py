@@ -191,19 +191,23 @@ class Redraft:
         """The layout nodes that nothing would use after the patch."""
         kept = set(self.patch().existing_values())
         verdicts: dict[ir.Node, bool] = {}
+        return [
+            link.step for node, link in self.links.items() if self._is_freed(node, kept, verdicts)
+        ]
 
-        def is_freed(node: ir.Node) -> bool:
-            if node not in self.links:
-                return node in self._region or node.outputs[0] in self.replacements
-            if node not in verdicts:
-                value = node.outputs[0]
-                verdicts[node] = value not in kept and (
-                    value in self.replacements
-                    or (not value.is_graph_output() and all(map(is_freed, users_of(value))))
+    def _is_freed(self, node: ir.Node, kept: set[ir.Value], verdicts: dict[ir.Node, bool]) -> bool:
+        if node not in self.links:
+            return node in self._region or node.outputs[0] in self.replacements
+        if node not in verdicts:
+            value = node.outputs[0]
+            verdicts[node] = value not in kept and (
+                value in self.replacements
+                or (
+                    not value.is_graph_output()
+                    and all(self._is_freed(user, kept, verdicts) for user in users_of(value))
                 )
-            return verdicts[node]
-
-        return [link.step for node, link in self.links.items() if is_freed(node)]
+            )
+        return verdicts[node]
 
 
 def _adds_only_leading_ones(layout: Layout) -> bool:

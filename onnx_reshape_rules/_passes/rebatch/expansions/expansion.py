@@ -71,7 +71,7 @@ def replace_nodes(
     model: ir.Model, planned: Sequence[tuple[Expansion, Sequence[ir.Value]]]
 ) -> list[ir.Node]:
     """Returns the last new node of each plan, which takes the old one's name."""
-    names, successors = Names(model), []
+    names, successors = Names(graphs.all_graphs(model)), []
     # From the back, since a plan refers to the old outputs of the nodes before it.
     for at, outputs in reversed(planned):
         node = at.call.node
