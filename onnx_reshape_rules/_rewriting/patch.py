@@ -80,7 +80,9 @@ class Builder:
         dtype: ir.DataType = ir.DataType.INT64,
     ) -> ir.Value:
         array = np.array(elements, dtype.numpy()).reshape(shape)
-        return self.node("Constant", value=ir.AttrTensor("value", ir.Tensor(array, dtype)))
+        value, attribute = ir.Value(), ir.AttrTensor("value", ir.Tensor(array, dtype))
+        self.drafts.append(Draft("Constant", (), [attribute], [value]))
+        return value
 
     def split(self, data: ir.Value, axis: int, sizes: Sequence[int]) -> Sequence[ir.Value]:
         if self.opset < 13:

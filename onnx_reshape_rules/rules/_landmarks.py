@@ -83,9 +83,14 @@ def _ends(node: ir.Node, op_types: Sequence[str], neighbours: _Neighbours) -> li
     """The last node of each path that leads away from `node` through these ops."""
     ends = [node]
     for op_type in op_types:
-        beside = [other for end in ends for other in neighbours(end) if other.op_type == op_type]
-        if not (ends := beside and [other for other in dict.fromkeys(beside) if not other.domain]):
-            break
+        beside = {}
+        for end in ends:
+            for other in neighbours(end):
+                if other.op_type == op_type and not other.domain:
+                    beside[other] = None
+        if not beside:
+            return []
+        ends = list(beside)
     return ends
 
 

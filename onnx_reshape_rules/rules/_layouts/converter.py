@@ -105,13 +105,14 @@ class Converter:
             return None
         if tensor.size > _MAX_COPIED_ELEMENTS and not (self.lowers and node is not None):
             return None
+        cuts = (layout.result, *(shuffle.factors for shuffle in layout.shuffles))
+        return None if None in map(static, cuts) else self._draft_constant(tensor, layout)
+
+    def _draft_constant(self, tensor: ir.TensorProtocol, layout: Layout) -> ir.Value:
         array = tensor.numpy()
-        for shuffle in layout.shuffles:
-            if (factors := static(shuffle.factors)) is None:
-                return None
-            array = array.reshape(factors).transpose(shuffle.perm)
-        if (shape := static(layout.result)) is None:
-            return None
+        for factors, perm in layout.shuffles:
+            array = array.reshape(static(factors) or ()).transpose(perm)
+        shape = static(layout.result) or ()
         return self.builder.constant(np.ascontiguousarray(array), shape, tensor.dtype)
 
     def draft(self, route: Route, plan: Plan) -> ir.Value:

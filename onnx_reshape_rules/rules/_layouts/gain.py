@@ -36,9 +36,9 @@ def require_less_clutter(backend: Backend, old: Sequence[Step], new: Sequence[St
 def _clutter(steps: Sequence[Step]) -> dict[str, int]:
     return {
         "nodes": len(steps),
-        "computed targets": sum(step.entries is None for step in steps),
-        "Transposes": sum(step.op_type == "Transpose" for step in steps),
-        "uses of allowzero": sum(step.allowzero is not False for step in steps),
+        "computed targets": [step.entries for step in steps].count(None),
+        "Transposes": [step.op_type for step in steps].count("Transpose"),
+        "uses of allowzero": len(steps) - [step.allowzero for step in steps].count(False),
     }
 
 

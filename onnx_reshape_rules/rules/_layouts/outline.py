@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._axes.layout import Layout
 from onnx_reshape_rules._axes.steps import Step
 from onnx_reshape_rules._axes.transposes import Plan, fewest_nodes
+from onnx_reshape_rules._shapes.remembering import remembered_with_bounds
+from onnx_reshape_rules._shapes.solver import Solver
 from onnx_reshape_rules.rules._layouts.converter import Converter, Route
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
@@ -29,10 +32,18 @@ class _Optimist(Converter):
     """Takes every layout to have a constant spelling, in the fewest nodes."""
 
     def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
-        source, result, shuffles = route.layout
-        moves = [Step("Transpose", perm, factors, None) for factors, perm in shuffles]
-        views = fewest_nodes(self.solver, route.layout) - len(moves)
-        return [*moves, *[Step("Reshape", (), source, result)] * views]
+        return _fewest_steps(self.solver, route.layout)
 
     def _draft_step(self, value: ir.Value, step: Step, sizes: Sizes) -> ir.Value:
         return self.builder.node(step.op_type, value)
+
+    def _draft_constant(self, tensor: ir.TensorProtocol, layout: Layout) -> ir.Value:
+        return self.builder.node("Constant")
+
+
+@remembered_with_bounds
+def _fewest_steps(solver: Solver, layout: Layout) -> Plan:
+    source, result, shuffles = layout
+    moves = [Step("Transpose", perm, factors, None) for factors, perm in shuffles]
+    views = fewest_nodes(solver, layout) - len(moves)
+    return [*moves, *[Step("Reshape", (), source, result)] * views]

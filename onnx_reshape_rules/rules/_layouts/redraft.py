@@ -61,7 +61,8 @@ class Redraft:
         dims = self._around.site.analysis.current_fact(output).elements if call else None
         if dims is None:
             return False
-        dims, sizes = self._around.solver.resolve_all(dims), self._sizes(value)
+        dims = self._around.solver.resolve_all(dims)
+        sizes = self._sizes(value, self._around.run_to(value))
         if sizes.has(dims):
             self.replacements[output] = sizes.vector(self.converter.builder, dims)
         return sizes.has(dims)
@@ -75,38 +76,40 @@ class Redraft:
     ) -> ir.Value:
         """The value under a layout, by the cheapest way from what the new graph has."""
         converter, dtype = self.converter, self._around.site.analysis.current_fact(value).dtype
-        options: list[tuple[tuple[int, ...], Route, Plan, list[Link]]] = []
-        reason, sizes = "no way leads to the tensor", self._sizes(value)
-        for run in self._ways_to(value, is_exit=user is None):
+        options: list[tuple[Route, Plan, list[Link]]] = []
+        whole = self._around.run_to(value)
+        reason, sizes = "no way leads to the tensor", self._sizes(value, whole)
+        may_fold = not is_op(user, "MatMul")
+        for run in self._ways_to(value, whole, is_exit=user is None):
             route = self._route(run[0].data if run else value, run, wanted, sizes)
             if may_lack_ones and _adds_only_leading_ones(route.layout):
                 route = route._replace(layout=Layout(route.layout.source, route.layout.source))
-            if not is_op(user, "MatMul") and (constant := converter.constant_for(route)):
-                self.links.update((link.node, link) for link in run)
+            if may_fold and (constant := converter.constant_for(route)):
+                self._look_through(run)
                 return constant
             try:
-                plan = converter.plan(route, dtype)
+                options.append((route, converter.plan(route, dtype), run))
             except Declined as cause:
                 reason = str(cause)
-                continue
-            freed = [link.step for link in sole_tail(run)]
-            cost = tuple(new - old for new, old in zip(plan_cost(plan), plan_cost(freed)))
-            options.append((cost, route, plan, run))
         if not options:
             raise Declined(reason)
-        _, route, plan, run = min(options, key=lambda option: option[0])
-        self.links.update((link.node, link) for link in run)
-        source = (run[0].data if run else value).producer()
-        users = [user] if user else users_of(value)
-        if len(plan) > len(run) and is_quantised(source, users):
-            # A graph output is one more user, and must not be quantised on the way.
-            is_seen = user is None and value.is_graph_output()
-            return draft_with_pairs(converter, route, plan, source, [*users, *[None] * is_seen])
+        route, plan, run = min(options, key=_net_cost) if len(options) > 1 else options[0]
+        self._look_through(run)
+        if len(plan) > len(run):
+            source = (run[0].data if run else value).producer()
+            users = [user] if user else users_of(value)
+            if is_quantised(source, users):
+                # A graph output is one more user, and must not be quantised on the way.
+                seen = [None] * (user is None and value.is_graph_output())
+                return draft_with_pairs(converter, route, plan, source, [*users, *seen])
         return converter.draft(route, plan)
 
-    def _ways_to(self, value: ir.Value, *, is_exit: bool) -> list[list[Link]]:
-        """The runs of layout nodes that may be looked through, the longest first."""
-        run = self._around.run_to(value)
+    def _look_through(self, run: list[Link]) -> None:
+        for link in run:
+            self.links[link.node] = link
+
+    def _ways_to(self, value: ir.Value, run: list[Link], *, is_exit: bool) -> list[list[Link]]:
+        """The ends of the value's run that may be looked through, the longest first."""
         if (run[0].data if run else value).producer() in self._region:
             return [run]
         ways = [run[start:] for start in range(len(run) + 1 - is_exit)]
@@ -163,13 +166,13 @@ class Redraft:
         wanted = layout_of(frame, crossing.dims[slot])
         return self.convert(value, wanted, node, may_lack_ones=may_lack_ones)
 
-    def _sizes(self, value: ir.Value) -> Sizes:
+    def _sizes(self, value: ir.Value, run: list[Link]) -> Sizes:
         """Only what the value itself is made from is sure to be computed before it."""
-        site, run = self._around.site, self._around.run_to(value)
-        node, graph = value.producer(), site.analysis.model.graph
+        site, node = self._around.site, value.producer()
         start = run[0].data if run else value
         tensors = [] if start.producer() in self._region else [start]
-        tensors.extend(graph.inputs if self._lowers and site.node.graph is graph else ())
+        if self._lowers and site.node.graph is site.analysis.model.graph:
+            tensors.extend(site.analysis.model.graph.inputs)
         return Sizes(site, self._vectors_before(node) if node else (), tensors)
 
     def _vectors_before(self, node: ir.Node) -> Iterator[ir.Value]:
@@ -208,6 +211,12 @@ class Redraft:
                 )
             )
         return verdicts[node]
+
+
+def _net_cost(option: tuple[Route, Plan, list[Link]]) -> tuple[int, int]:
+    _, plan, run = option
+    new, old = plan_cost(plan), plan_cost([link.step for link in sole_tail(run)])
+    return new[0] - old[0], new[1] - old[1]
 
 
 def _adds_only_leading_ones(layout: Layout) -> bool:
