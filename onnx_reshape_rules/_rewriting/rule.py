@@ -18,6 +18,8 @@ from onnx_reshape_rules._shapes.assumptions import AssumptionKeywords, Assumptio
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_NOTHING_ASSUMED = Assumptions()
+
 
 class Rule(RewriteRuleClassBase):
     """A rewrite that decides from proven shapes.
@@ -30,7 +32,7 @@ class Rule(RewriteRuleClassBase):
 
     def __init__(self, **options: Unpack[AssumptionKeywords]) -> None:
         super().__init__(remove_nodes=False)
-        self._assumptions = Assumptions(**options)
+        self._assumptions = Assumptions(**options) if options else _NOTHING_ASSUMED
         op_types = getattr(self, "op_types", None)
         if isinstance(op_types, str) or not op_types:
             raise TypeError(f"{self.name}.op_types must list ops, as in ('Reshape',)")

@@ -16,7 +16,7 @@ from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.call import Call, Scope
 from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unreliable_names
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, UNKNOWN, Fact, TensorFacts
-from onnx_reshape_rules._shapes.poly import Dim, Dims, static
+from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly
 from onnx_reshape_rules._shapes.walker import LearnsFrom, Walker
 
 _T = TypeVar("_T")
@@ -44,6 +44,7 @@ class Analysis:
         walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
         walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
         self._walker = walk(adopts=False)
+        self.failures = self._walker.failures
         self._holders: dict[ir.Graph, dict[Hashable, list[ir.Value]]] = {}
         self._positions: dict[ir.Value, int] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
@@ -53,7 +54,8 @@ class Analysis:
             trusting = walk(adopts=True)
             is_refuted = _stale(trusting) or _outgrows_a_loop_input(trusting)
             if not is_refuted and trusting.failures.keys() <= self.failures.keys():
-                self._walker, self.uses_annotations = trusting, True
+                self._walker, self.failures = trusting, trusting.failures
+                self.uses_annotations = True
 
     def _annotations_may_help(self) -> bool:
         inputs = () if self.assumptions.freeze_initializers else self.model.graph.inputs
@@ -83,10 +85,6 @@ class Analysis:
     def stale_values(self) -> list[ir.Value]:
         """The values whose annotation contradicts the analysis."""
         return _stale(self._walker)
-
-    @property
-    def failures(self) -> dict[ir.Node, str]:
-        return self._walker.failures
 
     @property
     def doomed(self) -> Mapping[ir.Node, tuple[ir.Node, str]]:
@@ -244,7 +242,7 @@ class Analysis:
         fact = self.fact(value)
         if fact.dtype is None or (elements := fact.elements) is None or not self.scope(value.graph):
             return None
-        if static(elements) is None and not any(isinstance(x, float) for x in elements):
+        if Poly in (kinds := set(map(type, elements))) and float not in kinds:
             return fact.dtype, fact.dims if dims is None else dims, elements
         return None
 

@@ -14,6 +14,7 @@ from onnx_reshape_rules._shapes.poly import (
     from_terms,
     variable,
 )
+from onnx_reshape_rules._shapes.remembering import remembered
 from onnx_reshape_rules._shapes.solver import FROM_DATA, Impossible, Solver
 
 _MAX_BROADCAST_OPERANDS = 8
@@ -43,18 +44,28 @@ def floor_divide(solver: Solver, dim: Dim, divisor: int) -> Dim:
     """Division by a positive constant, in a normal form so that equal sizes look equal."""
     if isinstance(dim, int):
         return dim // divisor
+    parts = _divided(dim, divisor)
+    if parts is None:
+        return -floor_divide(solver, divisor - 1 - dim, divisor)
+    whole, rest, divisor = parts
+    return whole if rest is None else whole + _floor(solver, rest, divisor)
+
+
+@remembered
+def _divided(dim: Poly, divisor: int) -> tuple[Dim, Poly | None, int] | None:
+    """The exact part of a quotient, and what is left to divide by what. None if it is negative."""
     inexact = from_terms({m: c for m, c in dim.terms.items() if m and c % divisor})
     if isinstance(inexact, Poly) and inexact.leading[1] < 0:
-        return -floor_divide(solver, divisor - 1 - dim, divisor)
+        return None
     offset = dim.constant % divisor
     whole = divide_exactly(dim - inexact - offset, divisor)
     assert whole is not None
     if isinstance(inexact, int):
-        return whole
+        return whole, None, divisor
     common = math.gcd(divisor, *inexact.terms.values())
-    operand = from_terms({m: c // common for m, c in inexact.terms.items()}) + offset // common
-    assert isinstance(operand, Poly)
-    return whole + _floor(solver, operand, divisor // common)
+    rest = from_terms({m: c // common for m, c in inexact.terms.items()}) + offset // common
+    assert isinstance(rest, Poly)
+    return whole, rest, divisor // common
 
 
 def _floor(solver: Solver, operand: Poly, divisor: int) -> Dim:

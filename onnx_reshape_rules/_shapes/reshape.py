@@ -35,6 +35,21 @@ def reshaped_dims(
     unexplained: Callable[[int], Dim],
 ) -> Dims:
     """The output dims. `allowzero` is None where it is a function's attribute."""
+    if source is None or allowzero is None:
+        return _reshaped(solver, source, entries, allowzero, unexplained)
+    known, key = solver.reshapes, (source, entries, allowzero, solver.learns)
+    if key not in known:
+        known[key] = _reshaped(solver, source, entries, allowzero, unexplained)
+    return known[key]
+
+
+def _reshaped(
+    solver: Solver,
+    source: Dims | None,
+    entries: Dims,
+    allowzero: bool | None,
+    unexplained: Callable[[int], Dim],
+) -> Dims:
     _require_well_formed(source, entries, allowzero)
     inferred = entries.index(-1) if -1 in entries else None
     if solver.learns and source is not None and inferred is None and allowzero is False:

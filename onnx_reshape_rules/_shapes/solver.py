@@ -76,6 +76,8 @@ class Solver:
         """Dims that were found to be valid sizes since the last new fact."""
         self.texts: dict[Dim, str] = {}
         """How dims were printed since the last new fact."""
+        self.reshapes: dict[Hashable, Dims] = {}
+        """What Reshapes gave since the last new fact. A new fact starts a new table."""
 
     def fork(self) -> Solver:
         return Solver(self)
@@ -357,6 +359,7 @@ class Solver:
         self._implications.clear()
         self.sizes.clear()
         self.texts.clear()
+        self.reshapes = {}
         if not self._operands.isdisjoint(indices):
             self.learned_late = True
 

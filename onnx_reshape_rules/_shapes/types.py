@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -14,12 +13,6 @@ from onnx_reshape_rules._shapes.call import Call, NotKnown
 _T = ir.DataType
 Source: TypeAlias = Callable[[Call], "ir.DataType | None"]
 """Where one output gets its type from."""
-
-
-def type_sources(call: Call) -> Sequence[Source]:
-    """One for each output."""
-    node = call.node
-    return _sources(node.domain, node.op_type, call.opset, len(node.outputs))
 
 
 def derived_type(source: Source | None, call: Call) -> ir.DataType | None:
@@ -175,8 +168,8 @@ _LISTED = {
 """The ops whose types onnx's schemas do not settle."""
 
 
-@functools.lru_cache(maxsize=4096)
-def _sources(domain: str, op_type: str, opset: int, count: int) -> tuple[Source, ...]:
+def type_sources(domain: str, op_type: str, opset: int, count: int) -> Sequence[Source]:
+    """One for each of an op's outputs."""
     sources = _LISTED.get(domain, {}).get(op_type, ())
     if not sources and not domain:
         sources = _from_schema(op_type, opset, count)

@@ -56,6 +56,15 @@ def _unknown(call: Call) -> Fact:
     return UNKNOWN
 
 
+@functools.lru_cache(maxsize=4096)
+def _built_in(domain: str, op_type: str, version: int, outputs: int) -> _Op:
+    """`version` is that of the op's own domain."""
+    if not is_understood(op_type, version, domain):
+        return _Op(None, (None,) * outputs, op_type in SUSPECTS)
+    types = type_sources(domain, op_type, version, outputs)
+    return _Op(TRANSFERS.get(domain, {}).get(op_type), types, op_type in SUSPECTS)
+
+
 def _reads_an_empty_constant(call: Call) -> bool:
     """Resize takes one for an input that is left out."""
     facts = call.facts[:1] if call.node.op_type == "Resize" else call.facts
@@ -162,17 +171,17 @@ class Walker:
             scope.facts[value] = fact
 
     def _look_up(self, call: Call) -> _Op:
-        node, is_understood = call.node, self._is_understood(call)
-        transfer = TRANSFERS.get(node.domain, {}).get(node.op_type) if is_understood else None
-        if node.op_identifier() in self._model.functions or self._custom_function(node):
-            transfer = None
+        node = call.node
+        op = _built_in(node.domain, node.op_type, self._version(call), len(node.outputs))
         if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
-            transfer = _unknown
-        types = type_sources(call) if is_understood else (None,) * len(node.outputs)
-        return _Op(transfer, types, node.op_type in SUSPECTS)
+            return op._replace(transfer=_unknown)
+        if node.op_identifier() in self._model.functions or self._custom_function(node):
+            return op._replace(transfer=None)
+        return op
 
     def _custom_function(self, node: ir.Node) -> Callable[..., object] | None:
-        return (self._assumptions.shape_functions or {}).get(graphs.qualified_op(node))
+        functions = self._assumptions.shape_functions
+        return functions.get(graphs.qualified_op(node)) if functions else None
 
     def _results(self, call: Call, transfer: Transfer | None) -> list[Fact]:
         try:
@@ -203,7 +212,7 @@ class Walker:
         if function is not None and custom is None:
             return self._follow_call(call, function)
         flow = None if node.domain or call.opset < MIN_OPSET else CONTROL_FLOW.get(node.op_type)
-        if flow and custom is None and self._is_understood(call):
+        if flow and custom is None and is_understood(node.op_type, call.opset):
             return flow(self, call)
         for _, body in bodies:
             self.enter(call, body, call.solver.fork(), ())
@@ -211,10 +220,9 @@ class Walker:
             raise NotKnown
         return custom_facts(custom, call)
 
-    def _is_understood(self, call: Call) -> bool:
+    def _version(self, call: Call) -> int:
         domain = call.node.domain
-        version = self._model.opset_imports.get(domain, 1) if domain else call.opset
-        return is_understood(call.node.op_type, version, domain)
+        return self._model.opset_imports.get(domain, 1) if domain else call.opset
 
     def _forget(self, bodies: list[ir.Graph]) -> None:
         """Drops what an earlier visit found, as a loop's first guess may have been wrong."""

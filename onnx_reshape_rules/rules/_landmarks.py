@@ -83,7 +83,7 @@ def _ends(node: ir.Node, op_types: Sequence[str], neighbours: _Neighbours) -> li
     """The last node of each path that leads away from `node` through these ops."""
     ends = [node]
     for op_type in op_types:
-        beside = {}
+        beside: dict[ir.Node, None] = {}
         for end in ends:
             for other in neighbours(end):
                 if other.op_type == op_type and not other.domain:
