@@ -1,6 +1,7 @@
 import onnx
 import pytest
 
+from onnx_reshape_rules import cleanup
 from onnx_reshape_rules.rules import (
     BroadcastScalar,
     FoldShapeArithmetic,
@@ -8,7 +9,15 @@ from onnx_reshape_rules.rules import (
     ReuseShapeArithmetic,
 )
 from tests.shapes.op_models import build
-from tests.support import applied, needs_recent_onnxruntime, op_types, refusal
+from tests.support import (
+    ENTRY_POINTS,
+    applied,
+    assert_contract,
+    needs_recent_onnxruntime,
+    op_types,
+    parse,
+    refusal,
+)
 
 
 def arithmetic(body, inputs="float[N,M,6] x", rank=1):
@@ -69,6 +78,33 @@ def test_a_zero_beside_a_minus_one_stays_computed():
 )
 def test_a_dim_read_twice_is_read_once(body, left):
     assert op_types(applied(ReuseShapeArithmetic, arithmetic(body))) == left
+
+
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
+def test_also_when_its_first_reading_goes_with_a_target(entry_point):
+    model = arithmetic(
+        """a = Shape<end=1>(x) t = Concat<axis=0>(a, #[2,3]) r = Reshape(x, t) z = Relu(r)
+        b = Shape<end=1>(z) c = Shape<end=1>(r) y = Max(b, c, #[2])""",
+        "float[N,6] x",
+    )
+    model.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [None] * 3))
+    rewritten = entry_point(model)
+    assert op_types(rewritten).count("Shape") == 1
+    assert_contract(model, rewritten)
+
+
+def test_a_subclass_is_offered_nodes_that_give_no_sizes():
+    class AlsoDropsCasts(FoldShapeArithmetic):
+        def propose(self, site):
+            if site.node.op_type != "Cast":
+                return super().propose(site)
+            return site.replace(lambda builder: site.node.inputs[0])
+
+    model = parse("(float[N] x) => (float[N] y) { r = Relu(x) c = Cast<to=1>(r) y = Neg(c) }")
+    rewritten = cleanup(model, extra_rules=[AlsoDropsCasts])
+    assert op_types(cleanup(model)) == ["Relu", "Cast", "Neg"]
+    assert op_types(rewritten) == ["Relu", "Neg"]
+    assert_contract(model, rewritten)
 
 
 @pytest.mark.parametrize(
