@@ -57,12 +57,11 @@ def _unknown(call: Call) -> Fact:
 
 
 @functools.lru_cache(maxsize=4096)
-def _built_in(domain: str, op_type: str, version: int, outputs: int) -> _Op:
-    """`version` is that of the op's own domain."""
+def _types(domain: str, op_type: str, version: int, outputs: int) -> Sequence[Source] | None:
+    """None if the op is not understood. `version` is that of its own domain."""
     if not is_understood(op_type, version, domain):
-        return _Op(None, (None,) * outputs, op_type in SUSPECTS)
-    types = type_sources(domain, op_type, version, outputs)
-    return _Op(TRANSFERS.get(domain, {}).get(op_type), types, op_type in SUSPECTS)
+        return None
+    return type_sources(domain, op_type, version, outputs)
 
 
 def _reads_an_empty_constant(call: Call) -> bool:
@@ -171,13 +170,14 @@ class Walker:
             scope.facts[value] = fact
 
     def _look_up(self, call: Call) -> _Op:
-        node = call.node
-        op = _built_in(node.domain, node.op_type, self._version(call), len(node.outputs))
-        if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
-            return op._replace(transfer=_unknown)
+        node, outputs = call.node, len(call.node.outputs)
+        types = _types(node.domain, node.op_type, self._version(call), outputs)
+        transfer = None if types is None else TRANSFERS.get(node.domain, {}).get(node.op_type)
         if node.op_identifier() in self._model.functions or self._custom_function(node):
-            return op._replace(transfer=None)
-        return op
+            transfer = None
+        if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
+            transfer = _unknown
+        return _Op(transfer, types or (None,) * outputs, node.op_type in SUSPECTS)
 
     def _custom_function(self, node: ir.Node) -> Callable[..., object] | None:
         functions = self._assumptions.shape_functions
