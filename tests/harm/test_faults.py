@@ -71,6 +71,26 @@ VARIANTS = {
         <int64 one = {1}, int64 two = {2}, int64[1] z = {0}> {
         s = Shape(x) g = Gather(s, one) n = Unsqueeze(g, z) h = Gather(s, two) u = Unsqueeze(h, z)
         m = Mul(n, u) t = Concat<axis=0>(n, m) y = Reshape(x, t) }""",
+    **{
+        f"a target that a fusion moves to other data, {flag}": f"""(float[B,A,6] x)
+        => (float[?,?] y) <int64 first = {{0}}, int64 one = {{1}}, int64[1] z = {{0}},
+        int64[1] rest = {{-1}}, int64[2] cut = {{2,3}}, int64[1] six = {{6}},
+        int64[2] rows = {{0,-1}}> {{
+        s = Shape(x) g = Gather(s, one) a = Unsqueeze(g, z) k = Concat<axis=0>(rest, a, cut)
+        r = Reshape<allowzero=1>(x, k) e = Shape(r) h = Gather(e, first) n = Unsqueeze(h, z)
+        t = Concat<axis=0>(n, a, six) v = Reshape<{flag}>(r, t)
+        w = Softmax<axis=1>(v) y = Reshape(w, rows) }}"""
+        for flag in ("allowzero=0", "allowzero=1")
+    },
+    **{
+        f"a size that only an empty part has, in {joining}": f"""(float[N,3] x, float[K,L] z)
+        => (int64[1] y) {{ {joining} n = Neg(c) y = Shape<start=-1>(n) }}"""
+        for joining in (
+            "c = Concat<axis=0>(x, z)",
+            "s = SequenceConstruct(x, z) c = ConcatFromSequence<axis=-2>(s)",
+            "s = SequenceConstruct(x, z) c = ConcatFromSequence<axis=-3,new_axis=1>(s)",
+        )
+    },
     "a layout that crosses a Cast to float8": """(float[2,2] x) => (float[?,?,?] y)
         <int64[3] t = {2,2,1}> {
         a = Transpose(x) c = Cast<to=17>(a) b = Transpose(c) r = Reshape(b, t)
@@ -88,6 +108,13 @@ def test_other_faults_of_the_same_kinds(name, entry_point):
     names = {value.name for value in model.graph.input}
     given = {name: v for name, v in {"t": [-1, 2, 3], "given": [2]}.items() if name in names}
     assert_unharmed(model, entry_point(model), feeds_at(model, **given))
+
+
+def test_optimize_still_folds_a_sequence_whose_sizes_are_proven():
+    model = parse("""(float[N,3] x, float[K,3] z) => (float[?,?] y) {
+        s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=0>(s) }""")
+    assert op_types(optimize(model)) == ["Concat"]
+    assert_unharmed(model, optimize(model), feeds_at(model))
 
 
 def test_a_rule_does_not_restate_an_op_that_onnx_gets_wrong():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.kernels import is_understood
@@ -30,9 +32,28 @@ def is_misfolded(node: ir.Node, opset: int) -> bool:
             )
         case "Softmax" | "LogSoftmax" | "Hardmax":  # it gives them their meaning of opset 13
             return opset < 13
-        case "ConcatFromSequence":  # it writes an Unsqueeze of opset 13
-            return opset < 13
+        case "ConcatFromSequence":  # it writes an Unsqueeze of opset 13, and a Concat
+            maker = first.producer() if first else None
+            parts = maker.inputs if maker and maker.op_type == "SequenceConstruct" else ()
+            return opset < 13 or _has_reference(node) or _infers_an_unproven_size(node, parts)
+        case "Concat":
+            return _has_reference(node) or _infers_an_unproven_size(node, node.inputs)
     return _has_reference(node)
+
+
+def _infers_an_unproven_size(concat: ir.Node, parts: Sequence[ir.Value | None]) -> bool:
+    """The inference takes any part's size for the result's, but an empty part may differ."""
+    if all(part is None or part.const_value is not None for part in parts):
+        return False
+    axis, stacks = (concat.attributes.get_int(name, 0) for name in ("axis", "new_axis"))
+    proven = list(concat.outputs[0].shape or ())
+    for dims in (list(part.shape) for part in parts if part is not None and part.shape):
+        joined = axis % (len(dims) + bool(stacks))
+        others = dims if stacks else dims[:joined] + dims[joined + 1 :]
+        kept = proven[:joined] + proven[joined + 1 :]
+        if any(isinstance(d, int) and kept[i : i + 1] != [d] for i, d in enumerate(others)):
+            return True
+    return False
 
 
 def _is_allowzero_target(user: ir.Node, index: int) -> bool:

@@ -21,5 +21,5 @@ def require_harmless(site: Site, patch: Patch) -> None:
     require_same_packing(site, patch)
     analysis.derived(BlindSpots).require_kept(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)
-    analysis.derived(ShieldedTargets).require_shielded(patch)
+    analysis.derived(ShieldedTargets).require_shielded(site, patch)
     analysis.derived(Rehearsal).require_passing(site, patch)  # last: it takes the patch as applied

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._rewriting.patch import Draft, Patch
+from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.poly import static
 from onnx_reshape_rules._shapes.view import View, view_of
@@ -25,26 +26,24 @@ class ShieldedTargets:
         """A shield whose value is constant, and the arithmetic that hides this."""
         self._unread: set[ir.Value] = set()
         """Shields that vary, and that must not take the form that onnxruntime reads as a 0."""
-        self._bare: set[ir.Value] = set()
-        """Targets that only `allowzero` shields."""
         for node in itertools.chain(*analysis.all_graphs):
-            target = node.inputs[-1] if node.op_type == "Reshape" and node.inputs else None
-            concat = target.producer() if target else None
-            if concat and concat.op_type == "Concat" and (call := analysis.call(node)):
-                view = view_of(call, analysis.model)
-                if view and _loads_only_unfolded(view):
+            if (concat := _target_concat(node)) and (view := _view(analysis, node)):
+                if _loads_only_unfolded(view):
                     self.unfolded |= _arithmetic(concat.outputs[0])
-                elif view and (axis := _inferred_axis(analysis, view)) is not None:
-                    self._keep_a_shield(analysis, view, concat, axis)
+                else:
+                    self._keep_a_shield(analysis, view, concat)
 
-    def _keep_a_shield(self, analysis: Analysis, view: View, concat: ir.Node, axis: int) -> None:
+    def _keep_a_shield(self, analysis: Analysis, view: View, concat: ir.Node) -> bool:
+        """False if the target needs one, and has none but `allowzero`."""
+        if (axis := _inferred_axis(analysis, view)) is None:
+            return True
         varying, hidden, start = [], [], 0
         for piece in filter(None, concat.inputs):
-            fact = analysis.fact(piece)
+            fact = analysis.current_fact(piece)
             if (elements := static(fact.elements)) is not None:
                 hidden.append(_hiding_arithmetic(analysis, piece))
             elif fact.dims != (1,):
-                return
+                return True
             elif start != axis and not _is_read_as_copy(piece.producer()):
                 varying.append(piece)
             start += 1 if elements is None else len(elements)
@@ -56,11 +55,13 @@ class ShieldedTargets:
                     self.unfolded |= _hiding_arithmetic(analysis, operand)
         elif any(hidden):
             self.unfolded |= min(filter(None, hidden), key=len)
-        elif view.allowzero is not False:
-            self._bare.add(concat.outputs[0])
+        return bool(varying) or any(hidden)
 
-    def require_shielded(self, patch: Patch) -> None:
-        if not (self.unfolded or self._unread or self._bare):
+    def require_shielded(self, site: Site, patch: Patch) -> None:
+        for draft in patch.drafts:
+            if concat := _target_concat(draft):
+                self._require_no_new_exposure(site, patch, draft, concat)
+        if not (self.unfolded or self._unread):
             return
         if not self.unfolded.isdisjoint(patch.replacements):
             raise Declined(_REASON)
@@ -70,12 +71,39 @@ class ShieldedTargets:
                 if _is_read_as_copy(drafts.get(new) or new.producer()):
                     raise Declined(_REASON)
                 self._unread.add(new)
-        for draft in patch.drafts:
-            is_bare = draft.op_type == "Reshape" and draft.inputs[-1] in self._bare
-            if is_bare and not any(
-                a.name == "allowzero" and a.value != 0 for a in draft.attributes
-            ):
-                raise Declined(_REASON)
+
+    def _require_no_new_exposure(
+        self, site: Site, patch: Patch, draft: Draft, concat: ir.Node
+    ) -> None:
+        """An old target may come to need a shield: on other data, or without `allowzero`."""
+        analysis, data, target = site.analysis, draft.inputs[0], concat.outputs[0]
+        if data is None or any(a.name == "allowzero" and a.value != 0 for a in draft.attributes):
+            return
+        before = _view(analysis, site.node) if _target_concat(site.node) is concat else None
+        source = analysis.fact(data).dims or (before.source if before else None)
+        entries = analysis.current_fact(target).elements
+        olds = [old for old, new in patch.replacements.items() if new is draft.outputs[0]]
+        result = analysis.fact(olds[0]).dims if olds else entries
+        if self._keep_a_shield(analysis, View(site.node, data, source, result, entries), concat):
+            return
+        # Where the optimiser writes that -1 already, nothing is lost.
+        if (
+            not before
+            or before.allowzero is not False
+            or self._keep_a_shield(analysis, before, concat)
+        ):
+            raise Declined(_REASON)
+
+
+def _target_concat(reshape: ir.Node | Draft) -> ir.Node | None:
+    target = reshape.inputs[-1] if reshape.op_type == "Reshape" and reshape.inputs else None
+    maker = target.producer() if isinstance(target, ir.Value) else None
+    return maker if maker and maker.op_type == "Concat" else None
+
+
+def _view(analysis: Analysis, node: ir.Node) -> View | None:
+    call = analysis.call(node)
+    return view_of(call, analysis.model) if call else None
 
 
 def _loads_only_unfolded(view: View) -> bool:
