@@ -53,6 +53,9 @@ SHRUNK = {
         y = If(c) <then_branch = a () => (float[4] p) {
         m = Reshape(x0, fixed) p = Reshape(m, flat) },
                    else_branch = b () => (float[?] q) { q = Reshape(x0, flat) }> }""",
+    "a Gemm's bias of rank 2 is added to a vector": """(float[3] x) => (float[?] y)
+        <int64[2] row = {1,3}, int64[1] flat = {2}, float[3,2] w = {1,2,3,4,5,6},
+        float[1,2] b = {7,8}> { r = Reshape(x, row) g = Gemm(r, w, b) y = Reshape(g, flat) }""",
     "the folder writes a 0 beside a -1": """(float[0,A] x0) => (float[?,?] y)
         <int64[1] rest = {-1}> {
         n = Shape<end=1>(x0) t = Concat<axis=0>(n, rest) y = Reshape<allowzero=1>(x0, t) }""",
@@ -72,6 +75,13 @@ UNSETTLED = {
         uint8 z = {100}> {
         p = QuantizeLinear(x, s, z) d = DequantizeLinear(p, s, z) r = Reshape(d, t)
         q = QuantizeLinear(r, s, z) y = DequantizeLinear(q, s, z) }""",
+        {"max_rank": 4},
+    ),
+    "a high input gets a quantised pair that is high too": (
+        """(float[2,2,2,2,3] x) => (float[?,?] y) <int64[2] t = {4,12}, float s = {0.1},
+        uint8 z = {100}> {
+        p = QuantizeLinear(x, s, z) d = DequantizeLinear(p, s, z) e = Relu(d)
+        y = Reshape(e, t) }""",
         {"max_rank": 4},
     ),
     "a dead node keeps a high tensor alive": (

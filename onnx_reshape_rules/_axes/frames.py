@@ -105,7 +105,8 @@ class Crossing:
         return not any(self._kinds[lane] or ()) and self._kinds[lane] is not None
 
     def _whole(self, lane: int) -> Piece:
-        return Piece(lane, 0, next((s for s in self._sizes[lane] if s not in (None, 1)), None) or 1)
+        sizes = (size for size in self._sizes[lane] if size is not None and size != 1)
+        return Piece(lane, 0, next(sizes, 1))
 
     @remembered
     def plan_for(self, slot: Slot, frame: Frame) -> Frame | None:

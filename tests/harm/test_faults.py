@@ -3,6 +3,7 @@
 import numpy as np
 import onnx.reference
 import pytest
+from onnxscript import rewriter
 
 from onnx_reshape_rules import cleanup, optimize, rules
 from tests.harm.judge import assert_unharmed
@@ -115,6 +116,14 @@ def test_optimize_still_folds_a_sequence_whose_sizes_are_proven():
         s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=0>(s) }""")
     assert op_types(optimize(model)) == ["Concat"]
     assert_unharmed(model, optimize(model), feeds_at(model))
+
+
+def test_a_layout_does_not_take_an_axis_of_0_for_one_of_1():
+    model = parse("""(float[4] x) => (float[?,?,?] y)
+        <float[0,4] none = {}, int64[1] one = {1}, int64[2] row = {1,-1}> {
+        r = Reshape(x, row) n = Neg(r) a = Add(n, none) u = Unsqueeze(a, one) y = Mul(u, n) }""")
+    rewritten = rewriter.rewrite(model, [rules.CancelLayouts.rule()])
+    assert_unharmed(model, rewritten, feeds_at(model))
 
 
 def test_a_rule_does_not_restate_an_op_that_onnx_gets_wrong():

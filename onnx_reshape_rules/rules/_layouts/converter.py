@@ -26,6 +26,7 @@ from onnx_reshape_rules._shapes.view import is_constant
 from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 _MAX_COPIED_ELEMENTS = 4096
+_PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Route(NamedTuple):
@@ -125,12 +126,13 @@ class Converter:
         return value
 
     def count_above(self, rank: int) -> int:
-        """The new tensors above a rank, with those of the quantised pairs that follow them."""
+        """The new tensors above a rank, with those of the quantised pairs on any such tensor."""
         high = {
             value for (_, step), value in self._drafted.items() if len(step.result or ()) > rank
         }
         for draft in self.builder.drafts:
-            if draft.op_type in ("QuantizeLinear", "DequantizeLinear") and draft.inputs[0] in high:
+            data = draft.inputs[0] if draft.op_type in _PAIR else None
+            if data and (data in high or len(self.site.analysis.fact(data).dims or ()) > rank):
                 high.update(draft.outputs)
         return len(high)
 

@@ -26,6 +26,8 @@ def restated(
     """The node's outputs, given its inputs in the frames that its plan asks for."""
     builder, frame = converter.builder, member.frame(Slot(node.op_type == "Expand", 0))
     if node.op_type == "Gemm" and len(frame) != 2:
+        if any(len(converter.site.shape(bias)) > len(frame) for bias in node.inputs[2:] if bias):
+            raise Declined("the Gemm's bias would give the sum another axis")
         return [_as_matmul(converter, node, inputs)]
     if node.op_type == "Expand" and _is_idle(member) and inputs[0] is not None:
         return [inputs[0]]  # TVM refuses an Expand of a dynamic dim to 1
