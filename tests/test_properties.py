@@ -91,12 +91,31 @@ UNSETTLED = {
         r = Reshape(e, merged) unused = Atan(r) t = Transpose<perm=[0,2,1,3,4]>(r) y = Neg(t) }""",
         {"max_rank": 4},
     ),
+    "so does one that a decided If brings": (
+        """(float[3,4,4,6,3] x) => (float[?,?,?,?,?] y) <int64[1] last = {-1}, bool yes = {1},
+        int64[6] twice = {1,1,1,1,1,2}, int64[5] merged = {3,4,4,6,6}> {
+        i = If(yes) <else_branch = b () => (float[] q) { q = Neg(x) },
+            then_branch = a () => (float[] t) {
+            u = Unsqueeze(x, last) s = Shape(u) dead = Neg(s) e = Expand(u, twice)
+            r = Reshape(e, merged) unused = Atan(r) t = Transpose<perm=[0,2,1,3,4]>(r) }>
+        j = Identity(i) y = Neg(j) }""",
+        {"max_rank": 4},
+    ),
     "a profile spells a high output through a high tensor": (
         """(float[1,4,4,12] x) => (float[?,?,?,?,?,?] y) <int64[6] t = {1,1,4,4,6,2}> {
         y = Reshape(x, t) }""",
         {"max_rank": 4, "backend": "helayers"},
     ),
 }
+
+
+@needs_recent_onnxruntime
+def test_a_new_target_with_a_constant_0_gets_no_minus_one():
+    model = parse("""(float[B,0,2,C] x) => (float[?,?,?,?,?] y) <int64[4] head = {3,0,1,1},
+        int64[1] two = {2}, int64[5] repeats = {1,1,1,2,1}> {
+        c = Shape<start=3>(x) w = Mul(two, c) t = Concat<axis=0>(head, w)
+        r = Reshape<allowzero=1>(x, t) y = Tile(r, repeats) }""")
+    assert_properties(model, expected_runs(model), {"max_rank": 4})
 
 
 @needs_recent_onnxruntime

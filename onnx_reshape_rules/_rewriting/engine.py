@@ -102,10 +102,13 @@ class Engine:
         editor.prune([site.node, *(value.producer() for value in freed)], entry, spare)
         if entry:
             entry.close(added)
-        if self.analysis.dead and editor not in self._cleared:
+        if dead := self.analysis.dead:
             # A dead user would keep alive what a rule takes for gone, and it would fire for ever.
+            unchecked = (
+                added if editor in self._cleared else editor.graph
+            )  # a branch brings its own
             self._cleared.add(editor)
-            editor.prune([node for node in editor.graph if node in self.analysis.dead], None, spare)
+            editor.prune([node for node in unchecked if node in dead], None, spare)
         self.rewrites += 1
         return added
 

@@ -82,7 +82,8 @@ class Converter:
             plan = None if any(-1 in (step.entries or ()) for step in plan) else plan
         if plan is not None and (len(plan) == 1 or not route.sizes.has_ready(result)):
             return plan
-        is_copy_safe = all(
+        # Without allowzero, onnxruntime's optimiser would write a -1 beside a constant 0.
+        is_copy_safe = 0 not in result and all(
             solver.nonzero(dim) or (axis < len(source) and solver.zero_implies(dim, source[axis]))
             for axis, dim in enumerate(result)
         )
