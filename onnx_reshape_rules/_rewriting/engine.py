@@ -104,9 +104,8 @@ class Engine:
             entry.close(added)
         if dead := self.analysis.dead:
             # A dead user would keep alive what a rule takes for gone, and it would fire for ever.
-            unchecked = (
-                added if editor in self._cleared else editor.graph
-            )  # a branch brings its own
+            # After the first clearing, only an inlined branch can bring more.
+            unchecked = added if editor in self._cleared else editor.graph
             self._cleared.add(editor)
             editor.prune([node for node in unchecked if node in dead], None, spare)
         self.rewrites += 1

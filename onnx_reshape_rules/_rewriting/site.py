@@ -88,8 +88,7 @@ class Site:
         node = value.producer()
         if node is None or node.graph is not self.node.graph or node in self.analysis.failures:
             return None
-        call = self.analysis.call(node)
-        return view_of(call, self.analysis.model) if call else None
+        return self.analysis.view(node)
 
     @property
     def step(self) -> Step:

@@ -17,6 +17,7 @@ from onnx_reshape_rules._shapes.call import Call, Scope
 from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unreliable_names
 from onnx_reshape_rules._shapes.facts import INTEGER_RANGES, UNKNOWN, Fact, TensorFacts
 from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly
+from onnx_reshape_rules._shapes.view import View, view_of
 from onnx_reshape_rules._shapes.walker import LearnsFrom, Walker
 
 _T = TypeVar("_T")
@@ -162,6 +163,10 @@ class Analysis:
             if value not in facts and value is not None:
                 self._catch_up(value)
         return Call(node, scope)
+
+    def view(self, node: ir.Node) -> View | None:
+        call = self.call(node)
+        return view_of(call, self.model) if call else None
 
     def _catch_up(self, value: ir.Value) -> None:
         facts, pending, seen = self._walker.facts, [value], {value}

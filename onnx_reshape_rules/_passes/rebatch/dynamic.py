@@ -14,7 +14,7 @@ from onnx_reshape_rules._passes.repair.targets import FreeBakedSizes
 from onnx_reshape_rules._rewriting.prepare import prepare
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.poly import Poly
-from onnx_reshape_rules._shapes.view import View, view_of
+from onnx_reshape_rules._shapes.view import View
 
 _PIN_IT = "To take the model at the batch of its export, pin that first, as with clean --dim"
 
@@ -40,7 +40,7 @@ def _baked_batch(model: ir.Model, axes: Mapping[str, int]) -> int | None:
     batches = [inputs[name][axis] for name, axis in axes.items()]
     sizes = list(map(trial.sizes.fixed, batches))
     for node in graphs.all_nodes(copy):
-        view = (call := analysis.call(node)) and view_of(call, copy)
+        view = analysis.view(node)
         # A larger number could as well be the batch times the heads.
         if view and merged_batch(view) in [(batch, 1) for batch in batches]:
             sizes.append(1)

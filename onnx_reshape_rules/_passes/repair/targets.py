@@ -25,7 +25,7 @@ from onnx_reshape_rules._shapes.facts import Fact
 from onnx_reshape_rules._shapes.naming import dim_text, shape_text
 from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, TooLarge, divide_exactly, product
 from onnx_reshape_rules._shapes.reshape import baked_size
-from onnx_reshape_rules._shapes.view import View, view_of
+from onnx_reshape_rules._shapes.view import View
 
 
 def plain_analysis(model: ir.Model, assumptions: Assumptions) -> Analysis:
@@ -95,8 +95,7 @@ class FreeBakedSizes:
         sizes = BakedSizes(scope.solver, dict(outer.values)) if scope.depth else outer
         nodes = [node for node in graph if node not in analysis.dead]
         for node in nodes:
-            call = analysis.call(node) if node.op_type == "Reshape" else None
-            if call and (view := view_of(call, analysis.model)):
+            if node.op_type == "Reshape" and (view := analysis.view(node)):
                 with contextlib.suppress(TooLarge):
                     _learn(sizes, view)
         for node in nodes:

@@ -15,7 +15,7 @@ from onnx_reshape_rules._rewriting.patch import Draft, Patch
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.poly import static
-from onnx_reshape_rules._shapes.view import View, view_of
+from onnx_reshape_rules._shapes.view import View
 
 _REASON = "onnxruntime's optimiser would then write a -1 that fails on an empty tensor"
 
@@ -27,7 +27,7 @@ class ShieldedTargets:
         self._unread: set[ir.Value] = set()
         """Shields that vary, and that must not take the form that onnxruntime reads as a 0."""
         for node in itertools.chain(*analysis.all_graphs):
-            if (concat := _target_concat(node)) and (view := _view(analysis, node)):
+            if (concat := _target_concat(node)) and (view := analysis.view(node)):
                 if _loads_only_unfolded(view):
                     self.unfolded |= _arithmetic(concat.outputs[0])
                 else:
@@ -79,7 +79,7 @@ class ShieldedTargets:
         analysis, data, target = site.analysis, draft.inputs[0], concat.outputs[0]
         if data is None or any(a.name == "allowzero" and a.value != 0 for a in draft.attributes):
             return
-        before = _view(analysis, site.node) if _target_concat(site.node) is concat else None
+        before = analysis.view(site.node) if _target_concat(site.node) is concat else None
         source = analysis.fact(data).dims or (before.source if before else None)
         entries = analysis.current_fact(target).elements
         olds = [old for old, new in patch.replacements.items() if new is draft.outputs[0]]
@@ -99,11 +99,6 @@ def _target_concat(reshape: ir.Node | Draft) -> ir.Node | None:
     target = reshape.inputs[-1] if reshape.op_type == "Reshape" and reshape.inputs else None
     maker = target.producer() if isinstance(target, ir.Value) else None
     return maker if maker and maker.op_type == "Concat" else None
-
-
-def _view(analysis: Analysis, node: ir.Node) -> View | None:
-    call = analysis.call(node)
-    return view_of(call, analysis.model) if call else None
 
 
 def _loads_only_unfolded(view: View) -> bool:

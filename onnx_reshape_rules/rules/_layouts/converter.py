@@ -26,7 +26,7 @@ from onnx_reshape_rules._shapes.view import is_constant
 from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 _MAX_COPIED_ELEMENTS = 4096
-_PAIR = ("QuantizeLinear", "DequantizeLinear")
+QUANTISED_PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Route(NamedTuple):
@@ -132,7 +132,7 @@ class Converter:
             value for (_, step), value in self._drafted.items() if len(step.result or ()) > rank
         }
         for draft in self.builder.drafts:
-            data = draft.inputs[0] if draft.op_type in _PAIR else None
+            data = draft.inputs[0] if draft.op_type in QUANTISED_PAIR else None
             if data and (data in high or len(self.site.analysis.fact(data).dims or ()) > rank):
                 high.update(draft.outputs)
         return len(high)

@@ -8,7 +8,12 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._axes.transposes import Plan
-from onnx_reshape_rules.rules._layouts.converter import Converter, Route, tensor_at_hand
+from onnx_reshape_rules.rules._layouts.converter import (
+    QUANTISED_PAIR,
+    Converter,
+    Route,
+    tensor_at_hand,
+)
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 
 _SMALL_INTEGERS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
@@ -35,7 +40,7 @@ def draft_with_pairs(
         )
 
     def paired(value: ir.Value) -> ir.Value:
-        for op_type in ("QuantizeLinear", "DequantizeLinear"):
+        for op_type in QUANTISED_PAIR:
             value = converter.builder.node(f"{like.domain}.{op_type}", value, *like.inputs[1:])
         return value
 
