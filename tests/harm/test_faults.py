@@ -111,6 +111,64 @@ def test_other_faults_of_the_same_kinds(name, entry_point):
     assert_unharmed(model, entry_point(model), feeds_at(model, **given))
 
 
+@pytest.mark.parametrize("idle", ["Cast<to=1>(f)", "Dropout(f)"])
+def test_an_idle_node_does_not_part_two_views_before_a_stale_output(idle):
+    model = parse(f"""(float[N,2,3] x) => (float[1,6,1] y) <int64[1] last = {{2}}> {{
+        f = Flatten(x) c = {idle} y = Unsqueeze(c, last) }}""")
+    assert_unharmed(model, cleanup(model, backend="constant"), feeds_at(model))
+    assert "take it for a target" in refusal(rules.Flatten2Reshape, model)
+
+
+OWN_DIMS = """(float[B,S,4] x) => (float[?,?,?,?] y) <int64 first = {0}, int64[1] zero = {0},
+    int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3}, int64[1] flat = {-1}> {
+    s = Shape(x) g = Gather(s, first) seq = Slice(s, one, two) %s
+    t = Concat<axis=0>(batch, seq, half, two) y = Reshape(x, t) }"""
+
+
+@pytest.mark.parametrize(
+    ("rule", "pieces"),
+    [
+        (
+            rules.FoldShapeArithmetic,
+            "batch = Unsqueeze(g, zero) w = Slice(s, two, three) half = Div(w, two)",
+        ),
+        (rules.UnsqueezeScalar, "batch = Reshape(g, flat) half = Constant<value_ints=[2]>()"),
+        (
+            rules.UnsqueezeScalar,
+            "r = Reshape(g, flat) batch = Div(r, one) half = Constant<value_ints=[2]>()",
+        ),
+    ],
+)
+def test_a_sliced_dim_of_the_input_is_not_left_as_the_one_unread_piece(rule, pieces):
+    model = parse(OWN_DIMS % pieces)
+    assert "write a -1" in refusal(rule, model)
+    assert_unharmed(model, cleanup(model, backend="ggmlr"), feeds_at(model))
+    assert targets(cleanup(model)) == [[0, 0, 2, 2]]
+
+
+QUANTISED = """(float[N,3,4] x) => (float[?] y) <float s = {0.1}, %s z = {3}, int64[1] flat = {-1}>
+    { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) f = Flatten(d) %s }"""
+LOOSE = "y = Reshape(f, flat)"
+TIED = "r = Reshape(f, flat) p = QuantizeLinear(r, s, z) y = DequantizeLinear(p, s, z)"
+
+
+@each_entry_point
+@pytest.mark.parametrize("backend", ["default", "constant"])
+def test_no_layout_node_comes_to_follow_an_int8_pair_alone(entry_point, backend):
+    model = parse(QUANTISED % ("int8", LOOSE), opset=21)
+    assert_unharmed(model, entry_point(model, backend=backend), feeds_at(model))
+    assert "int8 DequantizeLinear" in refusal(rules.FuseReshapes, model)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "end", "opset"), [("uint8", LOOSE, 21), ("int8", LOOSE, 19), ("int8", TIED, 21)]
+)
+def test_other_pairs_stop_no_fusion(dtype, end, opset):
+    model = parse(QUANTISED % (dtype, end), opset=opset)
+    assert "Flatten" not in op_types(cleanup(model))
+    assert_unharmed(model, cleanup(model), feeds_at(model))
+
+
 def test_optimize_still_folds_a_sequence_whose_sizes_are_proven():
     model = parse("""(float[N,3] x, float[K,3] z) => (float[?,?] y) {
         s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=0>(s) }""")

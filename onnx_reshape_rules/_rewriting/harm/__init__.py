@@ -6,6 +6,7 @@ from onnx_reshape_rules._rewriting.harm.blind_spots import BlindSpots
 from onnx_reshape_rules._rewriting.harm.checker import Rehearsal
 from onnx_reshape_rules._rewriting.harm.ops import require_runnable
 from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
+from onnx_reshape_rules._rewriting.harm.quantised import LooseEnds
 from onnx_reshape_rules._rewriting.harm.restated import require_same_shapes
 from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
 from onnx_reshape_rules._rewriting.harm.weights import require_same_packing
@@ -22,4 +23,5 @@ def require_harmless(site: Site, patch: Patch) -> None:
     analysis.derived(BlindSpots).require_kept(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)
     analysis.derived(ShieldedTargets).require_shielded(site, patch)
+    analysis.derived(LooseEnds).require_none(patch)
     analysis.derived(Rehearsal).require_passing(site, patch)  # last: it takes the patch as applied

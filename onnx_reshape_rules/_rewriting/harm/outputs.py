@@ -11,6 +11,7 @@ from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.private import has_uses
+from onnx_reshape_rules._rewriting.harm.preview import UNPATCHED, Preview
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims
@@ -18,6 +19,8 @@ from onnx_reshape_rules._shapes.poly import Dim, Poly
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
 
 _VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
+_SEEN_THROUGH = (*_VIEWS, "Cast", "Dropout", "Identity")
+"""onnxruntime removes the last three where they change nothing."""
 _REACH = 3
 
 
@@ -46,7 +49,7 @@ class DoubtfulOutputs:
                     f"the declared shape of {value.name!r} may be stale, and would spread"
                 )
         for output in self._outputs_just_after(patch.replacements):
-            if _ends_two_views(output, patch) and not _ends_two_views(output, Patch((), {})):
+            if _ends_two_views(output, Preview(patch)) and not _ends_two_views(output, UNPATCHED):
                 raise Declined(
                     f"the declared shape of {output.name!r} may be stale, "
                     "and onnxruntime's optimiser would take it for a target"
@@ -56,7 +59,7 @@ class DoubtfulOutputs:
         for _ in range(_REACH):
             yield from filter(self._is_doubtful, values)
             users = (user for value in values for user in value.consumers())
-            values = [user.outputs[0] for user in users if user.op_type in (*_VIEWS, "Identity")]
+            values = [user.outputs[0] for user in users if user.op_type in _SEEN_THROUGH]
 
     def isolate(self, editor: Editor, names: Names) -> None:
         """Puts an Identity before each that is read inside. The readers keep the same value."""
@@ -77,16 +80,15 @@ class DoubtfulOutputs:
                 outputs[slot] = output
 
 
-def _ends_two_views(value: ir.Value | None, patch: Patch) -> bool:
-    """Once the patch is applied. onnxruntime fuses them into a Reshape to the declared shape."""
-    drafts, views = {new: draft for draft in patch.drafts for new in draft.outputs}, 0
-    while value is not None and views < 2:
-        value = patch.replacements.get(value, value)
-        node = drafts.get(value) or value.producer()
-        if node is None or node.op_type not in (*_VIEWS, "Identity") or not node.inputs:
+def _ends_two_views(value: ir.Value | None, preview: Preview) -> bool:
+    """onnxruntime fuses them into a Reshape to the declared shape."""
+    views = 0
+    while views < 2:
+        node = preview.producer(value)
+        if node is None or node.op_type not in _SEEN_THROUGH or not node.inputs:
             return False
-        value, views = node.inputs[0], views + (node.op_type != "Identity")
-    return views == 2
+        value, views = node.inputs[0], views + (node.op_type in _VIEWS)
+    return True
 
 
 def _is_read_inside(patch: Patch, output: ir.Value) -> bool:

@@ -7,6 +7,8 @@ and a single other piece as a -1. A second piece that it cannot read shields the
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -18,6 +20,14 @@ from onnx_reshape_rules._shapes.poly import static
 from onnx_reshape_rules._shapes.view import View
 
 _REASON = "onnxruntime's optimiser would then write a -1 that fails on an empty tensor"
+_NEUTRAL_OPS = ("Add", "Div", "Mul", "Sub")
+_WRAPPERS = ("Reshape", "Unsqueeze")
+
+
+class _Pieces(NamedTuple):
+    constant: list[ir.Value]
+    varying: dict[int, ir.Value]
+    """By the axis that each gives."""
 
 
 class ShieldedTargets:
@@ -35,27 +45,33 @@ class ShieldedTargets:
 
     def _keep_a_shield(self, analysis: Analysis, view: View, concat: ir.Node) -> bool:
         """False if the target needs one, and has none but `allowzero`."""
-        if (axis := _inferred_axis(analysis, view)) is None:
+        pieces = _pieces(analysis, concat)
+        if pieces is None or (axis := _inferred_axis(analysis, view, pieces.varying)) is None:
             return True
-        varying, hidden, start = [], [], 0
-        for piece in filter(None, concat.inputs):
-            fact = analysis.current_fact(piece)
-            if (elements := static(fact.elements)) is not None:
-                hidden.append(_hiding_arithmetic(analysis, piece))
-            elif fact.dims != (1,):
-                return True
-            elif start != axis and not _is_read_as_copy(piece.producer()):
-                varying.append(piece)
-            start += 1 if elements is None else len(elements)
+        hidden = [_hiding_arithmetic(analysis, piece) for piece in pieces.constant]
+        varying = [
+            piece
+            for place, piece in pieces.varying.items()
+            if place != axis and not _is_read_as_copy(piece.producer())
+        ]
+        if (varying or any(hidden)) and _is_own_dim(view, axis):
+            self._keep_unread(analysis, pieces.varying[axis])  # else the shield would get the -1
         if varying:
-            self._unread.add(varying[0])
-            # onnxruntime drops a `* 1` or a `+ 0`, and may then read what is left.
-            for operand in filter(None, maker.inputs if (maker := varying[0].producer()) else ()):
-                if analysis.fact(operand).elements in ((0,), (1,)):
-                    self.unfolded |= _hiding_arithmetic(analysis, operand)
+            self._keep_unread(analysis, varying[0])
         elif any(hidden):
             self.unfolded |= min(filter(None, hidden), key=len)
         return bool(varying) or any(hidden)
+
+    def _keep_unread(self, analysis: Analysis, piece: ir.Value) -> None:
+        """onnxruntime drops a `* 1` or a `+ 0`, and may then read what is left."""
+        self._unread.add(piece)
+        maker = piece.producer()
+        operands = list(filter(None, maker.inputs)) if maker else []
+        for operand in operands:
+            if analysis.fact(operand).elements in ((0,), (1,)):
+                self.unfolded |= _hiding_arithmetic(analysis, operand)
+                if maker and maker.op_type in _NEUTRAL_OPS:
+                    self._unread.update(other for other in operands if other is not operand)
 
     def require_shielded(self, site: Site, patch: Patch) -> None:
         for draft in patch.drafts:
@@ -119,24 +135,45 @@ def _arithmetic(value: ir.Value) -> set[ir.Value]:
     return found
 
 
-def _inferred_axis(analysis: Analysis, view: View) -> int | None:
+def _pieces(analysis: Analysis, concat: ir.Node) -> _Pieces | None:
+    """None if one that varies has several elements, since the optimiser then gives up."""
+    pieces, axis = _Pieces([], {}), 0
+    for piece in filter(None, concat.inputs):
+        fact = analysis.current_fact(piece)
+        if (elements := static(fact.elements)) is not None:
+            pieces.constant.append(piece)
+        elif fact.dims == (1,):
+            pieces.varying[axis] = piece
+        else:
+            return None
+        axis += 1 if elements is None else len(elements)
+    return pieces
+
+
+def _inferred_axis(analysis: Analysis, view: View, varying: Mapping[int, ir.Value]) -> int | None:
     """The one axis that would get the -1, if another dim may be 0."""
     entries, source, scope = view.entries, view.source, analysis.scope(view.node.graph)
     if entries is None or source is None or view.result is None or scope is None or -1 in entries:
         return None
-    odd = [
-        axis
-        for axis, entry in enumerate(entries)
-        if not isinstance(entry, int) and source[axis : axis + 1] != (entry,)
-    ]
+    odd = [axis for axis in varying if not _is_own_dim(view, axis)]
+    # The input's own dim is not read either, unless it is gathered as a scalar.
+    odd = odd or [axis for axis, p in varying.items() if not _is_gathered(p.producer())][:1]
     others = [dim for axis, dim in enumerate(view.result) if axis not in odd]
     return odd[0] if len(odd) == 1 and not all(map(scope.solver.nonzero, others)) else None
 
 
-def _is_read_as_copy(producer: ir.Node | Draft | None) -> bool:
-    scalar = producer.inputs[0] if producer and producer.op_type == "Unsqueeze" else None
+def _is_own_dim(view: View, axis: int) -> bool:
+    return (view.source or ())[axis : axis + 1] == (view.entries or ())[axis : axis + 1]
+
+
+def _is_gathered(producer: ir.Node | Draft | None, by: Sequence[str] = _WRAPPERS) -> bool:
+    scalar = producer.inputs[0] if producer and producer.op_type in by else None
     source = scalar.producer() if scalar else None
     return source is not None and source.op_type == "Gather"
+
+
+def _is_read_as_copy(producer: ir.Node | Draft | None) -> bool:
+    return _is_gathered(producer, by=["Unsqueeze"])
 
 
 def _hiding_arithmetic(analysis: Analysis, piece: ir.Value) -> set[ir.Value]:
