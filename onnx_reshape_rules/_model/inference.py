@@ -20,6 +20,9 @@ _has_schema = functools.lru_cache(maxsize=1024)(onnx.defs.has)
 REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 _FAILURES = (*REFUSALS, ValueError)
 _SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+_SHARED_NAME, _UNTYPED = "already exists", "expected to have type"
+"""onnx's propagation trips over a name that two branches use, which a runtime's does not. All
+that follows the If is then left without a type."""
 
 
 class Reading(NamedTuple):
@@ -88,8 +91,9 @@ def _read(proto: onnx.ModelProto | bytes, propagates: bool) -> Reading:
         return Reading(Counter(), {}, graph)
     except _FAILURES as error:
         lines = [line.rpartition("error(s): ")[2] for line in str(error).splitlines() if line]
-    # Its propagation trips over a name that two branches use, which a runtime's does not.
-    lines = [line for line in lines if "already exists" not in line]
+    if propagates and any(_SHARED_NAME in line for line in lines):
+        lines = [line for line in lines if _SHARED_NAME not in line and _UNTYPED not in line]
+        lines += [line for line in _read(proto, False).reasons.values() if line not in lines]
     nodes, graph = [line.partition("): ")[0] for line in lines], onnx.GraphProto()
     with contextlib.suppress(*_FAILURES):
         graph = onnx.shape_inference.infer_shapes(proto, data_prop=propagates).graph

@@ -10,6 +10,7 @@ from onnx_reshape_rules._rewriting.pinned_sizes import Misfit, PinnedSizes, misf
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import Declared, declared_dims
+from onnx_reshape_rules._shapes.poly import Poly
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
 
 
@@ -74,7 +75,11 @@ def _follow(
 ) -> str | None:
     """Brings the other declarations in step with the inputs. Says why the model would not load."""
     inputs = set(analysis.model.graph.inputs)
-    others = {v: shape for v, shape in before.items() if shape is not None and v not in inputs}
+    declared = [v for v, shape in before.items() if shape is not None and v not in inputs]
+    if analysis.stale_values:
+        for value in declared:
+            _drop_unproven_sizes(analysis, value)
+    others = {value: value.shape for value in declared}
     for value in others:
         _declare(value, _following(analysis, value, sizes.of_other(value)))
     if not must_load or not load_fault(analysis, before, prunes):
@@ -85,6 +90,20 @@ def _follow(
             value, tuple(a if a == b else None for a, b in zip(followed, sizes.of_other(value)))
         )
     return load_fault(analysis, before, prunes)
+
+
+def _drop_unproven_sizes(analysis: Analysis, value: ir.Value) -> None:
+    """Correcting the stale sizes that we can would leave no sign that the others are stale too."""
+    declared, dims = declared_dims(value) or (), analysis.fact(value).dims
+    if value.shape is None or value.is_initializer() or analysis.scope(value.graph) is None:
+        return
+    is_output = value in analysis.model.graph.outputs
+    shape = value.shape.copy()
+    for axis, (said, dim) in enumerate(zip(declared, dims or [None] * len(declared))):
+        is_sign = is_output and isinstance(dim, Poly) and not analysis.has_gap(value)
+        if isinstance(said, int) and said != dim and not is_sign:
+            shape[axis] = None
+    value.shape = shape
 
 
 def _following(analysis: Analysis, value: ir.Value, by_name: Declared) -> Declared:

@@ -1,5 +1,6 @@
 """`dims` and `input_shapes`."""
 
+import numpy as np
 import onnx_ir as ir
 import pytest
 from onnxscript.rewriter import RewritePass
@@ -11,6 +12,7 @@ from onnx_reshape_rules import (
     infer_shapes,
     optimize,
     reshape_rules,
+    rules,
 )
 from tests.shapes.claims import assert_claims_hold
 from tests.support import (
@@ -294,3 +296,45 @@ def test_the_flags(command, tmp_path, flags, expected):
 def test_a_wrong_flag_writes_nothing(command, tmp_path, flags, text):
     code, _, error = command("clean", CACHE, "-o", tmp_path / "o.onnx", *flags.split())
     assert (code, text in error, list(tmp_path.iterdir())) == (2, True, [])
+
+
+# SampleOp copies its input. onnxruntime runs it, and we have no shape function for it.
+STALE_BATCH = """(float[N,4,4] x) => (float[%s,16] y) <%s int64[1] rest = {16}> {
+    a = Relu(x) b = com.microsoft.SampleOp(a) n = Shape<end=1>(b) t = Concat<axis=0>(n, rest)
+    y = Reshape(b, t) }"""
+EXPORTED_AT_1 = "float[1,4,4] a, float[1,4,4] b,"
+
+
+@each_entry_point
+@pytest.mark.parametrize(("output", "inner"), [(1, ""), (1, EXPORTED_AT_1), ("N", EXPORTED_AT_1)])
+def test_a_pin_does_not_make_a_stale_batch_believable(entry_point, output, inner):
+    pinned = entry_point(parse(STALE_BATCH % (output, inner)), dims={"N": 2})
+    honest = parse(STALE_BATCH % ("N", ""))
+    assert_outputs(pinned, runs(honest, feeds_at(honest, [2])))
+
+
+def test_annotations_are_believed_at_the_batch_of_their_export():
+    assert targets(optimize(parse(STALE_BATCH % (1, EXPORTED_AT_1)), dims={"N": 1})) == [[1, 16]]
+
+
+@needs_recent_onnxruntime
+def test_a_pin_does_not_make_a_false_annotation_static():
+    text = """(float[N,M] x) => (int64[2] y) %s {
+        s = Shape(x) r = Reshape(x, s) y = Shape(r) }"""
+    rule = rules.UnsqueezeScalar.rule(dims={"M": 2})
+    pinned = RewritePass([rule])(ir.from_proto(parse(text % "<float[1,M] r>"))).model
+    honest = parse(text % "")
+    expected = runs(honest, [{"x": np.ones((3, 2), np.float32)}])
+    assert_outputs(ir.to_proto(pinned), expected, optimised=True)
+
+
+def test_a_pin_is_not_refused_for_the_axes_in_the_branch_that_it_takes():
+    model = parse("""(float[N] x) => (float[?,?] y) <int64[1] one = {1}> {
+        s = Shape(x) single = Equal(s, one)
+        i = If(single) <else_branch = b () => (float[] q) { q = Neg(x) },
+            then_branch = a () => (float[] p) <int64[1] first = {0}, int64[1] flat = {-1}> {
+            u = Unsqueeze(x, first) p = Reshape(u, flat) }>
+        y = Unsqueeze(i, one) }""")
+    pinned = cleanup(model, dims={"N": 1})
+    assert "If" not in op_types(pinned)
+    assert_contract(model, pinned, feeds_at(model, [1]), same_interface=False)

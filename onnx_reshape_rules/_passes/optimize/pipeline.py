@@ -97,6 +97,7 @@ def optimize(
 def run_optimize(
     model: ir.Model, options: Options, iterations: Iterations, *, explains: bool = False
 ) -> Outcome:
+    fixed = safety.outputs_with_a_fixed_batch(model)
     outcome = start(model, options)
     opset = model.opset_imports.get("")
     functions = model.functions.values()
@@ -109,7 +110,7 @@ def run_optimize(
         outcome.add(settled)
         return settled
 
-    if safety.would_trust_a_stale_batch(model, options):
+    if safety.would_trust_a_stale_batch(model, options, fixed):
         options = dataclasses.replace(options, trust_annotations=False)
     # Ours go first: they use what the original's running implies, and leave less to misfold.
     analysis = run_ours(options).analysis

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
@@ -19,24 +19,36 @@ from onnx_reshape_rules._rewriting.harm.blind_spots import BlindSpots
 from onnx_reshape_rules._rewriting.harm.checker import REASON, Rehearsal
 from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.declared import declared_dims
+from onnx_reshape_rules._shapes.declared import Declared, declared_dims
 
 
-def would_trust_a_stale_batch(model: ir.Model, options: Options) -> bool:
-    """Whether an output is declared as if only the inputs' batch had been freed, and the analysis
-    can neither refute that nor do without it."""
-    batches = [dim for value in model.graph.inputs for dim in (declared_dims(value) or ())[:1]]
-    if not options.trust_annotations or all(isinstance(dim, int) for dim in batches):
-        return False
-    suspects = [
-        value
-        for value in model.graph.outputs
-        if (dims := declared_dims(value)) and (dims[0] == 1 or set(map(type, dims)) == {int})
-    ]
-    if not suspects:
+def outputs_with_a_fixed_batch(model: ir.Model) -> dict[int, int]:
+    """Those declared as if only the inputs' batch had been freed: the first dim, by position."""
+    if all(isinstance(dim, int) for dim in _batches(model)):
+        return {}
+    return {
+        position: dims[0]
+        for position, dims in enumerate(map(declared_dims, model.graph.outputs))
+        if dims and isinstance(dims[0], int) and (dims[0] == 1 or set(map(type, dims)) == {int})
+    }
+
+
+def would_trust_a_stale_batch(model: ir.Model, options: Options, fixed: Mapping[int, int]) -> bool:
+    """Whether the analysis can neither refute such an output nor do without it.
+
+    `fixed` dates from before the pins. A batch that is pinned at the declared size makes it true.
+    """
+    batches = _batches(model)
+    pinned = batches if all(isinstance(dim, int) for dim in batches) else ()
+    suspects = [model.graph.outputs[at] for at, size in fixed.items() if size not in pinned]
+    if not suspects or not options.trust_annotations:
         return False
     proven = Analysis(model, dataclasses.replace(options, trust_annotations=False))
     return any(map(proven.has_gap, suspects))
+
+
+def _batches(model: ir.Model) -> Declared:
+    return tuple(dim for value in model.graph.inputs for dim in (declared_dims(value) or ())[:1])
 
 
 def obstacle(analysis: Analysis) -> str | None:
