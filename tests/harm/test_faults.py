@@ -115,7 +115,8 @@ def test_other_faults_of_the_same_kinds(name, entry_point):
 def test_an_idle_node_does_not_part_two_views_before_a_stale_output(idle):
     model = parse(f"""(float[N,2,3] x) => (float[1,6,1] y) <int64[1] last = {{2}}> {{
         f = Flatten(x) c = {idle} y = Unsqueeze(c, last) }}""")
-    assert_unharmed(model, cleanup(model, backend="constant"), feeds_at(model))
+    rewritten = rewriter.rewrite(model, [rules.Flatten2Reshape.rule()])
+    assert_unharmed(model, rewritten, feeds_at(model))
     assert "take it for a target" in refusal(rules.Flatten2Reshape, model)
 
 
