@@ -95,9 +95,13 @@ def batch_free_unit_axes(free: Change, source: Dims, result: Dims) -> list[Step]
     return plan and [Step(plan[0].op_type, plan[0].entries, source, result)]
 
 
+def has_unpinned_static_batch(analysis: Analysis) -> bool:
+    return analysis.derived(_batch_size) is not None
+
+
 def carries_batch_to_a_target(analysis: Analysis, value: ir.Value) -> bool:
     """Whether a vector of sizes is constant only for a static batch, and a target is made of it."""
-    if analysis.derived(_batch_size) is None or not _reaches_a_target(value):
+    if not has_unpinned_static_batch(analysis) or not _reaches_a_target(value):
         return False
     freed = analysis.derived(_with_a_named_batch)
     elements = None if freed is None else freed.current_fact(value).elements

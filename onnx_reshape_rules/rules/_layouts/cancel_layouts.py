@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._axes.batch_size import has_unpinned_static_batch
 from onnx_reshape_rules._axes.frames import Frame, frame_of
 from onnx_reshape_rules._axes.roles import Role
 from onnx_reshape_rules._axes.steps import Declined, Step
@@ -21,6 +22,7 @@ from onnx_reshape_rules.rules._layouts.gain import (
     require_gain,
     require_less_clutter,
     require_no_more_copying,
+    require_settled_targets,
 )
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout, users_of
 from onnx_reshape_rules.rules._layouts.outline import Outline
@@ -161,7 +163,10 @@ def _without_dead_ends(region: Region) -> Region:
 
 
 def _gainful_patch(around: Surroundings, region: Region) -> Patch:
-    require_less_clutter(around.site.backend, *_old_and_new(Outline(around, region), region))
+    old, fewest = _old_and_new(Outline(around, region), region)
+    require_less_clutter(around.site.backend, old, fewest)
+    if not has_unpinned_static_batch(around.site.analysis):  # or they may never be constant
+        require_settled_targets(old)
     redraft = Redraft(around, region, Converter(around.site))
     old, new = _old_and_new(redraft, region)
     require_gain(around.site.backend, old, new)

@@ -9,9 +9,8 @@ from onnx_reshape_rules._axes.transposes import fewest_nodes
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.poly import static
 from onnx_reshape_rules.rules._layouts.converter import Converter, Route
-from onnx_reshape_rules.rules._layouts.gain import require_gain
+from onnx_reshape_rules.rules._layouts.gain import require_gain, require_settled_targets
 from onnx_reshape_rules.rules._layouts.links import (
     LAYOUT_OPS,
     MAX_RUN,
@@ -73,8 +72,7 @@ def _may_gain(around: Surroundings, run: list[Link], freed: list[Link]) -> bool:
 
 def _collapsed(site: Site, run: list[Link], freed: int) -> Patch:
     old = [link.step for link in run]
-    if static(old[0].source) is not None and any(step.entries is None for step in old):
-        raise Declined("a computed target may follow the batch, and is made constant first")
+    require_settled_targets(old)
     solver, free = steps_at_any_batch(site.solver, old)
     layout = Layout.of_steps(free, solver)
     vectors = [v for link in run for v in link.node.inputs[1:] if v and link.step.entries is None]

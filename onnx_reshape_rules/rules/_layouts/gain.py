@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._shapes.poly import Dim, product, total
+from onnx_reshape_rules._shapes.poly import Dim, product, static, total
 from onnx_reshape_rules._shapes.solver import Solver
 
 
@@ -16,6 +16,12 @@ def require_gain(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> 
     # An old refused node may have another spelling, where the new one has none.
     if 0 < _refused_nodes(backend, new) >= _refused_nodes(backend, old):
         raise Declined("it would write a node that the backend refuses")
+
+
+def require_settled_targets(old: Sequence[Step]) -> None:
+    """A computed target on a static tensor is about to be a constant, so removing it is no gain."""
+    if any(step.entries is None and static(step.source) is not None for step in old):
+        raise Declined("a computed target may follow the batch, and is made constant first")
 
 
 def _refused_nodes(backend: Backend, steps: Sequence[Step]) -> int:

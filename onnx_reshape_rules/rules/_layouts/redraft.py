@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
@@ -173,22 +174,37 @@ class Redraft:
         tensors = [] if start.producer() in self._region else [start]
         if self._lowers and site.node.graph is site.analysis.model.graph:
             tensors.extend(site.analysis.model.graph.inputs)
-        return Sizes(site, self._vectors_before(node) if node else (), tensors)
+        sources = self._sources_before(node) if self._lowers else ()
+        return Sizes(site, self._vectors_before(node), itertools.chain(tensors, sources))
 
-    def _vectors_before(self, node: ir.Node) -> Iterator[ir.Value]:
-        """The parameters of the node, and of the members and layout nodes that lead to it."""
+    def _vectors_before(self, node: ir.Node | None) -> Iterator[ir.Value]:
+        return (value for value, is_data in self._operands_before(node) if not is_data)
+
+    def _sources_before(self, node: ir.Node | None) -> Iterator[ir.Value]:
+        """The low tensors that enter the way to the node, and so outlast the patch."""
+        for value, is_data in self._operands_before(node):
+            if is_data and not (
+                self._is_redrafted(value.producer()) or self._around.is_high(value)
+            ):
+                yield value
+
+    def _operands_before(self, node: ir.Node | None) -> Iterator[tuple[ir.Value, bool]]:
+        """Those of the node, and of the members and links that lead to it. True for data."""
         pending, seen = [node], {node}
         while pending and len(seen) < 2 * MAX_RUN:
             node = pending.pop()
-            if node not in self._region and not self._around.link(node):
+            if node is None or not self._is_redrafted(node):
                 continue
             data = self._region[node].crossing.roles.data if node in self._region else (0,)
             for index, value in enumerate(node.inputs):
-                if value is not None and index not in data:
-                    yield value
-                elif value is not None and (earlier := value.producer()) and earlier not in seen:
-                    seen.add(earlier)
-                    pending.append(earlier)
+                if value is not None:
+                    yield value, index in data
+                    if index in data and (earlier := value.producer()) and earlier not in seen:
+                        seen.add(earlier)
+                        pending.append(earlier)
+
+    def _is_redrafted(self, node: ir.Node | None) -> bool:
+        return node in self._region or self._around.link(node) is not None
 
     def freed_steps(self) -> list[Step]:
         """The layout nodes that nothing would use after the patch."""

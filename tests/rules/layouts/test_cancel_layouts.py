@@ -3,8 +3,8 @@ import pytest
 
 from onnx_reshape_rules import cleanup, optimize
 from onnx_reshape_rules.rules import CancelLayouts
-from tests.rules.layouts.models import after, build, ops_after
-from tests.support import DATA, ENTRY_POINTS, load, nodes, op_types, refusal
+from tests.rules.layouts.models import after, build, ops_after, real_feeds
+from tests.support import DATA, ENTRY_POINTS, assert_contract, load, nodes, op_types, refusal
 
 IMAGE = "float[N,3,4,5] x"
 TO_LAST, BACK = "a = Transpose<perm=[0,2,3,1]>(x)", "y = Transpose<perm=[0,3,1,2]>(z)"
@@ -154,3 +154,13 @@ def test_optimize_takes_the_rows_of_a_gemm_from_the_reshape_after_it():
 def test_optimize_moves_a_transpose_across_exp():
     model = build(IMAGE, f"{TO_LAST} z = Exp(a) {BACK}")
     assert op_types(after(optimize, model, 1e-6)) == ["Exp"]
+
+
+def test_a_region_waits_for_the_targets_that_a_pin_makes_constant():
+    body = """n = Shape<end=1>(x) t = Concat<axis=0>(n, #[2,3]) a = Reshape(x, t) z = Neg(a)
+        y = Reshape(z, #[-1,6])"""
+    model = build("float[N,6] x", body)
+    assert "made constant first" in refusal(CancelLayouts, model, dims={"N": 2})
+    pinned = cleanup(model, dims={"N": 2})
+    assert op_types(pinned) == ["Neg"]
+    assert_contract(model, pinned, real_feeds(model, (2,)), same_interface=False)

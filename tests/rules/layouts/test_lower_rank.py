@@ -72,6 +72,11 @@ HIGH = {
         "u = Unsqueeze(x, #[3,5]) e = Expand(u, #[1,1,1,2,1,2]) s = Shape(x) "
         "t = Mul(s, #[1,1,2,2]) y = Reshape<allowzero=1>(e, t)",
     ),
+    "a size that no input of the model has": (
+        "float[N,4,H,8] w",
+        "x = Pad(w, #[0,0,1,0,0,0,0,0]) r = Reshape(x, #[0,4,0,2,4]) "
+        "y = ReduceSum<keepdims=0>(r, #[-1])",
+    ),
     "a reduction": (
         "float[N,6,2,3] x",
         "r = Reshape(x, #[0,2,3,2,3]) y = ReduceSum<keepdims=0>(r, #[1])",
