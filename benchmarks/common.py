@@ -1,6 +1,7 @@
 """What the benchmarks share: the corpus, peak memory, and tables."""
 
 import argparse
+import importlib.util
 import re
 import shutil
 from pathlib import Path
@@ -30,6 +31,12 @@ def models_in(folder, default=CORPUS, export=_export_corpus):
     if not paths:
         raise SystemExit(f"{folder} holds no .onnx file")
     return paths
+
+
+def require_installed(*peers):
+    """One that is missing would count as failing on every model."""
+    if missing := [name for name in peers if importlib.util.find_spec(name) is None]:
+        raise SystemExit(f"{', '.join(missing)}: not installed; see docs/benchmarks.md")
 
 
 def peak_megabytes():

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from benchmarks.common import corpus_parser, models_in, print_header, print_row
+from benchmarks.common import corpus_parser, models_in, print_header, print_row, require_installed
 from benchmarks.tools import NONEMPTY, PEERS, TOOLS
 from onnx_reshape_rules import verify
 from onnx_reshape_rules._cli.counts import Counts, count
@@ -54,6 +54,7 @@ def main():
     parser = corpus_parser(__doc__)
     parser.add_argument("--chart", type=Path, metavar="FILE.png")
     arguments = parser.parse_args()
+    require_installed(*PEERS)
     paths = models_in(arguments.folder)
     with tempfile.TemporaryDirectory() as scratch:
         rows = list(measure(paths, scratch))

@@ -11,7 +11,7 @@ from collections import Counter
 
 import onnx
 
-from benchmarks.common import print_header, print_row
+from benchmarks.common import print_header, print_row, require_installed
 from benchmarks.tools import OURS, PEERS
 from tests.harm.judge import FUSION_TOLERANCE
 from tests.programs import random_program
@@ -57,6 +57,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", nargs="?", type=int, default=500)
     count = parser.parse_args().count
+    require_installed(*PEERS)
     logging.disable()
     for tool in TOOLS.values():
         tool(next(runnable_programs())[0])  # imported once, not in each child

@@ -10,7 +10,7 @@ import time
 import onnx
 import onnx_ir as ir
 
-from benchmarks.common import corpus_parser, models_in, print_header, print_row
+from benchmarks.common import corpus_parser, models_in, print_header, print_row, require_installed
 from onnx_reshape_rules import infer_shapes
 from tests.shapes.claims import all_tensors
 from tests.shapes.written import PYTHON, judge, without_annotations
@@ -66,6 +66,7 @@ def main():
     parser = corpus_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="the best time of these counts")
     arguments = parser.parse_args()
+    require_installed("onnx_shape_inference", "sympy")
     logging.disable(logging.CRITICAL)
     totals = {name: [0, 0, 0, 0.0] for name in TOOLS}
     tensors = 0

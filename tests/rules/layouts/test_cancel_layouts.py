@@ -3,8 +3,8 @@ import pytest
 
 from onnx_reshape_rules import cleanup, optimize
 from onnx_reshape_rules.rules import CancelLayouts
-from tests.rules.layouts.models import after, build, ops_after, real_feeds
-from tests.support import DATA, ENTRY_POINTS, assert_contract, load, nodes, op_types, refusal
+from tests.rules.layouts.models import after, build, ops_after
+from tests.support import DATA, ENTRY_POINTS, load, nodes, op_types, refusal
 
 IMAGE = "float[N,3,4,5] x"
 TO_LAST, BACK = "a = Transpose<perm=[0,2,3,1]>(x)", "y = Transpose<perm=[0,3,1,2]>(z)"
@@ -159,8 +159,6 @@ def test_optimize_moves_a_transpose_across_exp():
 def test_a_region_waits_for_the_targets_that_a_pin_makes_constant():
     body = """n = Shape<end=1>(x) t = Concat<axis=0>(n, #[2,3]) a = Reshape(x, t) z = Neg(a)
         y = Reshape(z, #[-1,6])"""
-    model = build("float[N,6] x", body)
-    assert "made constant first" in refusal(CancelLayouts, model, dims={"N": 2})
-    pinned = cleanup(model, dims={"N": 2})
-    assert op_types(pinned) == ["Neg"]
-    assert_contract(model, pinned, real_feeds(model, (2,)), same_interface=False)
+    model, pin = build("float[2,6] x", body), {"input_shapes": {"x": [2, 6]}}
+    assert "made constant first" in refusal(CancelLayouts, model, **pin)
+    assert op_types(after(cleanup, model, **pin)) == ["Neg"]
