@@ -1,15 +1,15 @@
-"""The nodes by which `onnxruntime.transformers.optimizer` finds its way in a model.
+"""The nodes by which onnxruntime and its `transformers.optimizer` find their way in a model.
 
-It matches op for op, so one node fewer in a mask costs the user every fused Attention.
+They match op for op, so one node fewer in a mask costs the user every fused Attention.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._model.graphs import is_hub
+from onnx_reshape_rules._model.graphs import constant_tensor, is_hub
 from onnx_reshape_rules._rewriting.site import Site
 
 # From the mask to the scores, as transformers 5 exports them, with and without a mask input.
@@ -54,12 +54,31 @@ def shapes_a_mask(site: Site, node: ir.Node) -> bool:
 
 
 def follows_a_normalised_gemm(site: Site, node: ir.Node) -> bool:
-    """Its pass for GPT-2 crashes unless a Reshape stands between such a Gemm and this node."""
+    """The pass for GPT-2 crashes unless a Reshape stands between such a Gemm and this node."""
     starts = _ends(node, ("Reshape", "Gemm", "Reshape"), _before)
     return site.backend.keeps_landmarks and any(
         _ends(start, normalisation, _before)
         for start in starts
         for normalisation in (("LayerNormalization",), ("Add", "Mul", "Div"))
+    )
+
+
+def splits_a_gelu(nodes: Collection[ir.Node]) -> bool:
+    """Whether a product with an Erf or a Tanh is among the nodes and its halving is not, or the
+    reverse. The runtime's own optimiser fuses a Gelu only if nothing stands between the two."""
+    for node in nodes:
+        if node.op_type == "Mul":
+            pairs = [(node, user) for user in _ends(node, ["Mul"], ir.Node.successors)]
+            pairs += [(maker, node) for maker in _ends(node, ["Mul"], ir.Node.predecessors)]
+            if any(not (a in nodes and b in nodes) and _ends_a_gelu(a, b) for a, b in pairs):
+                return True
+    return False
+
+
+def _ends_a_gelu(product: ir.Node, scaling: ir.Node) -> bool:
+    factors = [constant_tensor(value) for value in scaling.inputs if value is not None]
+    return any(factor is not None and factor.size == 1 for factor in factors) and any(
+        _ends(product, ("Add", curve), _before) for curve in ("Erf", "Tanh")
     )
 
 

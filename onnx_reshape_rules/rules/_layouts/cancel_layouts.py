@@ -15,7 +15,7 @@ from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._rewriting.site import Site
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules.rules._landmarks import follows_a_normalised_gemm
+from onnx_reshape_rules.rules._landmarks import follows_a_normalised_gemm, splits_a_gelu
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.gain import (
@@ -70,7 +70,7 @@ class CancelLayouts(Rule):
             grow(around, region, [seed], *self._tests(around))
             for chosen in _variants(region):
                 try:
-                    return _gainful_patch(around, chosen)
+                    return _gainful_patch(around, chosen, self.rounds)
                 except Declined as cause:
                     reason = str(cause)
             if sum(len(member.crossing.dims) for member in region.values()) >= _LARGE_REGION:
@@ -162,14 +162,19 @@ def _without_dead_ends(region: Region) -> Region:
     return core
 
 
-def _gainful_patch(around: Surroundings, region: Region) -> Patch:
+def _gainful_patch(around: Surroundings, region: Region, rounds: bool) -> Patch:
+    site = around.site
     old, fewest = _old_and_new(Outline(around, region), region)
-    require_less_clutter(around.site.backend, old, fewest)
-    if not has_unpinned_static_batch(around.site.analysis):  # or they may never be constant
-        require_settled_targets(old)
-    redraft = Redraft(around, region, Converter(around.site))
+    require_less_clutter(site.backend, old, fewest)
+    if splits_a_gelu(region):
+        raise Declined("a layout node would land inside a Gelu, which is then not fused")
+    redraft = Redraft(around, region, converter := Converter(site))
     old, new = _old_and_new(redraft, region)
-    require_gain(around.site.backend, old, new)
+    require_gain(site.backend, old, new)
+    if not has_unpinned_static_batch(site.analysis):  # under which a target may stay computed
+        require_settled_targets(old)
+        if rounds:  # its regions are large, and would move for a target that is constant anyway
+            require_less_clutter(site.backend, list(map(converter.respelled, old)), new)
     inward = sum(itertools.starmap(_turns_inward, region.items()))
     require_no_more_copying(around.solver, old, new, hidden=2 * inward)
     return redraft.patch()

@@ -97,6 +97,13 @@ class Converter:
             return plan
         return [step] if backend.takes([step], route.replaced) else plan
 
+    def respelled(self, step: Step) -> Step:
+        """A Reshape with a computed target as one constant node, if there is such a node."""
+        if step.entries is not None or step.source is None or step.result is None:
+            return step
+        plan = _constant_view(self.solver, step.source, step.result, self.site.backend, (step,))
+        return plan[0] if plan and len(plan) == 1 else step
+
     def constant_for(self, route: Route) -> ir.Value | None:
         """A small constant is laid out anew here and now. So is one that is itself too high."""
         layout, node = route.layout, route.origin.producer()

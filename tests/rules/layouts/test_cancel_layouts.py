@@ -162,3 +162,27 @@ def test_a_region_waits_for_the_targets_that_a_pin_makes_constant():
     model, pin = build("float[2,6] x", body), {"input_shapes": {"x": [2, 6]}}
     assert "made constant first" in refusal(CancelLayouts, model, **pin)
     assert op_types(after(cleanup, model, **pin)) == ["Neg"]
+
+
+GELU = "d = Div(a, #f1.4142135) e = Erf(d) s = Add(e, #f1) m = Mul(a, s) h = Mul(m, #f0.5)"
+PROJECTED = "p = MatMul(h, w) y = Unsqueeze(p, #[0])"
+
+
+def test_optimize_moves_nothing_for_a_target_that_is_constant_anyway():
+    body = f"""n = Shape<end=2>(x) t = Concat<axis=0>(n, #[-1]) r = Reshape(x, t)
+        a = Transpose<perm=[0,2,1]>(r) {GELU} {PROJECTED}"""
+    model = build("float[N,3,H,W] x", body, w=(3, 5))
+    assert op_types(after(optimize, model, 1e-5))[:3] == ["Reshape", "Transpose", "Div"]
+
+
+@pytest.mark.parametrize(
+    ("curve", "ops"),
+    [
+        ("Erf", "Reshape Transpose Div Erf Add Mul Mul MatMul Unsqueeze"),
+        ("Sin", "Div Sin Add Mul Transpose Mul MatMul Reshape"),
+    ],
+)
+def test_no_layout_node_lands_inside_a_gelu(curve, ops):
+    body = f"r = Reshape(x, #[-1,3,20]) a = Transpose<perm=[0,2,1]>(r) {GELU} {PROJECTED}"
+    model = build(IMAGE, body.replace("Erf", curve), w=(3, 5))
+    assert op_types(after(optimize, model, 1e-5)) == ops.split()
