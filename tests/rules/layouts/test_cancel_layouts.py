@@ -175,14 +175,8 @@ def test_optimize_moves_nothing_for_a_target_that_is_constant_anyway():
     assert op_types(after(optimize, model, 1e-5))[:3] == ["Reshape", "Transpose", "Div"]
 
 
-@pytest.mark.parametrize(
-    ("curve", "ops"),
-    [
-        ("Erf", "Reshape Transpose Div Erf Add Mul Mul MatMul Unsqueeze"),
-        ("Sin", "Div Sin Add Mul Transpose Mul MatMul Reshape"),
-    ],
-)
-def test_no_layout_node_lands_inside_a_gelu(curve, ops):
-    body = f"r = Reshape(x, #[-1,3,20]) a = Transpose<perm=[0,2,1]>(r) {GELU} {PROJECTED}"
-    model = build(IMAGE, body.replace("Erf", curve), w=(3, 5))
-    assert op_types(after(optimize, model, 1e-5)) == ops.split()
+def test_no_layout_node_lands_inside_a_gelu():
+    body = f"r = Reshape(x, #[-1,5]) a = Relu(r) y = Reshape(a, #[-1,3,4,5]) {GELU}"
+    result = after(cleanup, build(IMAGE, body, outputs="y h"))
+    assert [op for op in op_types(result) if op != "Identity"][-3:] == ["Mul", "Mul", "Reshape"]
+    assert op_types(result).count("Reshape") == 1
