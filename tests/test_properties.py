@@ -56,6 +56,11 @@ SHRUNK = {
     "a Gemm's bias of rank 2 is added to a vector": """(float[3] x) => (float[?] y)
         <int64[2] row = {1,3}, int64[1] flat = {2}, float[3,2] w = {1,2,3,4,5,6},
         float[1,2] b = {7,8}> { r = Reshape(x, row) g = Gemm(r, w, b) y = Reshape(g, flat) }""",
+    "a second run spells a branch's size otherwise": """(float[B] x, bool c)
+        => (float[?] y, float[?] z) <int64[1] zero = {0}, int64[1] one = {1}> {
+        y = If(c) <then_branch = a () => (float[?] p) { h = Slice(x, zero, one) p = Tile(x, one) },
+                   else_branch = b () => (float[?] q) { q = Neg(x) }>
+        z = Slice(x, zero, one) }""",
     "the folder writes a 0 beside a -1": """(float[0,A] x0) => (float[?,?] y)
         <int64[1] rest = {-1}> {
         n = Shape<end=1>(x0) t = Concat<axis=0>(n, rest) y = Reshape<allowzero=1>(x0, t) }""",

@@ -91,16 +91,26 @@ class Spelling:
         for index in solver.inputs_equal_to(dim):
             if index in self._input_names:
                 return self._input_names[index]
+        text = bare = self._bare_text(solver, dim)
+
+        def differs(meaning: Dim | None) -> bool:
+            # A branch has its own unknown for a size that the main graph comes to later.
+            if meaning is None or solver.resolve(meaning) == dim:
+                return False
+            return self._bare_text(self._main, meaning) != bare
+
+        # An input may be called `past+seq`, and nothing makes it that long.
+        while text is not None and any(map(differs, self._meanings.get(text, ()))):
+            text = f"({text})"
+        return text
+
+    def _bare_text(self, solver: Solver, dim: Dim) -> str | None:
         if solver not in self._spellers:
             self._spellers[solver] = Speller(solver, self._name_in_formula)
         try:
-            text = self._spellers[solver].text(dim)
+            return self._spellers[solver].text(dim)
         except NoFormula:
             return None
-        # An input may be called `past+seq`, and nothing makes it that long.
-        while any(d is not None and solver.resolve(d) != dim for d in self._meanings.get(text, ())):
-            text = f"({text})"
-        return text
 
     def _name_in_formula(self, index: int) -> str:
         name = self._input_names.get(index, "")
