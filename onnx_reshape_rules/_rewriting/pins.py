@@ -10,7 +10,6 @@ from onnx_reshape_rules._rewriting.pinned_sizes import Misfit, PinnedSizes, misf
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.assumptions import Assumptions
 from onnx_reshape_rules._shapes.declared import Declared, declared_dims
-from onnx_reshape_rules._shapes.poly import Poly
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
 
 
@@ -94,14 +93,14 @@ def _follow(
 
 def _drop_unproven_sizes(analysis: Analysis, value: ir.Value) -> None:
     """Correcting the stale sizes that we can would leave no sign that the others are stale too."""
-    declared, dims = declared_dims(value) or (), analysis.fact(value).dims
     if value.shape is None or value.is_initializer() or analysis.scope(value.graph) is None:
         return
-    is_output = value in analysis.model.graph.outputs
-    shape = value.shape.copy()
-    for axis, (said, dim) in enumerate(zip(declared, dims or [None] * len(declared))):
-        is_sign = is_output and isinstance(dim, Poly) and not analysis.has_gap(value)
-        if isinstance(said, int) and said != dim and not is_sign:
+    is_output = value.is_graph_output() and value.graph is analysis.model.graph
+    if is_output and not analysis.has_gap(value):
+        return  # no run needs to believe it
+    shape, dims = value.shape.copy(), analysis.fact(value).dims or ()
+    for axis, said in enumerate(declared_dims(value) or ()):
+        if isinstance(said, int) and dims[axis : axis + 1] != (said,):
             shape[axis] = None
     value.shape = shape
 

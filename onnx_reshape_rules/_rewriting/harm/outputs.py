@@ -21,7 +21,7 @@ from onnx_reshape_rules._shapes.solver import UNEXPLAINED
 _VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
 _SEEN_THROUGH = (*_VIEWS, "Cast", "Dropout", "Identity")
 """onnxruntime removes the last three where they change nothing."""
-_REACH = 3
+_REACH, _MAX_RUN = 3, 32
 
 
 class DoubtfulOutputs:
@@ -83,12 +83,14 @@ class DoubtfulOutputs:
 def _ends_two_views(value: ir.Value | None, preview: Preview) -> bool:
     """onnxruntime fuses them into a Reshape to the declared shape."""
     views = 0
-    while views < 2:
+    for _ in range(_MAX_RUN):
         node = preview.producer(value)
         if node is None or node.op_type not in _SEEN_THROUGH or not node.inputs:
             return False
         value, views = node.inputs[0], views + (node.op_type in _VIEWS)
-    return True
+        if views == 2:
+            return True
+    return False
 
 
 def _is_read_inside(patch: Patch, output: ir.Value) -> bool:
