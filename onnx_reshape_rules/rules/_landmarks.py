@@ -53,6 +53,14 @@ def shapes_a_mask(site: Site, node: ir.Node) -> bool:
     )
 
 
+def expands_a_mask_input(node: ir.Node) -> bool:
+    """Under static sizes this Expand does nothing, and onnxscript's passes would drop it."""
+    *before, expand, after = _MASK_PATHS[0]
+    starts = _ends(node, before[::-1], _before) if node.op_type == expand else []
+    reads_an_input = any(not _before(start) for start in starts)
+    return reads_an_input and any(map(_is_fusable, _ends(node, [after], _after)))
+
+
 def follows_a_normalised_gemm(site: Site, node: ir.Node) -> bool:
     """The pass for GPT-2 crashes unless a Reshape stands between such a Gemm and this node."""
     starts = _ends(node, ("Reshape", "Gemm", "Reshape"), _before)

@@ -41,6 +41,20 @@ def test_every_attention_is_still_fused(entry_point, is_older):
 
 
 @each_entry_point
+@pytest.mark.parametrize("is_older", [False, True])
+def test_also_under_static_sizes(entry_point, is_older):
+    """Only at level 0: at its default, the tool folds a static mask away before it looks."""
+    model = with_the_older_mask(load(BERT)) if is_older else load(BERT)
+    for value in model.graph.input:
+        batch, length = value.type.tensor_type.shape.dim
+        batch.dim_value, length.dim_value = 2, 3
+    versions = model, entry_point(model)
+    before, after = (fused(version, "bert", 4, 64, opt_level=0) for version in versions)
+    assert op_counts(before)["Attention"] == op_counts(after)["Attention"] == 2
+    assert_outputs(after, runs(model, stored_feeds(BERT)[:1]), 1e-4)
+
+
+@each_entry_point
 def test_the_pass_for_gpt2_still_ends(entry_point):
     path = DATA / "exports" / "gpt2.ts17.onnx"
     after = fused(entry_point(load(path)), "gpt2", 4, 32)

@@ -12,9 +12,9 @@ from onnxruntime.transformers.optimizer import optimize_model
 from tests.integration.backends import saved
 
 
-def fused(model, kind, heads, width):
+def fused(model, kind, heads, width, **options):
     with saved(model) as path:
-        return optimize_model(str(path), kind, heads, width).model
+        return optimize_model(str(path), kind, heads, width, **options).model
 
 
 def quantised(model):

@@ -25,6 +25,7 @@ from onnx_reshape_rules._rewriting.foreign import Bounded
 from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
 from onnx_reshape_rules._rewriting.sweep import Settled, settle
 from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules.rules._landmarks import expands_a_mask_input
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -131,13 +132,14 @@ def run_optimize(
 def _run_onnxscript(
     analysis: Analysis, options: Options, iterations: Iterations, run_ours: Callable[[], bool]
 ) -> None:
-    model, unfolded = analysis.model, analysis.derived(ShieldedTargets).unfolded
+    model, landmarks = analysis.model, _landmarks(analysis.model, options)
+    unfolded = analysis.derived(ShieldedTargets).unfolded | {node.outputs[0] for node in landmarks}
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)
     with shields.hidden_aliases(model.graph), shields.hidden_weights(model):
         with shields.proven_annotations(analysis), unsettled_unwrapped():
-            iterations.as_pass(_pattern_rules(model, options), unfolded)(model)
+            iterations.as_pass(_pattern_rules(model, options, landmarks), unfolded)(model)
         run_ours()
         merged = _close(model)
         # Merging tells the analysis that sizes are equal, which can give our rules more to do.
@@ -147,8 +149,14 @@ def _run_onnxscript(
             merged = _close(model)
 
 
-def _pattern_rules(model: ir.Model, options: Options) -> list[RewriteRule]:
-    rules = kept_rules(is_misread_by_rules)
+def _landmarks(model: ir.Model, options: Options) -> set[ir.Node]:
+    """Those that onnxscript's passes must leave, as our rules do the others."""
+    nodes = model.graph if options.target.keeps_landmarks else ()
+    return set(filter(expands_a_mask_input, nodes))
+
+
+def _pattern_rules(model: ir.Model, options: Options, spared: Set[ir.Node]) -> list[RewriteRule]:
+    rules = kept_rules(lambda node, opset: node in spared or is_misread_by_rules(node, opset))
     if not (extra := options.pattern_rules):
         return rules
     budget = Budget(graphs.all_graphs(model))
