@@ -75,7 +75,7 @@ HIGH = {
     "a size that no input of the model has": (
         "float[N,4,H,8] w",
         "x = Pad(w, #[0,0,1,0,0,0,0,0]) r = Reshape(x, #[0,4,0,2,4]) "
-        "y = ReduceSum<keepdims=0>(r, #[-1])",
+        "y = ReduceSum<keepdims=0>(r, #[4])",
     ),
     "a reduction": (
         "float[N,6,2,3] x",
