@@ -9,6 +9,8 @@ from benchmarks.common import print_header, print_row
 from benchmarks.tools import OURS
 from tests.support import parse
 
+ROUNDS = 3
+
 # Attention as the TorchScript exporter writes it: `@` is the layer, and `$` the next one.
 LAYER = """s@ = Shape(x@) b@ = Gather(s@, zero) n@ = Gather(s@, one) bv@ = Unsqueeze(b@, axes)
     nv@ = Unsqueeze(n@, axes) t@ = Concat<axis=0>(bv@, nv@, heads) p@ = MatMul(x@, w)
@@ -84,7 +86,9 @@ def pairs():
 def growth(tool, small, large, memory):
     if memory:
         return megabytes(tool, small), megabytes(tool, large)
-    return seconds(tool, small, runs=10), seconds(tool, large)
+    # Interleaved, so that a busy spell does not pass for growth.
+    rounds = [(seconds(tool, small, runs=10), seconds(tool, large)) for _ in range(ROUNDS)]
+    return tuple(map(min, zip(*rounds)))
 
 
 def main():
