@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._axes.backend import Backend
 from onnx_reshape_rules._model.graphs import constant_tensor, is_hub
 from onnx_reshape_rules._rewriting.site import Site
 
@@ -53,8 +54,12 @@ def shapes_a_mask(site: Site, node: ir.Node) -> bool:
     )
 
 
-def expands_a_mask_input(node: ir.Node) -> bool:
-    """Under static sizes this Expand does nothing, and onnxscript's passes would drop it."""
+def mask_expands(graph: ir.Graph, backend: Backend) -> set[ir.Node]:
+    """Under static sizes these do nothing, and onnxscript's passes would drop them."""
+    return set(filter(_expands_a_mask_input, graph)) if backend.keeps_landmarks else set()
+
+
+def _expands_a_mask_input(node: ir.Node) -> bool:
     *before, expand, after = _MASK_PATHS[0]
     starts = _ends(node, before[::-1], _before) if node.op_type == expand else []
     reads_an_input = any(not _before(start) for start in starts)

@@ -31,13 +31,17 @@ def with_the_older_mask(model):
     return model
 
 
+def assert_both_attentions_fuse(model, rewritten, feeds, **options):
+    before, after = (fused(version, "bert", 4, 64, **options) for version in (model, rewritten))
+    assert op_counts(before)["Attention"] == op_counts(after)["Attention"] == 2
+    assert_outputs(after, runs(model, feeds), 1e-4)
+
+
 @each_entry_point
 @pytest.mark.parametrize("is_older", [False, True])
 def test_every_attention_is_still_fused(entry_point, is_older):
     model = with_the_older_mask(load(BERT)) if is_older else load(BERT)
-    before, after = (fused(version, "bert", 4, 64) for version in (model, entry_point(model)))
-    assert op_counts(before)["Attention"] == op_counts(after)["Attention"] == 2
-    assert_outputs(after, runs(model, stored_feeds(BERT)[:2]), 1e-4)
+    assert_both_attentions_fuse(model, entry_point(model), stored_feeds(BERT)[:2])
 
 
 @each_entry_point
@@ -48,10 +52,7 @@ def test_also_under_static_sizes(entry_point, is_older):
     for value in model.graph.input:
         batch, length = value.type.tensor_type.shape.dim
         batch.dim_value, length.dim_value = 2, 3
-    versions = model, entry_point(model)
-    before, after = (fused(version, "bert", 4, 64, opt_level=0) for version in versions)
-    assert op_counts(before)["Attention"] == op_counts(after)["Attention"] == 2
-    assert_outputs(after, runs(model, stored_feeds(BERT)[:1]), 1e-4)
+    assert_both_attentions_fuse(model, entry_point(model), stored_feeds(BERT)[:1], opt_level=0)
 
 
 @each_entry_point

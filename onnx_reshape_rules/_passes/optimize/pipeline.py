@@ -25,7 +25,7 @@ from onnx_reshape_rules._rewriting.foreign import Bounded
 from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
 from onnx_reshape_rules._rewriting.sweep import Settled, settle
 from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules.rules._landmarks import expands_a_mask_input
+from onnx_reshape_rules.rules._landmarks import mask_expands
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -132,7 +132,7 @@ def run_optimize(
 def _run_onnxscript(
     analysis: Analysis, options: Options, iterations: Iterations, run_ours: Callable[[], bool]
 ) -> None:
-    model, landmarks = analysis.model, _landmarks(analysis.model, options)
+    model, landmarks = analysis.model, mask_expands(analysis.model.graph, options.target)
     unfolded = analysis.derived(ShieldedTargets).unfolded | {node.outputs[0] for node in landmarks}
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
@@ -147,12 +147,6 @@ def _run_onnxscript(
             if not merged or not run_ours():
                 break
             merged = _close(model)
-
-
-def _landmarks(model: ir.Model, options: Options) -> set[ir.Node]:
-    """Those that onnxscript's passes must leave, as our rules do the others."""
-    nodes = model.graph if options.target.keeps_landmarks else ()
-    return set(filter(expands_a_mask_input, nodes))
 
 
 def _pattern_rules(model: ir.Model, options: Options, spared: Set[ir.Node]) -> list[RewriteRule]:
