@@ -162,6 +162,12 @@ class Layout(NamedTuple):
     def is_identity(self) -> bool:
         return not self.shuffles and self.source == self.result
 
+    @property
+    def adds_only_leading_ones(self) -> bool:
+        """If any. Broadcasting does that by itself."""
+        added = len(self.result) - len(self.source)
+        return not self.shuffles and self.result == (1,) * added + self.source
+
     @remembered
     def inverse(self) -> Layout:
         return Layout(self.result, self.source, tuple(s.inverse() for s in self.shuffles[::-1]))

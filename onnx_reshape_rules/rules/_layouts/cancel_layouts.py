@@ -18,13 +18,14 @@ from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules.rules._landmarks import follows_a_normalised_gemm, splits_a_gelu
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
+from onnx_reshape_rules.rules._layouts.edges import takes_more_nodes, without_dead_ends
 from onnx_reshape_rules.rules._layouts.gain import (
     require_gain,
     require_less_clutter,
     require_no_more_copying,
     require_settled_targets,
 )
-from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout, users_of
+from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout
 from onnx_reshape_rules.rules._layouts.outline import Outline
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
 from onnx_reshape_rules.rules._layouts.region import (
@@ -33,7 +34,6 @@ from onnx_reshape_rules.rules._layouts.region import (
     Member,
     Region,
     grow,
-    value_at,
 )
 
 _LARGE_REGION = 20
@@ -135,7 +135,7 @@ class CancelLayouts(Rule):
 
 
 def _variants(region: Region) -> Iterator[Region]:
-    if core := _without_dead_ends(region):
+    if core := without_dead_ends(region):
         yield core
     if len(core) < len(region):
         yield region
@@ -144,26 +144,10 @@ def _variants(region: Region) -> Iterator[Region]:
         yield rest
 
 
-def _without_dead_ends(region: Region) -> Region:
-    """An op that leads from the region to no layout node would only move the edge."""
-    core = dict(region)
-
-    def ties(node: ir.Node) -> int:
-        count = 0
-        for slot in core[node].crossing.dims:
-            value = value_at(node, slot)
-            beside = users_of(value) if slot.is_output else [value.producer()]
-            count += any(other in core or is_layout(other) for other in beside)
-        return count
-
-    while ends := [node for node in core if ties(node) < 2]:
-        for node in ends:
-            del core[node]
-    return core
-
-
 def _gainful_patch(around: Surroundings, region: Region, rounds: bool) -> Patch:
     site = around.site
+    if takes_more_nodes(region, site.analysis.model):
+        raise Declined("it would take more nodes")
     old, fewest = _old_and_new(Outline(around, region), region)
     require_less_clutter(site.backend, old, fewest)
     if splits_a_gelu(region):

@@ -83,7 +83,7 @@ class Redraft:
         may_fold = not is_op(user, "MatMul")
         for run in self._ways_to(value, whole, is_exit=user is None):
             route = self._route(run[0].data if run else value, run, wanted, sizes)
-            if may_lack_ones and _adds_only_leading_ones(route.layout):
+            if may_lack_ones and route.layout.adds_only_leading_ones:
                 route = route._replace(layout=Layout(route.layout.source, route.layout.source))
             if may_fold and (constant := converter.constant_for(route)):
                 self._look_through(run)
@@ -233,8 +233,3 @@ def _net_cost(option: tuple[Route, Plan, list[Link]]) -> tuple[int, int]:
     _, plan, run = option
     new, old = plan_cost(plan), plan_cost([link.step for link in sole_tail(run)])
     return new[0] - old[0], new[1] - old[1]
-
-
-def _adds_only_leading_ones(layout: Layout) -> bool:
-    added = len(layout.result) - len(layout.source)
-    return not layout.shuffles and layout.result == (1,) * added + layout.source

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -180,3 +182,20 @@ def test_no_layout_node_lands_inside_a_gelu():
     result = after(cleanup, build(IMAGE, body, outputs="y h"))
     assert [op for op in op_types(result) if op != "Identity"][-3:] == ["Mul", "Mul", "Reshape"]
     assert op_types(result).count("Reshape") == 1
+
+
+@pytest.mark.parametrize(
+    ("others", "middle", "ops"),
+    [
+        ("float[5,4,3] u", "z = Add(a, u)", "Transpose Add"),
+        ("float[5,4,3] u, float[5,4,3] v", "z = Sum(a, u, v)", None),
+        ("float[5,4,3] u, float[5,4,3] v, float[5,4,3] w", "z = Sum(a, u, v, w)", None),
+        ("float u, float v, float w", "z = Sum(a, u, v, w)", "Sum"),
+    ],
+)
+def test_each_other_operand_costs_a_node_unless_it_fits_as_it_is(others, middle, ops):
+    model = build(f"float[3,4,5] x, {others}", f"a = Transpose(x) {middle} y = Transpose(z)")
+    if ops:
+        assert ops_after(CancelLayouts, model) == ops
+    else:
+        assert re.search("more nodes|save no node", refusal(CancelLayouts, model))
