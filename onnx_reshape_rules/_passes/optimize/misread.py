@@ -1,67 +1,14 @@
-"""The nodes that onnxscript's constant folder, or one of the rules that we keep, gets wrong."""
+"""The nodes that one of onnxscript's rules, of those that we keep, gets wrong."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.kernels import is_understood
 
 _CLAMPS = ("Clip", "Max", "Min", "Relu")
-
-
-def is_misfolded(node: ir.Node, opset: int) -> bool:
-    if not is_understood(node.op_type, opset):
-        return True
-    first = node.inputs[0] if node.inputs else None
-    is_variable = first is not None and first.const_value is None
-    if any(_is_allowzero_target(*use) for value in node.outputs for use in value.uses()):
-        return node.op_type != "Constant"  # as a constant, a 0 beside a -1 would not load
-    match node.op_type:
-        case "Abs":  # it takes N - 3 for a size
-            return is_variable and first is not None and first.dtype in (ir.DataType.INT64, None)
-        case "Gather" if first is not None:  # it takes a reshaped Shape for a vector
-            is_vector = first.shape is not None and len(first.shape) == 1
-            return is_variable and not is_vector and first.dtype in (ir.DataType.INT64, None)
-        case "Bernoulli":  # it draws once, for good
-            return True
-        case "SplitToSequence":  # it writes a Split of opset 18, and squeezes given parts
-            return opset < 18 or (
-                len(node.inputs) > 1 and not node.attributes.get_int("keepdims", 1)
-            )
-        case "Softmax" | "LogSoftmax" | "Hardmax":  # it gives them their meaning of opset 13
-            return opset < 13
-        case "ConcatFromSequence":  # it writes an Unsqueeze of opset 13, and a Concat
-            maker = first.producer() if first else None
-            parts = maker.inputs if maker and maker.op_type == "SequenceConstruct" else ()
-            return opset < 13 or _has_reference(node) or _infers_an_unproven_size(node, parts)
-        case "Concat":
-            return _has_reference(node) or _infers_an_unproven_size(node, node.inputs)
-    return _has_reference(node)
-
-
-def _infers_an_unproven_size(concat: ir.Node, parts: Sequence[ir.Value | None]) -> bool:
-    """The inference takes any part's size for the result's, but an empty part may differ."""
-    if all(part is None or part.const_value is not None for part in parts):
-        return False
-    axis, stacks = (concat.attributes.get_int(name, 0) for name in ("axis", "new_axis"))
-    proven = list(concat.outputs[0].shape or ())
-    for dims in (list(part.shape) for part in parts if part is not None and part.shape):
-        joined = axis % (len(dims) + bool(stacks))
-        others = dims if stacks else dims[:joined] + dims[joined + 1 :]
-        kept = proven[:joined] + proven[joined + 1 :]
-        if any(isinstance(d, int) and kept[i : i + 1] != [d] for i, d in enumerate(others)):
-            return True
-    return False
-
-
-def _is_allowzero_target(user: ir.Node, index: int) -> bool:
-    return index == 1 and getattr(user.attributes.get("allowzero"), "value", 0) != 0
-
-
-def _has_reference(node: ir.Node) -> bool:
-    return any(attr.is_ref() for attr in node.attributes.values())
+_FILLERS = {*range(ir.DataType.FLOAT, ir.DataType.UINT64 + 1)} - {ir.DataType.STRING}
+"""The types that ConstantOfShape has at every opset."""
 
 
 def is_misread_by_rules(node: ir.Node, opset: int) -> bool:
@@ -76,7 +23,50 @@ def is_misread_by_rules(node: ir.Node, opset: int) -> bool:
         tensors = [value.const_value for value in node.inputs if value is not None]
         scalars = [t.numpy().item() for t in tensors if t is not None and t.size == 1]
         return any(scalar not in (0, 1) for scalar in scalars)
-    return any(map(_has_reference, (node, *node.predecessors())))
+    if any(map(has_reference, (node, *node.predecessors()))):
+        return True
+    match node.op_type:
+        case "BatchNormalization":
+            return _is_misfused_normalization(node)
+        case "Cast":  # it would fill a ConstantOfShape with any type
+            is_filled = any(maker.op_type == "ConstantOfShape" for maker in node.predecessors())
+            return is_filled and node.attributes.get_int("to") not in _FILLERS
+        case "ConvInteger" if any(node.inputs[2:3]):  # it pads with the zero point, not with 0
+            if any(maker.op_type == "Pad" for maker in node.predecessors()):
+                return True
+    return has_odd_same_padding(node)
+
+
+def has_reference(node: ir.Node) -> bool:
+    return any(attr.is_ref() for attr in node.attributes.values())
+
+
+def has_odd_same_padding(node: ir.Node) -> bool:
+    """Whether a convolution has dilations under SAME, or a stride that makes the pads negative."""
+    attributes = node.attributes
+    if "Conv" not in node.op_type or "SAME" not in attributes.get_string("auto_pad", ""):
+        return False
+    weights = node.inputs[3 if node.op_type == "QLinearConv" else 1]
+    kernel = list(weights.shape or ())[2:] if weights else []
+    strides = attributes.get_ints("strides", [1] * len(kernel))
+    fits = [isinstance(size, int) and stride <= size for size, stride in zip(kernel, strides)]
+    return not (fits and all(fits)) or max(attributes.get_ints("dilations", [1])) > 1
+
+
+def _is_misfused_normalization(node: ir.Node) -> bool:
+    """The fused weights take the names of the old ones, and the widest of all the types."""
+    if len(node.outputs) > 1 or node.attributes.get_int("training_mode"):
+        return True
+    maker = node.inputs[0].producer() if node.inputs[0] else None
+    weights = list(filter(None, maker.inputs[1:])) if maker else []
+    if not weights or node.graph is None:
+        return False
+    return (
+        len({value.dtype for value in (*weights, *node.inputs[1:]) if value}) > 1
+        or len(set(weights)) < len(weights)
+        or any(value.is_graph_output() for value in weights)
+        or (len(weights) == 1 and f"{weights[0].name}_bias" in node.graph.initializers)
+    )
 
 
 def _is_misfused_clamp(node: ir.Node, opset: int) -> bool:

@@ -16,6 +16,7 @@ from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.optimize import legality, safety, shields
+from onnx_reshape_rules._passes.optimize.misfolded import is_misevaluated
 from onnx_reshape_rules._passes.optimize.misread import is_misread_by_rules
 from onnx_reshape_rules._passes.optimize.upstream import kept_rules
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
@@ -185,10 +186,12 @@ class _ShieldedFolder(ir.passes.InPlacePass):
         self._settings, self._unfolded = settings, unfolded
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
+        opset = model.opset_imports.get("", 0)
         with shields.hidden_from_folder(model, self._unfolded):
             return onnxscript.optimizer.fold_constants_ir(
                 model,
                 onnx_shape_inference=self._settings.onnx_shape_inference,
                 input_size_limit=self._settings.input_size_limit,
                 output_size_limit=self._settings.output_size_limit,
+                should_fold=lambda node: False if is_misevaluated(node, opset) else None,
             )

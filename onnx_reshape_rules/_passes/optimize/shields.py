@@ -10,7 +10,7 @@ from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._passes.optimize.misread import is_misfolded
+from onnx_reshape_rules._passes.optimize.misfolded import is_misfolded
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
 from onnx_reshape_rules._shapes.poly import Dim

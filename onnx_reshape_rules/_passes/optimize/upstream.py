@@ -35,24 +35,33 @@ FAULTY_RULES = [
 
 
 def kept_rules(skips: Callable[[ir.Node, int], bool]) -> list[RewriteRule]:
-    return [_PrivateCopy(rule, skips) for rule in DEFAULT_RULES if rule not in FAULTY_RULES]
+    kept, tripped = (rule for rule in DEFAULT_RULES if rule not in FAULTY_RULES), set[ir.Node]()
+    return [_PrivateCopy(rule, skips, tripped) for rule in kept]
 
 
 class _PrivateCopy(RewriteRule):
     """The originals are shared by the whole process, and hold state and their last model."""
 
-    def __init__(self, rule: RewriteRule, skips: Callable[[ir.Node, int], bool]) -> None:
+    def __init__(
+        self, rule: RewriteRule, skips: Callable[[ir.Node, int], bool], tripped: set[ir.Node]
+    ) -> None:
+        """All rules leave the nodes in `tripped`: a later one may be wrong where one has raised."""
         super().__init__(*unshared_parts(rule), name=rule.name, remove_nodes=rule.remove_nodes)
         self._root = root_op_type(rule)
-        self._skips = skips
+        self._skips, self._tripped = skips, tripped
 
     def try_rewrite(self, model: ir.Model, graph_or_function: Any, node: ir.Node, **kw: Any) -> Any:
         if node.op_type != self._root:
             return None
         opset = model.opset_imports.get("", 0)
-        if self._skips(node, opset):
+        if node in self._tripped or self._skips(node, opset):
             return None
-        delta = super().try_rewrite(model, graph_or_function, node, **kw)
+        try:
+            delta = super().try_rewrite(model, graph_or_function, node, **kw)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            # They raise on valid nodes, such as a Pad of opset 10, and before they edit anything.
+            self._tripped.add(node)
+            return None
         if delta is None:
             return None
         drafts = [

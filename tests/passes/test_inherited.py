@@ -1,0 +1,166 @@
+"""What onnxscript's rules and folder would break, beside the forms that they get right."""
+
+import numpy as np
+import pytest
+
+from onnx_reshape_rules import optimize
+from tests.rules.layouts.models import build, real_feeds
+from tests.support import assert_contract, feeds_at, op_types, parse
+
+IMAGE = "float[N,2,8,8] x"
+POSITIVE = np.array([0.5, 4], "f")
+NORMALISED = "y = BatchNormalization(c, g, g, g, g)"
+
+
+def ops_left(model, feeds=None, tolerance=1e-4):
+    result = optimize(model)
+    assert_contract(model, result, feeds or real_feeds(model, (1, 2)), tolerance)
+    return " ".join(op_types(result))
+
+
+@pytest.mark.parametrize(("rows", "ops"), [("N", "ScatterND"), (1, "Identity")])
+def test_a_scatter_into_a_dynamic_dim_stays(rows, ops):
+    model = parse(f"""(float[{rows},2] x, float[{rows},2] u) => (float[?,2] y)
+        <int64[1,1] i = {{0}}> {{ y = ScatterND(x, i, u) }}""")
+    assert ops_left(model) == ops
+
+
+@pytest.mark.parametrize(
+    ("pad", "opset", "ops"),
+    [
+        ("Pad<pads=[0,0,1,2,0,0,2,1]>(x)", 10, "Pad Conv"),
+        ("Pad(x, #[0,0,1,2,0,0,2,1])", 11, "Conv"),
+    ],
+)
+def test_a_pad_with_attributes_stays_before_a_conv(pad, opset, ops):
+    assert ops_left(build(IMAGE, f"p = {pad} y = Conv(p, w)", opset, w=(2, 2, 3, 3))) == ops
+
+
+@pytest.mark.parametrize(("zero", "ops"), [(", z", "Pad ConvInteger"), ("", "ConvInteger")])
+def test_a_pad_of_zeros_is_no_padding_with_the_zero_point(zero, ops):
+    body = f"p = Pad(x, #[0,0,1,1,0,0,1,1]) y = ConvInteger(p, w{zero})"
+    weights = {"w": np.arange(4, dtype="u1").reshape(1, 1, 2, 2), "z": np.uint8(7)}
+    assert ops_left(build("uint8[N,1,4,4] x", body, **weights)) == ops
+
+
+@pytest.mark.parametrize(("kernel", "mode"), [(1, b"SAME_UPPER"), (5, b"NOTSET")])
+def test_same_padding_is_spelled_out_only_where_it_is_not_negative(kernel, mode):
+    body = 'y = Conv<auto_pad="SAME_UPPER", strides=[4,4]>(x, w)'
+    model = build(IMAGE, body, w=(2, 2, kernel, kernel))
+    assert ops_left(model) == "Conv"
+    assert mode in [attr.s for attr in optimize(model).graph.node[0].attribute]
+
+
+def test_same_padding_with_dilations_stays():
+    """onnxruntime does not run it, and pads for the plain kernel would be wrong elsewhere."""
+    model = parse("""(float[N,1,6] x) => (float[N,1,6] y) <float[1,1,2] w = {1,2}> {
+        y = Conv<auto_pad="SAME_UPPER", dilations=[2]>(x, w) }""")
+    assert optimize(model).graph.node[0].attribute == model.graph.node[0].attribute
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "is_fused"),
+    [
+        (f"c = Conv(x, w) {NORMALISED}", "y", True),
+        (f'c = Conv(x, w, "") {NORMALISED}', "y", False),
+        (f"c = Conv(x, w) {NORMALISED}", "y w", False),
+        (f"c = Conv(x, w) {NORMALISED} z = Add(x, w_bias)", "y z", False),
+        ("c = Conv(x, w) y, m, v = BatchNormalization<training_mode=1>(c, g, g, g, g)", "y", False),
+    ],
+)
+def test_a_normalisation_is_fused_only_where_that_is_right(body, outputs, is_fused):
+    weights = {"w": (2, 2, 3, 3), "g": POSITIVE} | ({"w_bias": (8,)} if "w_bias" in body else {})
+    model = build(IMAGE, body, **weights)
+    for name in outputs.split()[1:]:
+        model.graph.output.extend(parse(f"() => (float[?,?,?,?] {name}) {{}}").graph.output)
+    assert ("BatchNormalization" not in ops_left(model)) == is_fused
+
+
+def test_a_gemm_whose_weights_are_its_bias_keeps_its_normalisation():
+    model = build("float[N,1] x", f"c = Gemm(x, w, w) {NORMALISED}", w=(1, 2), g=POSITIVE)
+    assert ops_left(model) == "Gemm BatchNormalization"
+
+
+def test_half_weights_are_not_fused_with_float_statistics():
+    weights = {"w": np.ones((2, 2, 1, 1), "f2"), "g": POSITIVE}
+    model = build("float16[N,2,3,3] x", f"c = Conv(x, w) {NORMALISED}", **weights)
+    assert ops_left(model, tolerance=1e-2) == "Conv BatchNormalization"
+
+
+@pytest.mark.parametrize(
+    ("filler", "kind", "to", "stays"),
+    [(3, "uint8", 2, False), (-1, "uint8", 2, True), (3, "string", 8, True)],
+)
+def test_a_cast_of_a_filler_stays_unless_the_filler_takes_the_type(filler, kind, to, stays):
+    model = parse(f"""(float[N] x) => ({kind}[N] y) {{ s = Shape(x)
+        c = ConstantOfShape<value=int64[1]{{{filler}}}>(s) y = Cast<to={to}>(c) }}""")
+    assert ("Cast" in ops_left(model)) == stays
+
+
+@pytest.mark.parametrize("saturate", [0, 1])
+def test_a_cast_like_keeps_its_saturation(saturate):
+    model = parse(
+        f"""(float[N] x) => (float[N] y) <float k = {{1000}}> {{ a = Mul(x, k) l = Cast<to=17>(k)
+        c = CastLike<saturate={saturate}>(a, l) y = Cast<to=1>(c) }}""",
+        19,
+    )
+    assert ("CastLike" in ops_left(model, feeds_at(model, (5,)))) != saturate
+
+
+@pytest.mark.parametrize(
+    ("width", "length", "stays"), [(4, "two", False), (4, "n", True), (0, "two", True)]
+)
+def test_a_sequence_of_an_unknown_length_or_of_none_stays(width, length, stays):
+    model = parse(f"""(float[N,{width}] x) => (int64 y) <int64 two = {{2}}, int64 zero = {{0}}> {{
+        d = Shape(x) n = Gather(d, zero) s = SplitToSequence<axis=1>(x, {length})
+        y = SequenceLength(s) }}""")
+    assert ("SplitToSequence" in ops_left(model)) == stays
+
+
+@pytest.mark.parametrize(
+    ("op", "opset", "shape"),
+    [
+        ("MaxPool<pads=[0,1], kernel_shape=[2]>(k)", 18, (1, 1, 3)),
+        ("AveragePool<pads=[2,0], strides=[3], kernel_shape=[3], ceil_mode=1>(k)", 19, (1, 1, 5)),
+        ("LpPool<pads=[2,0], strides=[3], kernel_shape=[3], ceil_mode=1>(k)", 18, (1, 1, 5)),
+        ("ConvTranspose<group=2>(k, w, g)", 18, (2, 2, 3)),
+        ('Conv<auto_pad="SAME_UPPER", strides=[4]>(k, one)', 18, (1, 1, 8)),
+        ("BatchNormalization(k, g, g, g, g)", 13, (3, 2)),
+        ("OneHot(k, #f2.7, #f[0,1])", 18, (5,)),
+        ("Resize(k, , #f[1,1,1,0.7])", 18, (1, 1, 2, 15)),
+        ("Slice(k, #[-7], #[-7], #[0], #[-1])", 18, (3,)),
+        ("ReduceMean(k)", 18, (2, 0)),
+        ("ReduceSumSquare(whole)", 18, ()),
+    ],
+)
+def test_what_the_reference_computes_otherwise_is_not_folded(op, opset, shape):
+    weights = {"k": shape, "g": POSITIVE, "one": (1, 1, 1), "w": (2, 1, 2)}
+    model = build("float[N] x", f"y = {op}", opset, whole=np.int32([1, 2]), **weights)
+    assert ops_left(model) == op.replace("<", "(").partition("(")[0]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "Slice(k, #[-1], #[-99], #[3], #[-1])",
+        'Resize<mode="linear">(k, , #f[1,1,2,2])',
+        "BatchNormalization(k, g, g, g, g)",
+        "ReduceMean(k)",
+    ],
+)
+def test_their_plain_forms_are_folded(op):
+    assert ops_left(build("float[N] x", f"y = {op}", k=(1, 2, 3, 4), g=POSITIVE)) == ""
+
+
+@pytest.mark.parametrize("table", ["Concat<axis=0>(words, words)", "Cast<to=8>(numbers)"])
+def test_constant_strings_are_not_folded(table):
+    model = parse(f"""(int64[N] x) => (string[N] y)
+        <string[2] words = {{"a", "b"}}, int64[2] numbers = {{1, 2}}> {{
+        t = {table} y = Gather(t, x) }}""")
+    assert len(ops_left(model).split()) == 2
+
+
+def test_a_dropout_that_trains_is_not_drawn_once_for_good():
+    model = parse("""() => (float[4] y) <float[4] k = {1,2,3,4}, float r = {0.5}, bool t = {1}> {
+        y = Dropout(k, r, t) }""")
+    assert op_types(optimize(model)) == ["Dropout"]
