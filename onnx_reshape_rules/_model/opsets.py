@@ -22,6 +22,13 @@ def align_opsets(model: ir.Model) -> bool:
     return before != list(map(dict, imports))
 
 
+def has_one_version_of_each_opset(model: ir.Model) -> bool:
+    """Only then can the functions' bodies move to the main graph."""
+    owners: list[ir.Model | ir.Function] = [model, *model.functions.values()]
+    imports = {pair for owner in owners for pair in owner.opset_imports.items()}
+    return len(imports) == len(dict(imports))
+
+
 def _is_same(node: ir.Node, opset: int, other: int) -> bool:
     if node.domain:
         return True

@@ -142,6 +142,8 @@ def sort_nodes(model: ir.Model) -> bool:
 
 
 def _check_structure(model: ir.Model, may_sort: bool) -> bool:
+    for function in model.functions.values():
+        _require_own_bodies(function)
     unsorted = [root for root in graphs.roots(model) if not _is_sorted(root, set(), 0)]
     for root in unsorted:
         if not may_sort:
@@ -151,6 +153,16 @@ def _check_structure(model: ir.Model, may_sort: bool) -> bool:
         except ValueError:
             raise ValueError("the graph has a cycle") from None
     return bool(unsorted)
+
+
+def _require_own_bodies(function: ir.Function) -> None:
+    nodes = (node for graph in graphs.nested_graphs(function.graph) for node in graph)
+    for attr in (attr for node in nodes for attr in node.attributes.values()):
+        if attr.is_ref() and attr.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+            raise ValueError(
+                f"the function {function.name} takes a graph as its attribute "
+                f"{attr.ref_attr_name}, which onnx_ir cannot follow"
+            )
 
 
 def _is_sorted(graph: ir.Graph, seen: set[ir.Node | None], depth: int) -> bool:

@@ -170,6 +170,29 @@ def test_other_pairs_stop_no_fusion(dtype, end, opset):
     assert_unharmed(model, cleanup(model), feeds_at(model))
 
 
+TAPPED = """(float[N,3,4] x) => (float[N,3,4] y, float[?,?] z)
+    <float s = {0.1}, uint8 o = {100}, int64[1] one = {1}, int64[2] k = {-1,12}> {
+    y = %s u = Unsqueeze(y, one) t = Transpose<perm=[0,1,3,2]>(u)
+    r = Reshape(t, k) q = QuantizeLinear(r, s, o) d = DequantizeLinear(q, s, o) z = Erf(d) }"""
+
+
+@each_entry_point
+def test_an_output_that_is_read_on_the_way_to_a_pair_stays_unquantised(entry_point):
+    model = parse(TAPPED % "Exp(x)")
+    result = entry_point(model)
+    assert "Unsqueeze" not in op_types(result)
+    assert_unharmed(model, result, feeds_at(model))
+    assert op_types(entry_point(result)) == op_types(result)
+    assert "would quantise the output 'y'" in refusal(rules.FuseReshapes, result)
+
+
+def test_an_output_that_is_quantised_already_needs_no_identity():
+    model = parse(TAPPED % "DequantizeLinear(e, s, o)")
+    model.graph.node.insert(0, onnx.helper.make_node("QuantizeLinear", ["x", "s", "o"], ["e"]))
+    assert "Identity" not in op_types(cleanup(model))
+    assert_unharmed(model, cleanup(model), feeds_at(model))
+
+
 def test_optimize_still_folds_a_sequence_whose_sizes_are_proven():
     model = parse("""(float[N,3] x, float[K,3] z) => (float[?,?] y) {
         s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=0>(s) }""")

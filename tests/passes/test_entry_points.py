@@ -220,6 +220,16 @@ def test_nodes_out_of_order_are_sorted_and_a_cycle_is_refused():
 
 
 @pytest.mark.parametrize("entry_point", [cleanup, optimize])
+def test_a_function_that_takes_a_graph_is_refused(entry_point):
+    model = parse("""(bool k) => (float y) {
+        y = local.f<t = g () => (float p) { p = Constant<value_float=2.0>() }>(k) }
+        <domain: "local", opset_import: ["": 18]> f <t> (c) => (b) {
+        b = If(c) <then_branch: graph = @t, else_branch: graph = @t> }""")
+    with pytest.raises(ValueError, match="f takes a graph as its attribute t"):
+        entry_point(model)
+
+
+@pytest.mark.parametrize("entry_point", [cleanup, optimize])
 def test_sparse_weights_survive(entry_point):
     model = parse("(float[N,2,2] x) => (float[?,?] y) { f = Flatten(x) y = Add(f, w) }")
     values = onnx.numpy_helper.from_array(np.array([5], "f"), "w")

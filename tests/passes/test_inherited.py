@@ -164,3 +164,19 @@ def test_a_dropout_that_trains_is_not_drawn_once_for_good():
     model = parse("""() => (float[4] y) <float[4] k = {1,2,3,4}, float r = {0.5}, bool t = {1}> {
         y = Dropout(k, r, t) }""")
     assert op_types(optimize(model)) == ["Dropout"]
+
+
+@pytest.mark.parametrize("attribute", ['value_string="é"', 'value_strings=["é", ""]'])
+def test_a_constant_may_hold_any_text(attribute):
+    text = f"(string[2] x) => (bool[2] y) {{ c = Constant<{attribute}>() y = Equal(x, c) }}"
+    assert ops_left(parse(text, 19), [{"x": np.array(["é", ""], object)}]) == "Equal"
+
+
+@pytest.mark.parametrize(("version", "left"), [(1, 0), (2, 2)])
+def test_functions_that_import_another_version_are_not_inlined(version, left):
+    model = parse(f"""(float[N] x) => (float[N] y) {{ y = local.f(x) }}
+        <domain: "local", opset_import: ["": 18, "local": {version}]> f (a) => (b) {{
+        b = local.h(a) }}
+        <domain: "local", opset_import: ["": 18]> h (a) => (b) {{ b = Neg(a) }}""")
+    assert "Neg" in ops_left(model)
+    assert len(optimize(model).functions) == left

@@ -14,6 +14,7 @@ from onnxscript.rewriter import RewritePass, RewriteRule
 
 from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.opsets import has_one_version_of_each_opset
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.optimize import legality, safety, shields
 from onnx_reshape_rules._passes.optimize.misfolded import is_misevaluated
@@ -101,9 +102,7 @@ def run_optimize(
 ) -> Outcome:
     fixed = safety.outputs_with_a_fixed_batch(model)
     outcome = start(model, options)
-    opset = model.opset_imports.get("")
-    functions = model.functions.values()
-    if iterations.inline and all(f.opset_imports.get("", opset) == opset for f in functions):
+    if iterations.inline and has_one_version_of_each_opset(model):
         passes.InlinePass()(model)
     ours = options.rules(before=ROUNDING_RULES, after=LATE_RULES, with_patterns=False)
 
@@ -138,6 +137,7 @@ def _run_onnxscript(
     # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
     plain = dataclasses.replace(options, assume_nonempty=False)
     analysis = Analysis(model, plain, learns_from=lambda node: False)
+    shields.encode_strings(model)
     with shields.hidden_aliases(model.graph), shields.hidden_weights(model):
         with shields.proven_annotations(analysis), unsettled_unwrapped():
             iterations.as_pass(_pattern_rules(model, options, landmarks), unfolded)(model)

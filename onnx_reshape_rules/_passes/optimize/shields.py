@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Set
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
 
@@ -72,6 +73,16 @@ def _stays_on_disk(tensor: ir.TensorProtocol | None) -> bool:
     except (OSError, ValueError):  # onnx_ir reads through no hard link, nor out of a hub's cache
         return True
     return False
+
+
+def encode_strings(model: ir.Model) -> None:
+    """The passes make a tensor of a Constant's `value_string` as if all text were ASCII."""
+    for node in graphs.all_nodes(model):
+        for name in ("value_string", "value_strings") if node.op_type == "Constant" else ():
+            if (attr := node.attributes.get(name)) is not None and not attr.is_ref():
+                tensor = ir.StringTensor(np.char.encode(np.array(attr.value, str)))
+                del node.attributes[name]
+                node.attributes.add(ir.AttrTensor("value", tensor))
 
 
 @contextlib.contextmanager

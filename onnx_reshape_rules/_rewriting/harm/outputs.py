@@ -1,4 +1,4 @@
-"""Declared outputs must stay as they are, so one that may be false is kept from the inside."""
+"""Outputs that must be kept apart from the inside: most because their declaration may be false."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.private import has_uses
 from onnx_reshape_rules._rewriting.harm.preview import UNPATCHED, Preview
+from onnx_reshape_rules._rewriting.harm.quantised import may_get_quantised
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims
@@ -25,11 +26,15 @@ _REACH, _MAX_RUN = 3, 32
 
 
 class DoubtfulOutputs:
-    """Runtimes believe an output's declared shape, and pass it on to the nodes that read it."""
+    """Runtimes believe an output's declared shape, and pass it on to the nodes that read it.
+
+    onnxruntime also carries the quantisation of such nodes back to the output.
+    """
 
     def __init__(self, analysis: Analysis) -> None:
         self._graph = analysis.model.graph
-        self._names = {value.name for value in _doubtful(analysis)}
+        self._stale = {value.name for value in _doubtful(analysis)}
+        self._names = self._stale | {v.name for v in self._graph.outputs if may_get_quantised(v)}
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -47,6 +52,8 @@ class DoubtfulOutputs:
             if value not in patch.replacements or _is_read_inside(patch, value):
                 raise Declined(
                     f"the declared shape of {value.name!r} may be stale, and would spread"
+                    if value.name in self._stale
+                    else f"onnxruntime's optimiser would quantise the output {value.name!r}"
                 )
         for output in self._outputs_just_after(patch.replacements):
             if _ends_two_views(output, Preview(patch)) and not _ends_two_views(output, UNPATCHED):
@@ -57,7 +64,7 @@ class DoubtfulOutputs:
 
     def _outputs_just_after(self, values: Iterable[ir.Value]) -> Iterator[ir.Value]:
         for _ in range(_REACH):
-            yield from filter(self._is_doubtful, values)
+            yield from (v for v in values if v.name in self._stale and self._is_doubtful(v))
             users = (user for value in values for user in value.consumers())
             values = [user.outputs[0] for user in users if user.op_type in _SEEN_THROUGH]
 

@@ -1,8 +1,8 @@
-"""Keeping onnxruntime's optimiser from a quantised pair that it writes, and then refuses.
+"""Keeping onnxruntime's optimiser from the quantised pairs that it writes wrongly.
 
-Behind a DequantizeLinear it gives each node that only moves data a pair of its own, unless a
-QuantizeLinear follows. From opset 21 on that pair names its type, and stays int8 when the
-optimiser turns the zero point into uint8.
+It gives each node that only moves data a pair of its own, behind a DequantizeLinear and before a
+QuantizeLinear. From opset 21 on that pair names its type, and stays int8 when the optimiser turns
+the zero point into uint8.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model.graphs import is_crowded
 from onnx_reshape_rules._rewriting.harm.preview import UNPATCHED, Maker, Preview
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -55,6 +56,20 @@ class LooseEnds:
             return False
         fact = self._analysis.current_fact(zero)
         return fact.dtype == ir.DataType.INT8 and fact.dims in ((), (1,))
+
+
+def may_get_quantised(output: ir.Value) -> bool:
+    """Whether movers lead from a float output to a QuantizeLinear.
+
+    Once a Transpose is its only reader, the optimiser puts a pair before the output itself.
+    """
+    maker = output.producer()
+    if maker is not None and maker.op_type == "Identity" and (source := maker.inputs[0]):
+        output, maker = source, source.producer()
+    if maker is None or maker.op_type == "DequantizeLinear" or is_crowded(output):
+        return False
+    movers = (reader for reader in output.consumers() if reader.op_type in _PASSED)
+    return any(_is_quantised_again(mover, UNPATCHED, _REACH) for mover in movers)
 
 
 def _makers_before(patch: Patch) -> Iterator[ir.Node]:
