@@ -186,6 +186,27 @@ def test_an_output_that_is_read_on_the_way_to_a_pair_stays_unquantised(entry_poi
     assert "would quantise the output 'y'" in refusal(rules.FuseReshapes, result)
 
 
+@each_entry_point
+@pytest.mark.parametrize(
+    "output", ["y = Dropout(e)", "y = Sin(x)", "u = Unsqueeze(e, two) y = Reshape(u, back)"]
+)
+def test_an_output_does_not_merge_into_the_way_to_a_pair(entry_point, output):
+    model = parse(f"""(float[N,3,4] x) => (float[N,3,4] y, float[N,4,3] z)
+        <float s = {{0.1}}, uint8 o = {{100}}, int64[1] two = {{2}}, int64[3] back = {{-1,3,4}}> {{
+        e = Sin(x) {output} t = Transpose<perm=[0,2,1]>(e)
+        q = QuantizeLinear(t, s, o) z = DequantizeLinear(q, s, o) }}""")
+    result = entry_point(model)
+    assert_unharmed(model, result, feeds_at(model))
+    assert op_types(entry_point(result)) == op_types(result)
+
+
+def test_identities_alone_are_no_way_to_a_pair():
+    model = parse("""(float[N] x) => (float[N] e, float[N] y, float[N] z)
+        <float s = {0.1}, uint8 o = {100}> {
+        e = Sin(x) y = Identity(e) q = QuantizeLinear(y, s, o) z = DequantizeLinear(q, s, o) }""")
+    assert op_types(optimize(model)).count("Identity") == 1
+
+
 def test_an_output_that_is_quantised_already_needs_no_identity():
     model = parse(TAPPED % "DequantizeLinear(e, s, o)")
     model.graph.node.insert(0, onnx.helper.make_node("QuantizeLinear", ["x", "s", "o"], ["e"]))

@@ -43,8 +43,10 @@ def test_a_pad_of_zeros_is_no_padding_with_the_zero_point(zero, ops):
     assert ops_left(build("uint8[N,1,4,4] x", body, **weights)) == ops
 
 
-@pytest.mark.parametrize(("kernel", "mode"), [(1, b"SAME_UPPER"), (5, b"NOTSET")])
-def test_same_padding_is_spelled_out_only_where_it_is_not_negative(kernel, mode):
+@pytest.mark.parametrize(
+    ("kernel", "mode"), [(1, b"SAME_UPPER"), (2, b"SAME_UPPER"), (3, b"NOTSET")]
+)
+def test_same_padding_is_spelled_out_only_where_onnxruntime_does_not_crop(kernel, mode):
     body = 'y = Conv<auto_pad="SAME_UPPER", strides=[4,4]>(x, w)'
     model = build(IMAGE, body, w=(2, 2, kernel, kernel))
     assert ops_left(model) == "Conv"
@@ -129,13 +131,19 @@ def test_a_sequence_of_an_unknown_length_or_of_none_stays(width, length, stays):
         ("OneHot(k, #f2.7, #f[0,1])", 18, (5,)),
         ("Resize(k, , #f[1,1,1,0.7])", 18, (1, 1, 2, 15)),
         ("Slice(k, #[-7], #[-7], #[0], #[-1])", 18, (3,)),
+        ("Unsqueeze<axes=[2,0]>(k)", 11, (2, 3)),
+        ("Squeeze<axes=[-3,-1]>(k)", 11, (1, 1, 1, 2, 1)),
+        ("RoiAlign(k, box, #[0])", 11, (1, 1, 2, 2)),
+        ('Resize<mode="linear">(whole, , #f[1,2])', 18, ()),
+        ("Clip(k, #f[0], #f[1])", 18, ()),
         ("ReduceMean(k)", 18, (2, 0)),
         ("ReduceSumSquare(whole)", 18, ()),
     ],
 )
 def test_what_the_reference_computes_otherwise_is_not_folded(op, opset, shape):
     weights = {"k": shape, "g": POSITIVE, "one": (1, 1, 1), "w": (2, 1, 2)}
-    model = build("float[N] x", f"y = {op}", opset, whole=np.int32([1, 2]), **weights)
+    weights |= {"whole": np.int32([[0, 3]]), "box": np.float32([[0, 0, 1, 1]])}
+    model = build("float[N] x", f"y = {op}", opset, **weights)
     assert ops_left(model) == op.replace("<", "(").partition("(")[0]
 
 
@@ -146,6 +154,7 @@ def test_what_the_reference_computes_otherwise_is_not_folded(op, opset, shape):
         'Resize<mode="linear">(k, , #f[1,1,2,2])',
         "BatchNormalization(k, g, g, g, g)",
         "ReduceMean(k)",
+        "Unsqueeze(k, #[2,0])",
     ],
 )
 def test_their_plain_forms_are_folded(op):
@@ -180,3 +189,75 @@ def test_functions_that_import_another_version_are_not_inlined(version, left):
         <domain: "local", opset_import: ["": 18]> h (a) => (b) {{ b = Neg(a) }}""")
     assert "Neg" in ops_left(model)
     assert len(optimize(model).functions) == left
+
+
+@pytest.mark.parametrize("text", [b"\xff\xfe", b"a\0"])
+def test_a_constant_may_hold_any_bytes(text):
+    model = parse(
+        """(string[1] x) => (bool[1] y) {
+        c = Constant<value_string="a">() y = Equal(x, c) }""",
+        19,
+    )
+    model.graph.node[0].attribute[0].s = text
+    assert ops_left(model, [{"x": np.array(["a"], object)}]) == "Equal"
+
+
+def test_an_old_dropout_of_a_constant_is_folded():
+    assert ops_left(build("float[N] x", "d = Dropout(k) y = Add(x, d)", 11, k=(1,))) == "Add"
+
+
+@pytest.mark.parametrize(
+    ("weight", "variance", "epsilon", "is_fused"),
+    [(2, 1, 1e-5, True), (0, 0, 1e-8, False), (3000, 1e-3, 1e-5, False)],
+)
+def test_half_weights_are_fused_only_within_their_range(weight, variance, epsilon, is_fused):
+    body = f"c = Conv(x, w) y = BatchNormalization<epsilon={epsilon:.9f}>(c, g, z, z, v)"
+    weights = {"w": [[[weight]]], "g": [1], "z": [0], "v": [variance]}
+    model = build("float16[N,1,2] x", body, **{k: np.float16(v) for k, v in weights.items()})
+    left = ops_left(model, [{"x": np.float16([[[0, 0.01]]])}], 1e-2)
+    assert (left == "Conv") == is_fused
+
+
+def test_clips_whose_bounds_are_vectors_stay():
+    model = build("float[N] x", "t = Clip(x, #f[0], #f[1]) y = Clip(t, #f[2], #f[3])")
+    assert ops_left(model) == "Clip Clip"
+
+
+def test_parts_given_as_int32_make_no_split():
+    body = "s = SplitToSequence<axis=1>(x, parts) y = SequenceAt(s, #1)"
+    assert "SplitToSequence" in ops_left(build("float[N,4] x", body, parts=np.int32([1, 3])))
+
+
+def test_a_branch_of_an_old_model_gets_no_initializer():
+    text = """(bool k) => (float y) { a = Constant<value=float{1}>()
+        y = If(k) <then_branch = t () => (float p) { p = Sin(a) },
+                   else_branch = e () => (float q) { q = Cos(a) }> }"""
+    assert ops_left(parse(text, 9, ir_version=3)) == "If"
+
+
+@pytest.mark.parametrize(
+    ("call", "function"),
+    [
+        ('y = local.Conv<auto_pad="SAME">(x)', "Conv <auto_pad> (a) => (b) { b = Neg(a) }"),
+        ("y = local.Resize<mode=1>(k)", "Resize <mode> (a) => (b) { b = Neg(a) }"),
+        (
+            'y = local.Constant<value_string="a">(x)',
+            "Constant <value_string> (a) => (b) { b = Neg(a) }",
+        ),
+        (
+            'y = local.f<how="add">(x)',
+            """f <how> (a) => (b) { i = Constant<value=int64[1,1]{0}>()
+            b = ScatterND<reduction: string = @how>(a, i, a) }""",
+        ),
+        (
+            "y = local.f(x)",
+            """f (a) => (b) { two = Constant<value_float=2.0>() s = Sin(two) c = Less(s, two)
+            b = If(c) <then_branch = t () => (float[1] p) <float w = {3}> { p = Add(a, w) },
+                       else_branch = e () => (float[1] q) { q = Neg(a) }> }""",
+        ),
+    ],
+)
+def test_functions_that_stay_are_not_taken_for_standard_ops_or_graphs(call, function):
+    model = parse(f"""(float[1] x) => (float[1] y) <float[1] k = {{2}}> {{ {call} }}
+        <domain: "local", opset_import: ["": 18]> {function}""")
+    assert_contract(model, optimize(model, inline=False))

@@ -25,7 +25,8 @@ def restore(model: ir.Model) -> None:
         elif is_old and node.op_type == "Constant" and not node.domain:
             _hold_a_tensor(node)
     if model.ir_version < 4:
-        _keep_initializers_legal(model)
+        for graph in graphs.all_graphs(model):
+            _keep_initializers_legal(model, graph)
 
 
 def _give_back_the_cache(attention: ir.Node, names: Names) -> None:
@@ -42,13 +43,12 @@ def _hold_a_tensor(constant: ir.Node) -> None:
             constant.attributes.add(ir.AttrTensor("value", tensor))
 
 
-def _keep_initializers_legal(model: ir.Model) -> None:
+def _keep_initializers_legal(model: ir.Model, graph: ir.Graph) -> None:
     """Before IR 4 an initializer must be an input, so the new ones become Constant nodes."""
-    graph = model.graph
     for value in [v for v in graphs.values_of(graph) if v.is_initializer()]:
         if value.is_graph_input():
             continue
-        if model.opset_imports.get("", 0) < MIN_OPSET:
+        if graph is model.graph and model.opset_imports.get("", 0) < MIN_OPSET:
             graph.inputs.append(value)  # here a Constant can hold floats only
             continue
         assert value.name is not None and value.const_value is not None

@@ -10,13 +10,15 @@ from onnx_reshape_rules._model.graphs import RANDOM_OPS, constant_tensor
 from onnx_reshape_rules._model.kernels import is_understood
 from onnx_reshape_rules._passes.optimize.misread import has_odd_same_padding, has_reference
 
-_UNLIKE_THE_KERNELS = frozenset(
-    {"AveragePool", "ConvTranspose", "DFT", "GridSample", "LpPool", "MaxPool", "OneHot"}
+_NEVER_EVALUATED = RANDOM_OPS.union(
+    ("AveragePool", "ConvTranspose", "DFT", "GridSample", "LpPool", "MaxPool", "OneHot", "RoiAlign")
 )
 
 
 def is_misevaluated(node: ir.Node, opset: int) -> bool:
     """For a node of constants: whether onnx's reference would give what onnxruntime does not."""
+    if node.domain:
+        return True
     tensors = [value.const_value if value else None for value in node.inputs]
     first, attributes = tensors[0] if tensors else None, node.attributes
     if any(tensor is not None and tensor.dtype.is_string() for tensor in tensors):
@@ -32,14 +34,22 @@ def is_misevaluated(node: ir.Node, opset: int) -> bool:
             return not first.size
         case "ReduceSumSquare" if first is not None:  # it widens the type
             return first.dtype.is_integer()
+        case "Dropout":  # it can train only if it is told to
+            return any(node.inputs[2:])
+        case "Clip":  # it broadcasts the data to the bounds
+            return any(bound is not None and bound.shape.rank() for bound in tensors[1:])
+        case "Squeeze" | "Unsqueeze":  # given as an attribute, it takes the axes one by one
+            axes = list(attributes.get_ints("axes", ()))
+            return len(axes) > 1 and (axes != sorted(axes) or axes[0] < 0)
+        case "Resize" | "Upsample" if first is not None and not first.dtype.is_floating_point():
+            return True
         case "Resize":  # a tie between two neighbours goes by the rounding of the scale
-            is_cropped = (
-                attributes.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
-            )
-            return is_cropped or attributes.get_string("mode", "nearest") == "nearest"
+            mapping = attributes.get_string("coordinate_transformation_mode")
+            mode = attributes.get_string("mode", "nearest")
+            return mode == "nearest" or mapping == "tf_crop_and_resize"
         case "Slice":
             return _may_step_back_from_before_the_front(tensors)
-    return node.op_type in _UNLIKE_THE_KERNELS | RANDOM_OPS or has_odd_same_padding(node)
+    return node.op_type in _NEVER_EVALUATED or has_odd_same_padding(node)
 
 
 def _may_step_back_from_before_the_front(tensors: Sequence[ir.TensorProtocol | None]) -> bool:
@@ -80,13 +90,15 @@ def is_misfolded(node: ir.Node, opset: int) -> bool:
 
 
 def _is_missplit(node: ir.Node) -> bool:
-    """It squeezes given parts, and trips over one length that varies, and over no parts at all."""
+    """It squeezes given parts, and trips over int32, one length that varies, and no parts."""
     data, split = (*node.inputs, None)[:2]
     if data is None or split is None:
         return False
     is_empty = any(0 in (value.shape or ()) for value in (data, split))
-    is_lone_unknown = not split.shape and constant_tensor(split) is None
-    return is_empty or is_lone_unknown or not node.attributes.get_int("keepdims", 1)
+    tensor = constant_tensor(split)
+    is_lone_unknown = tensor is None and not split.shape
+    is_narrow = (split if tensor is None else tensor).dtype != ir.DataType.INT64
+    return is_empty or is_lone_unknown or is_narrow or not node.attributes.get_int("keepdims", 1)
 
 
 def _infers_an_unproven_size(concat: ir.Node, parts: Sequence[ir.Value | None]) -> bool:

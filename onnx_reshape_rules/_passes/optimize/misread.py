@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.kernels import is_understood
@@ -12,6 +13,8 @@ _FILLERS = {*range(ir.DataType.FLOAT, ir.DataType.UINT64 + 1)} - {ir.DataType.ST
 
 
 def is_misread_by_rules(node: ir.Node, opset: int) -> bool:
+    if node.domain or has_reference(node):
+        return True
     if not all(is_understood(n.op_type, opset) for n in (node, *node.predecessors())):
         return True
     if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
@@ -23,7 +26,7 @@ def is_misread_by_rules(node: ir.Node, opset: int) -> bool:
         tensors = [value.const_value for value in node.inputs if value is not None]
         scalars = [t.numpy().item() for t in tensors if t is not None and t.size == 1]
         return any(scalar not in (0, 1) for scalar in scalars)
-    if any(map(has_reference, (node, *node.predecessors()))):
+    if any(map(has_reference, node.predecessors())):
         return True
     match node.op_type:
         case "BatchNormalization":
@@ -42,14 +45,14 @@ def has_reference(node: ir.Node) -> bool:
 
 
 def has_odd_same_padding(node: ir.Node) -> bool:
-    """Whether a convolution has dilations under SAME, or a stride that makes the pads negative."""
+    """Whether a convolution has dilations under SAME, or a stride at which onnxruntime crops."""
     attributes = node.attributes
     if "Conv" not in node.op_type or "SAME" not in attributes.get_string("auto_pad", ""):
         return False
     weights = node.inputs[3 if node.op_type == "QLinearConv" else 1]
     kernel = list(weights.shape or ())[2:] if weights else []
     strides = attributes.get_ints("strides", [1] * len(kernel))
-    fits = [isinstance(size, int) and stride <= size for size, stride in zip(kernel, strides)]
+    fits = [isinstance(size, int) and stride <= size + 1 for size, stride in zip(kernel, strides)]
     return not (fits and all(fits)) or max(attributes.get_ints("dilations", [1])) > 1
 
 
@@ -66,7 +69,21 @@ def _is_misfused_normalization(node: ir.Node) -> bool:
         or len(set(weights)) < len(weights)
         or any(value.is_graph_output() for value in weights)
         or (len(weights) == 1 and f"{weights[0].name}_bias" in node.graph.initializers)
+        or (weights[0].dtype == ir.DataType.FLOAT16 and _leaves_half_range(node, weights))
     )
+
+
+def _leaves_half_range(normalization: ir.Node, weights: list[ir.Value]) -> bool:
+    """The rule computes in float16, where the kernel does in float32."""
+    tensors = [v.const_value if v else None for v in (*normalization.inputs[1:], *weights)]
+    arrays = [np.abs(t.numpy(), dtype=float) for t in tensors if t is not None and t.size]
+    if len(arrays) < len(tensors):
+        return True
+    scale, _, mean, variance, *others = arrays
+    spread = variance + normalization.attributes.get_float("epsilon", 1e-5)
+    limits = np.finfo(np.float16)
+    largest = mean.max() + sum(array.max() for array in others)
+    return spread.min() < limits.tiny or largest * (scale / np.sqrt(spread)).max() > limits.max
 
 
 def _is_misfused_clamp(node: ir.Node, opset: int) -> bool:
@@ -86,7 +103,7 @@ def _is_misfused_clamp(node: ir.Node, opset: int) -> bool:
             return True  # their new bounds would replace these
         tensors = [bound.const_value if bound else None for bound in bounds]
         if any(tensor is not None and tensor.shape.rank() for tensor in tensors):
-            return node.op_type != inner.op_type  # a Clip would not broadcast
+            return node.op_type != inner.op_type or node.op_type == "Clip"  # it cannot broadcast
         if clamp.op_type == "Relu":
             lows.append(0)
         elif clamp.op_type == "Clip":

@@ -64,10 +64,9 @@ def isolated_outputs(analysis: Analysis) -> Iterator[None]:
     """The passes remove an Identity, or merge two nodes, whatever an output is declared as."""
     doubtful = analysis.derived(DoubtfulOutputs)
     yield
-    if doubtful:
-        editor = Editor(analysis.model.graph)
-        doubtful.isolate(editor, Names(analysis.all_graphs))
-        editor.flush()
+    editor = Editor(analysis.model.graph)
+    doubtful.isolate(editor, Names(analysis.all_graphs))
+    editor.flush()
 
 
 @contextlib.contextmanager

@@ -78,10 +78,13 @@ def _stays_on_disk(tensor: ir.TensorProtocol | None) -> bool:
 def encode_strings(model: ir.Model) -> None:
     """The passes make a tensor of a Constant's `value_string` as if all text were ASCII."""
     for node in graphs.all_nodes(model):
-        for name in ("value_string", "value_strings") if node.op_type == "Constant" else ():
+        names = ("value_string", "value_strings") if graphs.qualified_op(node) == "Constant" else ()
+        for name in names:
             if (attr := node.attributes.get(name)) is not None and not attr.is_ref():
-                tensor = ir.StringTensor(np.char.encode(np.array(attr.value, str)))
+                texts = np.array(attr.value, object)
+                data = [text.encode() if isinstance(text, str) else text for text in texts.flat]
                 del node.attributes[name]
+                tensor = ir.StringTensor(data, shape=ir.Shape(texts.shape))
                 node.attributes.add(ir.AttrTensor("value", tensor))
 
 
@@ -159,6 +162,9 @@ def hidden_from_folder(model: ir.Model, unfolded: Set[ir.Value]) -> Iterator[Non
         for node in graphs.all_nodes(model)
         if not node.domain and (is_misfolded(node, opset) or not unfolded.isdisjoint(node.outputs))
     ]
+    # It would move a branch's initializers into the function, which cannot hold any.
+    ifs = (n for f in model.functions.values() for n in f if graphs.qualified_op(n) == "If")
+    nodes += [node for node in ifs if any(g.initializers for _, g in graphs.subgraphs(node))]
     for node in nodes:
         node.domain = "hidden"
     try:

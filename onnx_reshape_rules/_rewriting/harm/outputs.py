@@ -34,18 +34,15 @@ class DoubtfulOutputs:
     def __init__(self, analysis: Analysis) -> None:
         self._graph = analysis.model.graph
         self._stale = {value.name for value in _doubtful(analysis)}
-        self._names = self._stale | {v.name for v in self._graph.outputs if may_get_quantised(v)}
 
-    def __bool__(self) -> bool:
-        return bool(self._names)
+    def _is_output(self, value: ir.Value) -> bool:
+        return value.is_graph_output() and value.graph is self._graph
 
     def _is_doubtful(self, value: ir.Value) -> bool:
-        return value.name in self._names and value.is_graph_output() and value.graph is self._graph
+        return self._is_output(value) and (value.name in self._stale or may_get_quantised(value))
 
     def require_apart(self, patch: Patch) -> None:
         """One that is still read inside is no obstacle: `isolate` runs before any patch does."""
-        if not self._names:
-            return
         for value in (*patch.existing_values(), *patch.replacements):
             if not self._is_doubtful(value) or has_uses(value):
                 continue
@@ -55,7 +52,7 @@ class DoubtfulOutputs:
                     if value.name in self._stale
                     else f"onnxruntime's optimiser would quantise the output {value.name!r}"
                 )
-        for output in self._outputs_just_after(patch.replacements):
+        for output in self._outputs_just_after(patch.replacements) if self._stale else ():
             if _ends_two_views(output, Preview(patch)) and not _ends_two_views(output, UNPATCHED):
                 raise Declined(
                     f"the declared shape of {output.name!r} may be stale, "
@@ -64,7 +61,7 @@ class DoubtfulOutputs:
 
     def _outputs_just_after(self, values: Iterable[ir.Value]) -> Iterator[ir.Value]:
         for _ in range(_REACH):
-            yield from (v for v in values if v.name in self._stale and self._is_doubtful(v))
+            yield from (v for v in values if v.name in self._stale and self._is_output(v))
             users = (user for value in values for user in value.consumers())
             values = [user.outputs[0] for user in users if user.op_type in _SEEN_THROUGH]
 

@@ -66,10 +66,17 @@ def may_get_quantised(output: ir.Value) -> bool:
     maker = output.producer()
     if maker is not None and maker.op_type == "Identity" and (source := maker.inputs[0]):
         output, maker = source, source.producer()
-    if maker is None or maker.op_type == "DequantizeLinear" or is_crowded(output):
-        return False
-    movers = (reader for reader in output.consumers() if reader.op_type in _PASSED)
-    return any(_is_quantised_again(mover, UNPATCHED, _REACH) for mover in movers)
+    is_float = maker is not None and maker.op_type != "DequantizeLinear"
+    return is_float and _is_moved_and_quantised(output, _REACH)
+
+
+def _is_moved_and_quantised(value: ir.Value, reach: int) -> bool:
+    return any(
+        reach and _is_moved_and_quantised(reader.outputs[0], reach - 1)
+        if reader.op_type == "Identity"
+        else reader.op_type in _MOVERS and _is_quantised_again(reader, UNPATCHED, reach)
+        for reader in (() if is_crowded(value) else value.consumers())
+    )
 
 
 def _makers_before(patch: Patch) -> Iterator[ir.Node]:

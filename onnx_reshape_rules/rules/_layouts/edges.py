@@ -19,10 +19,10 @@ def without_dead_ends(region: Region) -> Region:
         node = pending.pop()
         if node not in core:
             continue
-        ties = [others for others in beside[node] if any(o in core or is_layout(o) for o in others)]
-        if len(ties) < 2:
+        ties = sum(any(o in core or is_layout(o) for o in others) for others in beside[node])
+        if ties < 2:
             del core[node]
-            pending.extend(other for others in ties for other in others)
+            pending += [*node.predecessors(), *node.successors()]
     return core
 
 

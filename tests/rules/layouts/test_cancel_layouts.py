@@ -199,3 +199,10 @@ def test_each_other_operand_costs_a_node_unless_it_fits_as_it_is(others, middle,
         assert ops_after(CancelLayouts, model) == ops
     else:
         assert re.search("more nodes|save no node", refusal(CancelLayouts, model))
+
+
+def test_an_op_that_leads_only_to_a_dead_end_is_one_too():
+    body = """p = Transpose(u) q = Transpose(v) m = Add(p, q) n = Neg(m) y = Transpose(n)
+        a = Add(n, i) b = CastLike(m, a)"""
+    model = build("float[2,3] u, float[2,3] v, float[3,2] i", body, outputs="y b")
+    assert op_types(after(cleanup, model)).count("Transpose") == 2
