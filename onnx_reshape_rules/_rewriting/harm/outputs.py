@@ -35,8 +35,11 @@ class DoubtfulOutputs:
         self._graph = analysis.model.graph
         self._stale = {value.name for value in _doubtful(analysis)}
 
-    def _is_output(self, value: ir.Value) -> bool:
-        return value.is_graph_output() and value.graph is self._graph
+    def _is_output(self, value: object) -> bool:
+        """A user's patch may hold anything. The engine says so later."""
+        return (
+            isinstance(value, ir.Value) and value.is_graph_output() and value.graph is self._graph
+        )
 
     def _is_doubtful(self, value: ir.Value) -> bool:
         return self._is_output(value) and (value.name in self._stale or may_get_quantised(value))
