@@ -200,6 +200,15 @@ def test_an_output_does_not_merge_into_the_way_to_a_pair(entry_point, output):
     assert op_types(entry_point(result)) == op_types(result)
 
 
+def test_an_idle_cast_does_not_hide_the_way_to_a_pair():
+    model = parse("""(float[N,3] x) => (float[N,3] y, float[3,N] z)
+        <float s = {0.1}, uint8 o = {100}> {
+        y = Sin(x) c = Cast<to=1>(y) i = Transpose<perm=[0,1]>(c) t = Transpose<perm=[1,0]>(i)
+        q = QuantizeLinear(t, s, o) z = DequantizeLinear(q, s, o) }""")
+    assert op_types(cleanup(model))[:2] == ["Sin", "Identity"]
+    assert_unharmed(model, cleanup(model), feeds_at(model))
+
+
 def test_identities_alone_are_no_way_to_a_pair():
     model = parse("""(float[N] x) => (float[N] e, float[N] y, float[N] z)
         <float s = {0.1}, uint8 o = {100}> {

@@ -11,7 +11,7 @@ from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.private import has_uses
-from onnx_reshape_rules._rewriting.harm.preview import UNPATCHED, Preview
+from onnx_reshape_rules._rewriting.harm.preview import MAY_BE_IDLE, UNPATCHED, Preview
 from onnx_reshape_rules._rewriting.harm.quantised import may_get_quantised
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
@@ -20,8 +20,7 @@ from onnx_reshape_rules._shapes.poly import Dim, Poly
 from onnx_reshape_rules._shapes.solver import UNEXPLAINED
 
 _VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
-_SEEN_THROUGH = (*_VIEWS, "Cast", "Dropout", "Identity")
-"""onnxruntime removes the last three where they change nothing."""
+_SEEN_THROUGH = (*_VIEWS, *MAY_BE_IDLE)
 _REACH, _MAX_RUN = 3, 32
 
 

@@ -10,6 +10,9 @@ from onnx_reshape_rules._rewriting.patch import Draft, Patch
 
 Maker = ir.Node | Draft
 
+MAY_BE_IDLE = ("Cast", "Dropout", "Identity")
+"""onnxruntime removes these where they change nothing."""
+
 
 class Preview:
     """Nodes that the patch would leave unused still count, unless it replaces their outputs."""

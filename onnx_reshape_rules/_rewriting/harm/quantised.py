@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._model.graphs import is_crowded
-from onnx_reshape_rules._rewriting.harm.preview import UNPATCHED, Maker, Preview
+from onnx_reshape_rules._rewriting.harm.preview import MAY_BE_IDLE, UNPATCHED, Maker, Preview
 from onnx_reshape_rules._rewriting.patch import Patch
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.view import is_constant
@@ -70,13 +70,15 @@ def may_get_quantised(output: ir.Value) -> bool:
     return is_float and _is_moved_and_quantised(output, _REACH)
 
 
-def _is_moved_and_quantised(value: ir.Value, reach: int) -> bool:
-    return any(
-        reach and _is_moved_and_quantised(reader.outputs[0], reach - 1)
-        if reader.op_type == "Identity"
-        else reader.op_type in _MOVERS and _is_quantised_again(reader, UNPATCHED, reach)
-        for reader in (() if is_crowded(value) else value.consumers())
-    )
+def _is_moved_and_quantised(value: ir.Value, reach: int, is_moved: bool = False) -> bool:
+    for reader in value.consumers() if reach and not is_crowded(value) else ():
+        if reader.op_type in _MOVERS or reader.op_type in MAY_BE_IDLE:
+            has_moved = is_moved or reader.op_type in _MOVERS
+            if _is_moved_and_quantised(reader.outputs[0], reach - 1, has_moved):
+                return True
+        elif is_moved and reader.op_type == "QuantizeLinear":
+            return True
+    return False
 
 
 def _makers_before(patch: Patch) -> Iterator[ir.Node]:
