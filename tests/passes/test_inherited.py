@@ -91,11 +91,11 @@ def test_half_weights_are_not_fused_with_float_statistics():
 
 @pytest.mark.parametrize(
     ("filler", "kind", "to", "stays"),
-    [(3, "uint8", 2, False), (-1, "uint8", 2, True), (3, "string", 8, True)],
+    [("3", "int64", 7, False), ("-inf", "int64", 7, True), ("3", "string", 8, True)],
 )
 def test_a_cast_of_a_filler_stays_unless_the_filler_takes_the_type(filler, kind, to, stays):
     model = parse(f"""(float[N] x) => ({kind}[N] y) {{ s = Shape(x)
-        c = ConstantOfShape<value=int64[1]{{{filler}}}>(s) y = Cast<to={to}>(c) }}""")
+        c = ConstantOfShape<value=float[1]{{{filler}}}>(s) y = Cast<to={to}>(c) }}""")
     assert ("Cast" in ops_left(model)) == stays
 
 
