@@ -71,6 +71,11 @@ def constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     return ir.convenience.get_const_tensor(value)
 
 
+def has_reference(node: ir.Node) -> bool:
+    """Whether any attribute takes its value from the function around the node."""
+    return any(attr.is_ref() for attr in node.attributes.values())
+
+
 def read_by(node: ir.Node) -> Iterator[ir.Value]:
     """The values that a node reads, and those that its bodies do."""
     inner = [n for _, body in subgraphs(node) for n in body.all_nodes()]

@@ -69,7 +69,7 @@ class ForeignRule:
 def expose_constants(nodes: Iterable[ir.Node]) -> None:
     """Patterns read a Constant's tensor from its output, where onnxscript's rewriter puts it."""
     for node in nodes:
-        if node.op_type == "Constant" and not any(a.is_ref() for a in node.attributes.values()):
+        if node.op_type == "Constant" and not graphs.has_reference(node):
             node.outputs[0].const_value = graphs.constant_tensor(node.outputs[0])
 
 

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._model.graphs import RANDOM_OPS, constant_tensor
+from onnx_reshape_rules._model.graphs import (
+    RANDOM_OPS,
+    constant_tensor,
+    has_reference,
+    qualified_op,
+    subgraphs,
+)
 from onnx_reshape_rules._model.kernels import is_understood
-from onnx_reshape_rules._passes.optimize.misread import has_odd_same_padding, has_reference
+from onnx_reshape_rules._passes.optimize.misread import has_odd_same_padding
 
 _NEVER_EVALUATED = RANDOM_OPS.union(
     ("AveragePool", "ConvTranspose", "DFT", "GridSample", "LpPool", "MaxPool", "OneHot", "RoiAlign")
@@ -87,6 +93,12 @@ def is_misfolded(node: ir.Node, opset: int) -> bool:
         case "Concat":
             return has_reference(node) or _infers_an_unproven_size(node, node.inputs)
     return has_reference(node)
+
+
+def misfolded_ifs(model: ir.Model) -> list[ir.Node]:
+    """It would move a branch's initializers into the function, which cannot hold any."""
+    ifs = (node for f in model.functions.values() for node in f if qualified_op(node) == "If")
+    return [node for node in ifs if any(branch.initializers for _, branch in subgraphs(node))]
 
 
 def _is_missplit(node: ir.Node) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._model.graphs import has_reference
 from onnx_reshape_rules._model.kernels import is_understood
 
 _CLAMPS = ("Clip", "Max", "Min", "Relu")
@@ -17,10 +18,6 @@ def is_misread_by_rules(node: ir.Node, opset: int) -> bool:
         return True
     if not all(is_understood(n.op_type, opset) for n in (node, *node.predecessors())):
         return True
-    if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
-        return True
-    if node.op_type in _CLAMPS and _is_misfused_clamp(node, opset):
-        return True
     if node.op_type in ("Add", "Sub", "Mul", "Div"):
         # The rules against `x + 0` and `x * 1` match with a tolerance, and so drop `x + 1e-9`.
         tensors = [value.const_value for value in node.inputs if value is not None]
@@ -28,20 +25,19 @@ def is_misread_by_rules(node: ir.Node, opset: int) -> bool:
         return any(scalar not in (0, 1) for scalar in scalars)
     if any(map(has_reference, node.predecessors())):
         return True
+    makers = {maker.op_type for maker in node.predecessors()}
     match node.op_type:
+        case "ScatterND":
+            return node.attributes.get_string("reduction", "none") != "none"
+        case op_type if op_type in _CLAMPS:
+            return _is_misfused_clamp(node, opset)
         case "BatchNormalization":
             return _is_misfused_normalization(node)
-        case "Cast":  # it would fill a ConstantOfShape with any type
-            is_filled = any(maker.op_type == "ConstantOfShape" for maker in node.predecessors())
-            return is_filled and node.attributes.get_int("to") not in _FILLERS
-        case "ConvInteger" if any(node.inputs[2:3]):  # it pads with the zero point, not with 0
-            if any(maker.op_type == "Pad" for maker in node.predecessors()):
-                return True
+        case "Cast" if "ConstantOfShape" in makers:  # it would fill that with any type
+            return node.attributes.get_int("to") not in _FILLERS
+        case "ConvInteger" if "Pad" in makers and any(node.inputs[2:3]):
+            return True  # it pads with the zero point, not with 0
     return has_odd_same_padding(node)
-
-
-def has_reference(node: ir.Node) -> bool:
-    return any(attr.is_ref() for attr in node.attributes.values())
 
 
 def has_odd_same_padding(node: ir.Node) -> bool:

@@ -64,9 +64,10 @@ def isolated_outputs(analysis: Analysis) -> Iterator[None]:
     """The passes remove an Identity, or merge two nodes, whatever an output is declared as."""
     doubtful = analysis.derived(DoubtfulOutputs)
     yield
-    editor = Editor(analysis.model.graph)
-    doubtful.isolate(editor, Names(analysis.all_graphs))
-    editor.flush()
+    if any(doubtful.read_inside()):
+        editor = Editor(analysis.model.graph)
+        doubtful.isolate(editor, Names(analysis.all_graphs))
+        editor.flush()
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._passes.optimize.misfolded import is_misfolded
+from onnx_reshape_rules._passes.optimize.misfolded import is_misfolded, misfolded_ifs
 from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
 from onnx_reshape_rules._shapes.poly import Dim
@@ -162,9 +162,7 @@ def hidden_from_folder(model: ir.Model, unfolded: Set[ir.Value]) -> Iterator[Non
         for node in graphs.all_nodes(model)
         if not node.domain and (is_misfolded(node, opset) or not unfolded.isdisjoint(node.outputs))
     ]
-    # It would move a branch's initializers into the function, which cannot hold any.
-    ifs = (n for f in model.functions.values() for n in f if graphs.qualified_op(n) == "If")
-    nodes += [node for node in ifs if any(g.initializers for _, g in graphs.subgraphs(node))]
+    nodes += misfolded_ifs(model)
     for node in nodes:
         node.domain = "hidden"
     try:

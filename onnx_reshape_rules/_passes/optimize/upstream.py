@@ -35,7 +35,8 @@ FAULTY_RULES = [
 
 
 def kept_rules(skips: Callable[[ir.Node, int], bool]) -> list[RewriteRule]:
-    kept, tripped = (rule for rule in DEFAULT_RULES if rule not in FAULTY_RULES), set[ir.Node]()
+    tripped: set[ir.Node] = set()
+    kept = (rule for rule in DEFAULT_RULES if rule not in FAULTY_RULES)
     return [_PrivateCopy(rule, skips, tripped) for rule in kept]
 
 

@@ -67,13 +67,17 @@ class DoubtfulOutputs:
             users = (user for value in values for user in value.consumers())
             values = [user.outputs[0] for user in users if user.op_type in _SEEN_THROUGH]
 
+    def read_inside(self) -> Iterator[ir.Value]:
+        for value in dict.fromkeys(self._graph.outputs):
+            if value.producer() is not None and has_uses(value) and self._is_doubtful(value):
+                yield value
+
     def isolate(self, editor: Editor, names: Names) -> None:
         """Puts an Identity before each that is read inside. The readers keep the same value."""
         outputs = self._graph.outputs
-        for inner in dict.fromkeys(outputs):
+        for inner in self.read_inside():
             producer = inner.producer()
-            if producer is None or not (self._is_doubtful(inner) and has_uses(inner)):
-                continue
+            assert producer is not None
             name, inner.name = inner.name, names.new(f"{inner.name}_inner")
             output = ir.Value(name=name, type=inner.type, shape=inner.shape)
             output.doc_string, inner.doc_string, inner.shape = inner.doc_string, None, None

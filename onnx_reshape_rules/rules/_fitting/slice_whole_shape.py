@@ -3,6 +3,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._model.graphs import has_reference
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._rewriting.patch import Builder, Patch
 from onnx_reshape_rules._rewriting.rule import Rule
@@ -16,7 +17,7 @@ class SliceWholeShape(Rule):
 
     def propose(self, site: Site) -> Patch:
         attributes = site.node.attributes
-        if not attributes or any(attr.is_ref() for attr in attributes.values()):
+        if not attributes or has_reference(site.node):
             raise Declined("the Shape is whole already, or its range is a function's attribute")
         start, end = site.call.attr("start", 0), site.call.attr("end", INT64_MAX)
         if (dims := site.call.maybe_dims()) is not None:

@@ -168,8 +168,8 @@ def tensor_at_hand(site: Site, value: ir.Value) -> ir.TensorProtocol | None:
     """The contents of a constant that is dense and in memory."""
     if value.graph is None or not is_constant(value, site.analysis.model):
         return None
-    attributes = node.attributes if (node := value.producer()) else {}
-    if "sparse_value" in attributes or any(attr.is_ref() for attr in attributes.values()):
+    node = value.producer()
+    if node is not None and ("sparse_value" in node.attributes or graphs.has_reference(node)):
         return None
     tensor = graphs.constant_tensor(value)
     return None if isinstance(tensor, ir.ExternalTensor) else tensor
