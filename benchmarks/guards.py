@@ -23,7 +23,7 @@ from benchmarks.common import print_header, print_row
 
 PACKAGE = Path(__file__).parents[1] / "onnx_reshape_rules"
 RAISES = ("raise Declined", "raise NotKnown")
-RETURNS = {"_axes": ("return None",), "optimize": ("return None", "return True")}
+RETURNS = {"_layouts": ("return None",), "optimize": ("return None", "return True")}
 MAX_SECONDS, MAX_BYTES = 60, 4 * 2**30  # a test that outgrows these has noticed
 
 

@@ -1,13 +1,13 @@
 """ONNX rewrite rules for Reshape and its kin that never change what a model computes."""
 
-from onnx_reshape_rules._axes.steps import Declined
 from onnx_reshape_rules._check.findings import Finding
 from onnx_reshape_rules._check.run import check
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._passes.annotate.run import infer_shapes
 from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
 from onnx_reshape_rules._passes.optimize.pipeline import optimize
 from onnx_reshape_rules._passes.rebatch.run import rebatch
-from onnx_reshape_rules._rewriting.rule import Rule
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.run import verify
 

@@ -11,9 +11,9 @@ import onnx_ir as ir
 import onnxscript.rewriter
 
 from onnx_reshape_rules import check, cleanup, infer_shapes, optimize, rules
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
 from onnx_reshape_rules._backends.profiles import PROFILES, RULE_NAMES
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import AssumptionKeywords, Assumptions
 from tests.harm.judge import FUSION_TOLERANCE, optimised_runs, passes_checker
 from tests.programs.declarations import redeclared
 from tests.shapes.claims import all_tensors, assert_claims_hold

@@ -12,18 +12,18 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import rules
-from onnx_reshape_rules._axes.backend import ANY_BACKEND
-from onnx_reshape_rules._axes.plans import equivalents
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.target import encode_target
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._backends.profiles import PROFILES
-from onnx_reshape_rules._rewriting.engine import Engine, proposal
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._rewriting.sweep import Sweeper
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.poly import product
-from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules._dims.poly import product
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._engine.engine import Engine, proposal
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._engine.sweep import Sweeper
+from onnx_reshape_rules._layouts.backend import ANY_BACKEND
+from onnx_reshape_rules._layouts.plans import equivalents
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.target import encode_target
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.read_copied_dims import ReadCopiedDims
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget

@@ -8,9 +8,11 @@ import onnx_reshape_rules
 PACKAGE = Path(onnx_reshape_rules.__file__).parent
 LAYERS = [
     {"_model"},
-    {"_shapes"},
-    {"_axes"},
-    {"_rewriting"},
+    {"_dims"},
+    {"_ops"},
+    {"_analysis"},
+    {"_layouts"},
+    {"_engine"},
     {"rules"},
     {"_backends"},
     {"_passes"},

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.backend import IREE_REFUSES, OPENCV4_REFUSES, Backend
-from onnx_reshape_rules._axes.forms import Form
+from onnx_reshape_rules._layouts.backend import IREE_REFUSES, OPENCV4_REFUSES, Backend
+from onnx_reshape_rules._layouts.forms import Form
 
 CONSTANT = Backend(frozenset({Form.COMPUTED_TARGET, Form.ALLOWZERO}))
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnx_reshape_rules import rules
-from onnx_reshape_rules._axes.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._backends import demands
-from onnx_reshape_rules._rewriting.rule import Rule
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._layouts.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules.rules._fitting.drop_empty_pieces import DropEmptyPieces
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.gather_size import GatherSize

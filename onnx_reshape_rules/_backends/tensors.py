@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import Backend
-from onnx_reshape_rules._axes.forms import Form
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.poly import static
-from onnx_reshape_rules._shapes.solver import FROM_DATA
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._dims.unknowns import FROM_DATA
+from onnx_reshape_rules._layouts.backend import Backend
+from onnx_reshape_rules._layouts.forms import Form
 
 
 class Obstacle(NamedTuple):

@@ -7,15 +7,15 @@ import shlex
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import declared_dims
+from onnx_reshape_rules._dims.poly import variable
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
 from onnx_reshape_rules._passes.repair.run import Survey, surveyed
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.declared import declared_dims
-from onnx_reshape_rules._shapes.poly import variable
 
 
 class Cures:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.declared import declared_dims, declared_text, unreliable_names
 from onnx_reshape_rules._check.findings import Finding
+from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.declared import declared_dims, declared_text, unreliable_names
-from onnx_reshape_rules._shapes.naming import shape_text
 
 
 def stale_annotations(analysis: Analysis, locations: dict[ir.Node, str]) -> Iterator[Finding]:

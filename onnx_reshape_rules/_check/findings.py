@@ -5,9 +5,9 @@ from typing import Literal
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.naming import shape_text
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")

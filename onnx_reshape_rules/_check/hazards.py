@@ -8,26 +8,22 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.view import VIEW_OPS, View, view_of
 from onnx_reshape_rules._check.cures import Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
+from onnx_reshape_rules._dims.naming import dim_text, shape_text
+from onnx_reshape_rules._dims.poly import Dim, Poly, TooLarge, divide_exactly
+from onnx_reshape_rules._dims.reshape import baked_size
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
 from onnx_reshape_rules._passes.rebatch.dynamic import merged_batch
 from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
 from onnx_reshape_rules._passes.repair.targets import plain_analysis
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.facts import Fact
-from onnx_reshape_rules._shapes.naming import dim_text, shape_text
-from onnx_reshape_rules._shapes.poly import (
-    Dim,
-    Poly,
-    TooLarge,
-    divide_exactly,
-)
-from onnx_reshape_rules._shapes.reshape import baked_size
-from onnx_reshape_rules._shapes.solver import FROM_DATA, UNEXPLAINED, Solver
-from onnx_reshape_rules._shapes.view import VIEW_OPS, View, view_of
 
 _Hazard = tuple[str, Severity, str, str, str | None]
 """A code, a severity, a message, advice, and the option that would clear it."""

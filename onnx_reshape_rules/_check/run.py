@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING
 import onnx
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Form, forms_text
-from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._check.advice.choice import advice_for
 from onnx_reshape_rules._check.advice.remedy import OPTIMIZE
 from onnx_reshape_rules._check.declarations import placeholder_dims, stale_annotations
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding, Severity, about_node
 from onnx_reshape_rules._check.hazards import Hazards
+from onnx_reshape_rules._engine.engine import proposal
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._engine.sweep import settle
+from onnx_reshape_rules._layouts.forms import Form, forms_text
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import start
-from onnx_reshape_rules._rewriting.engine import proposal
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._rewriting.sweep import settle
-from onnx_reshape_rules._shapes.analysis import Analysis
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

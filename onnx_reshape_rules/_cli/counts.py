@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.view import is_constant
 
 
 class Counts(NamedTuple):

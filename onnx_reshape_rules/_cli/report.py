@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding
 from onnx_reshape_rules._cli.counts import Counts
-from onnx_reshape_rules._rewriting.changes import Change
+from onnx_reshape_rules._engine.changes import Change
 
 _EXAMPLES_PER_GROUP = 3
 

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import Declared, declared_dims, declared_type
 from onnx_reshape_rules._cli.assumption_flags import add_assumption_flags, assumption_keywords
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
+from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.annotate.claims import Claims
 from onnx_reshape_rules._passes.annotate.losses import Loss, losses
-from onnx_reshape_rules._rewriting.prepare import prepare
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.declared import Declared, declared_dims, declared_type
 
 _WIDEST_NAME = 60
 _LOSSES_SHOWN = 10

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._engine.adapter import Adapter, RewriterRun
+from onnx_reshape_rules._engine.foreign import Bounded
+from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
-from onnx_reshape_rules._rewriting.adapter import Adapter, RewriterRun
-from onnx_reshape_rules._rewriting.foreign import Bounded
-from onnx_reshape_rules._rewriting.sweep import settle
-from onnx_reshape_rules._shapes.analysis import Analysis
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

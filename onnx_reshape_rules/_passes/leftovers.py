@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import Backend
-from onnx_reshape_rules._axes.forms import Form, Forms, forms_text
-from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._backends.tensors import obstacles
+from onnx_reshape_rules._engine.engine import proposal
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.backend import Backend
+from onnx_reshape_rules._layouts.forms import Form, Forms, forms_text
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._rewriting.engine import proposal
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.view import is_constant
 from onnx_reshape_rules.rules import MaterializeReshapeShape, NormalizeAllowzero
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._layouts.lower_rank import LowerRank

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from onnxscript.rewriter import RewriteRule
 
-from onnx_reshape_rules._axes.backend import Backend
+from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
 from onnx_reshape_rules._backends.profiles import RANK_RULES, RULE_NAMES, profile_named
+from onnx_reshape_rules._engine.adapter import Adapter
+from onnx_reshape_rules._engine.foreign import ForeignRule
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Proposer
+from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
-from onnx_reshape_rules._rewriting.adapter import Adapter
-from onnx_reshape_rules._rewriting.foreign import ForeignRule
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Proposer
-from onnx_reshape_rules._shapes.assumptions import AssumptionKeywords, Assumptions
 
 ExtraRule = type[Rule] | Rule | RewriteRule
 _Function = TypeVar("_Function", bound=Callable[..., Any])

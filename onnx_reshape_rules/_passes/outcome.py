@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import Backend
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._engine.changes import Change
+from onnx_reshape_rules._engine.prepare import prepare
+from onnx_reshape_rules._engine.sweep import Settled
+from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.repair.run import repair
-from onnx_reshape_rules._rewriting.changes import Change
-from onnx_reshape_rules._rewriting.prepare import prepare
-from onnx_reshape_rules._rewriting.sweep import Settled
-from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules.rules import InlineDecidedIf
 
 logger = logging.getLogger("onnx_reshape_rules")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.analysis import Analysis
 
 FLOAT16_TOLERANCE = 1e-2
 _MASKED = 1e4  # attention fills what it masks with such a number, or a larger

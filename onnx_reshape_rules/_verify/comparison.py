@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._verify import branches, compare, draws
 from onnx_reshape_rules._verify.feeds import Feed, Feeds, listed
 from onnx_reshape_rules._verify.hints import hints_in

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
+from onnx_reshape_rules._engine.pins import apply_input_options
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.sizing.demands import Demands, Sizes, nearest
-from onnx_reshape_rules._rewriting.pins import apply_input_options
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
 from onnx_reshape_rules._verify.hints import Hint
 from onnx_reshape_rules._verify.values import filled, hinted
 

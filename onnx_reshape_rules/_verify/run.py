@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._shapes.assumptions import Assumptions, DimSizes, InputShapes
+from onnx_reshape_rules._analysis.assumptions import Assumptions, DimSizes, InputShapes
 from onnx_reshape_rules._verify.compare import Default
 from onnx_reshape_rules._verify.comparison import Comparison
 from onnx_reshape_rules._verify.feeds import Feeds

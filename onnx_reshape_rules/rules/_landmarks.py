@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import Backend
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._model.graphs import constant_tensor, is_hub
-from onnx_reshape_rules._rewriting.site import Site
 
 # From the mask to the scores, as transformers 5 exports them, with and without a mask input.
 _MASK_PATHS = (

@@ -7,7 +7,7 @@ A row is (inputs, body) or (inputs, body, opset). In a body, `#[1,2]` is an int6
 import itertools
 import re
 
-from onnx_reshape_rules._shapes.ops import TRANSFERS, linear
+from onnx_reshape_rules._ops import TRANSFERS, linear
 from tests.shapes import other_op_models as other
 from tests.support import parse
 

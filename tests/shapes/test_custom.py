@@ -5,9 +5,9 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import check, cleanup
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.naming import shape_text
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._dims.naming import shape_text
 from tests.support import ENTRY_POINTS, assert_contract, parse, targets
 
 MODEL = """(float[N,H,6] x) => (float[] y, float[] z) {

@@ -6,8 +6,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
 from tests.shapes.edge_models import EDGES
 from tests.shapes.op_models import FAMILIES, build, sizes_for
 from tests.support import feeds_at, needs_recent_onnxruntime, runs, session

@@ -8,10 +8,10 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.ops import TRANSFERS
-from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._ops import TRANSFERS
 from tests.shapes.claims import Valuation
 
 

@@ -6,12 +6,12 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._dims.naming import shape_text
+from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model.protos import transformed
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.naming import shape_text
-from onnx_reshape_rules._shapes.ops import TRANSFERS, contrib
-from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._ops import TRANSFERS, contrib
 from tests.shapes.claims import assert_claims_hold
 from tests.shapes.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
 from tests.support import (

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from onnx_reshape_rules import cleanup
-from onnx_reshape_rules._shapes.remembering import remembered_with_bounds
-from onnx_reshape_rules._shapes.reshape import reshaped_dims
-from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules._dims.remembering import remembered_with_bounds
+from onnx_reshape_rules._dims.reshape import reshaped_dims
+from onnx_reshape_rules._dims.solver import Solver
 from tests.support import DATA, assert_contract, feeds_at, load, parse, targets
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._check.advice.dims import InputDims
 from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, UNSKIP, Remedy
 from onnx_reshape_rules._check.advice.trials import Trials
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.leftovers import Leftover
 from onnx_reshape_rules._passes.options import Options
-from onnx_reshape_rules._shapes.analysis import Analysis
 
 
 class Advice(NamedTuple):

@@ -7,14 +7,14 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
 from onnx_reshape_rules._check.advice.remedy import Remedy
+from onnx_reshape_rules._dims.operations import RELU, Floor
+from onnx_reshape_rules._dims.poly import variable
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._passes.leftovers import Leftover
 from onnx_reshape_rules._passes.sizing.demands import Demands, Sizes, nearest, unknowns_under
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
-from onnx_reshape_rules._shapes.operations import RELU, Floor
-from onnx_reshape_rules._shapes.poly import variable
 
 _MAX_DIMS = 4
 # A batch of 1 would clear more than the batch that the user goes on to choose.

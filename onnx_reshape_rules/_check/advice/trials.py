@@ -8,16 +8,16 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Form
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, UNSKIP, Remedy
+from onnx_reshape_rules._engine.prepare import prepare
+from onnx_reshape_rules._engine.sweep import settle
+from onnx_reshape_rules._layouts.forms import Form
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import scratch_copy
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
-from onnx_reshape_rules._rewriting.prepare import prepare
-from onnx_reshape_rules._rewriting.sweep import settle
-from onnx_reshape_rules._shapes.analysis import Analysis
 
 _TAG = "onnx_reshape_rules.leftover"
 _OF_TENSORS = frozenset({Form.HIGH_RANK, Form.DYNAMIC_SIZE})

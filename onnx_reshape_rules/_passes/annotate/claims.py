@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import Declared, declared_dims, is_wrong_size
+from onnx_reshape_rules._analysis.spelling import Spelling
+from onnx_reshape_rules._dims.poly import Dim
+from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.declared import Declared, declared_dims, is_wrong_size
-from onnx_reshape_rules._shapes.ops import TRANSFERS
-from onnx_reshape_rules._shapes.poly import Dim
-from onnx_reshape_rules._shapes.solver import Solver
-from onnx_reshape_rules._shapes.spelling import Spelling
+from onnx_reshape_rules._ops import TRANSFERS
 
 _ANNOTATED = (ir.TensorType, ir.SequenceType, type(None))
 _FUNCTION_ANNOTATIONS = 10

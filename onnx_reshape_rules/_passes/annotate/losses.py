@@ -10,17 +10,18 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.control_flow import CONTROL_FLOW
+from onnx_reshape_rules._analysis.declared import declared_dims, has_gaps, unreliable_names
+from onnx_reshape_rules._analysis.spelling import is_python_name
+from onnx_reshape_rules._dims.poly import Poly
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._dims.unknowns import FROM_DATA
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._ops import TRANSFERS
+from onnx_reshape_rules._ops.facts import INTEGER_RANGES
 from onnx_reshape_rules._passes.annotate.claims import analyse
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.control_flow import CONTROL_FLOW
-from onnx_reshape_rules._shapes.declared import declared_dims, has_gaps, unreliable_names
-from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
-from onnx_reshape_rules._shapes.ops import TRANSFERS
-from onnx_reshape_rules._shapes.poly import Poly
-from onnx_reshape_rules._shapes.solver import FROM_DATA, Solver
-from onnx_reshape_rules._shapes.spelling import is_python_name
 
 _LEAST_SIZES = (2, 8, 32, 256)
 _MOST = 65536

@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.declared import declared_dims
 
 
 def can_rewrap(model: ir.Model) -> bool:

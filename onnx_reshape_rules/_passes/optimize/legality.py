@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.names import Names
-from onnx_reshape_rules._shapes.ops.creation import listed_tensor
+from onnx_reshape_rules._ops.creation import listed_tensor
 
 _LISTED_CONSTANT_OPSET = 12
 

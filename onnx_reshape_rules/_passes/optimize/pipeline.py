@@ -12,7 +12,12 @@ import onnx_ir.passes.common as passes
 import onnxscript.optimizer
 from onnxscript.rewriter import RewritePass, RewriteRule
 
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
+from onnx_reshape_rules._engine.budget import Budget, unsettled_unwrapped
+from onnx_reshape_rules._engine.foreign import Bounded
+from onnx_reshape_rules._engine.harm.targets import ShieldedTargets
+from onnx_reshape_rules._engine.sweep import Settled, settle
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.opsets import has_one_version_of_each_opset
 from onnx_reshape_rules._model.protos import ModelT, transformed
@@ -22,11 +27,6 @@ from onnx_reshape_rules._passes.optimize.misread import is_misread_by_rules
 from onnx_reshape_rules._passes.optimize.upstream import kept_rules
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
-from onnx_reshape_rules._rewriting.budget import Budget, unsettled_unwrapped
-from onnx_reshape_rules._rewriting.foreign import Bounded
-from onnx_reshape_rules._rewriting.harm.targets import ShieldedTargets
-from onnx_reshape_rules._rewriting.sweep import Settled, settle
-from onnx_reshape_rules._shapes.analysis import Analysis
 from onnx_reshape_rules.rules._landmarks import mask_expands
 
 if TYPE_CHECKING:

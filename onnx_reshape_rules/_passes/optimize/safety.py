@@ -8,18 +8,18 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.declared import Declared, declared_dims
+from onnx_reshape_rules._engine.harm.annotations import annotated_values
+from onnx_reshape_rules._engine.harm.blind_spots import BlindSpots
+from onnx_reshape_rules._engine.harm.checker import REASON, Rehearsal
+from onnx_reshape_rules._engine.harm.outputs import DoubtfulOutputs
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.inference import readings
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
-from onnx_reshape_rules._rewriting.harm.annotations import annotated_values
-from onnx_reshape_rules._rewriting.harm.blind_spots import BlindSpots
-from onnx_reshape_rules._rewriting.harm.checker import REASON, Rehearsal
-from onnx_reshape_rules._rewriting.harm.outputs import DoubtfulOutputs
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.declared import Declared, declared_dims
 
 
 def outputs_with_a_fixed_batch(model: ir.Model) -> dict[int, int]:

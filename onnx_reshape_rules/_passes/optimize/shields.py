@@ -9,12 +9,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
+from onnx_reshape_rules._dims.poly import Dim
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._passes.optimize.misfolded import is_misfolded, misfolded_ifs
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.declared import declared_dims, unreliable_names
-from onnx_reshape_rules._shapes.poly import Dim
 
 _MADE_UP = "onnx_reshape_rules_dim_"
 

@@ -9,15 +9,15 @@ import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 from onnxscript.rewriter.rules import common
 
-from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._engine.harm.ops import require_kernels
+from onnx_reshape_rules._engine.patch import Draft
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.private import (
     DEFAULT_RULES,
     root_op_type,
     set_inputs,
     unshared_parts,
 )
-from onnx_reshape_rules._rewriting.harm.ops import require_kernels
-from onnx_reshape_rules._rewriting.patch import Draft
 
 FAULTY_RULES = [
     getattr(common, name)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._passes.rebatch.dependence import carried_count, passed
 from onnx_reshape_rules._passes.rebatch.following import (
     require_shared_control,
@@ -17,7 +18,6 @@ from onnx_reshape_rules._passes.rebatch.following import (
 from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule
 from onnx_reshape_rules._passes.rebatch.places import Place
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, Tensor, placed
-from onnx_reshape_rules._shapes.call import Call
 
 Places = Sequence[Place | None]
 

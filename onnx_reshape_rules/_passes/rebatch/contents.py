@@ -8,12 +8,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import roles_of
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
-from onnx_reshape_rules._shapes.poly import Poly, static
-from onnx_reshape_rules._shapes.view import is_constant
+from onnx_reshape_rules._ops import COMPUTES_ELEMENTS
+from onnx_reshape_rules._ops.roles import roles_of
 
 _MAX_ELEMENTS = 2**26
 _ALSO_EVALUATED = ("CumSum", "GatherElements", "MatMul", "ScatterND", "Trilu")

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.view import View
+from onnx_reshape_rules._dims.poly import Poly
+from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.refusal import CannotRun, SamplesMix
 from onnx_reshape_rules._passes.rebatch.simplified import followed
 from onnx_reshape_rules._passes.repair.targets import FreeBakedSizes
-from onnx_reshape_rules._rewriting.prepare import prepare
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.poly import Poly
-from onnx_reshape_rules._shapes.view import View
 
 _PIN_IT = "To take the model at the batch of its export, pin that first, as with clean --dim"
 

@@ -8,8 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import Role, roles_of
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
+from onnx_reshape_rules._dims.poly import divide_exactly, static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.roles import Role, roles_of
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.places import (
     Place,
@@ -20,10 +24,6 @@ from onnx_reshape_rules._passes.rebatch.places import (
     possible_places,
 )
 from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
-from onnx_reshape_rules._shapes.poly import divide_exactly, static
-from onnx_reshape_rules._shapes.view import VIEW_OPS, is_constant
 
 _SMALL = 4096
 """Elements up to which what the model computes is rather stored."""

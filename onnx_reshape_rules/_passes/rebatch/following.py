@@ -12,8 +12,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import Lane, Role
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import VIEW_OPS
+from onnx_reshape_rules._dims.poly import Dims, TooLarge, static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.roles import Lane, Role
 from onnx_reshape_rules._passes.rebatch.dependence import carried_count, controls, passed
 from onnx_reshape_rules._passes.rebatch.first_sample import FirstSamples
 from onnx_reshape_rules._passes.rebatch.places import (
@@ -29,10 +33,6 @@ from onnx_reshape_rules._passes.rebatch.refusal import (
     naming,
     required_roles,
 )
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
-from onnx_reshape_rules._shapes.poly import Dims, TooLarge, static
-from onnx_reshape_rules._shapes.view import VIEW_OPS
 
 Places = Sequence[Place | None]
 _MEET = "samples mix, as different ones meet in it"

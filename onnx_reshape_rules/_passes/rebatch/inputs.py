@@ -8,10 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.declared import declared_dims, declared_text, unreliable_names
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
-from onnx_reshape_rules._shapes.declared import declared_dims, declared_text, unreliable_names
 
 Axes = Mapping[str, int | None]
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import Roles
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call, replaced
+from onnx_reshape_rules._ops.facts import INTEGER_RANGES
+from onnx_reshape_rules._ops.roles import Roles
 from onnx_reshape_rules._passes.rebatch.first_sample import Pick
 from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.places import IN_FRONT, Place
@@ -19,8 +21,6 @@ from onnx_reshape_rules._passes.rebatch.refusal import OWN_SIZE, Refusal, naming
 from onnx_reshape_rules._passes.rebatch.routes import Route, Router
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, shared_values
 from onnx_reshape_rules._passes.rebatch.writer import GraphWriter
-from onnx_reshape_rules._shapes.call import Call, replaced
-from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
 
 Rule = Callable[["Lifter", Call], None]
 

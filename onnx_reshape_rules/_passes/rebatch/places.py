@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product, variable
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
-from onnx_reshape_rules._shapes.call import Call, replaced
-from onnx_reshape_rules._shapes.poly import Dim, Dims, divide_exactly, product, variable
+from onnx_reshape_rules._ops.call import Call, replaced
 
 BATCH = variable(-1)
 """The new number of samples. No solver knows this unknown, so none may be asked about it."""

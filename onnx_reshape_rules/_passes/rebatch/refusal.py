@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import TABLE, Roles, roles_of
+from onnx_reshape_rules._dims.poly import TooLarge
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.roles import TABLE, Roles, roles_of
 from onnx_reshape_rules._passes.rebatch.places import Place
-from onnx_reshape_rules._shapes.call import Call, NotKnown
-from onnx_reshape_rules._shapes.poly import TooLarge
 
 _SIZED_BY_DATA = frozenset(
     {"Compress", "ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"}

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import Lane, Role, Roles
+from onnx_reshape_rules._dims.poly import Dim, Dims
+from onnx_reshape_rules._ops.roles import Lane, Role, Roles
 from onnx_reshape_rules._passes.rebatch.places import Place, place_on
 from onnx_reshape_rules._passes.rebatch.stacks import (
     WASTE_COST,
@@ -18,7 +19,6 @@ from onnx_reshape_rules._passes.rebatch.stacks import (
     shared_values,
 )
 from onnx_reshape_rules._passes.rebatch.writer import Writer
-from onnx_reshape_rules._shapes.poly import Dim, Dims
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,14 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import ANY_BACKEND
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._engine.prepare import prepare
+from onnx_reshape_rules._engine.sweep import settle
+from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._passes.rebatch.dependence import batched_values
 from onnx_reshape_rules._passes.rebatch.expansions import groups
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, replace_nodes
@@ -24,11 +29,6 @@ from onnx_reshape_rules._passes.rebatch.refusal import (
     SamplesMix,
     naming,
 )
-from onnx_reshape_rules._rewriting.prepare import prepare
-from onnx_reshape_rules._rewriting.sweep import settle
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.call import Call
 from onnx_reshape_rules.rules._arithmetic.inline_decided_if import InlineDecidedIf
 
 _OLDEST_OPSET = 7

@@ -9,8 +9,12 @@ import string
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles.lanes import lane
-from onnx_reshape_rules._axes.roles.products import einsum_terms
+from onnx_reshape_rules._analysis.view import VIEW_OPS
+from onnx_reshape_rules._dims.poly import Poly, product, static
+from onnx_reshape_rules._ops.call import Call, normalized
+from onnx_reshape_rules._ops.roles.lanes import lane
+from onnx_reshape_rules._ops.roles.products import einsum_terms
+from onnx_reshape_rules._ops.views import allowzero_of
 from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule, is_used
 from onnx_reshape_rules._passes.rebatch.places import (
     BATCH,
@@ -22,10 +26,6 @@ from onnx_reshape_rules._passes.rebatch.places import (
 from onnx_reshape_rules._passes.rebatch.refusal import required_roles
 from onnx_reshape_rules._passes.rebatch.stacks import WASTE_COST, Shared, Stack, placed
 from onnx_reshape_rules._passes.rebatch.writer import Writer
-from onnx_reshape_rules._shapes.call import Call, normalized
-from onnx_reshape_rules._shapes.ops.views import allowzero_of
-from onnx_reshape_rules._shapes.poly import Poly, product, static
-from onnx_reshape_rules._shapes.view import VIEW_OPS
 
 
 def view(lifter: Lifter, call: Call) -> None:

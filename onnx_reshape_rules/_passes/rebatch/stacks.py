@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
+from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._passes.rebatch.places import BATCH, IN_FRONT, Place
 from onnx_reshape_rules._passes.rebatch.writer import Writer
-from onnx_reshape_rules._shapes.call import NotKnown
-from onnx_reshape_rules._shapes.poly import Dim, Dims, divide_exactly, product
 
 RESHAPE_COST, WASTE_COST, MOVE_COST, COPY_COST = 1, 2, 4, 12
 

@@ -10,13 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import Step
-from onnx_reshape_rules._model.limits import MIN_OPSET
-from onnx_reshape_rules._model.names import Names
-from onnx_reshape_rules._passes.rebatch.places import BATCH
-from onnx_reshape_rules._rewriting.patch import Builder
-from onnx_reshape_rules._shapes.call import NotKnown, Scope
-from onnx_reshape_rules._shapes.poly import (
+from onnx_reshape_rules._dims.poly import (
     Dim,
     Dims,
     Poly,
@@ -25,6 +19,12 @@ from onnx_reshape_rules._shapes.poly import (
     static,
     substitute,
 )
+from onnx_reshape_rules._engine.patch import Builder
+from onnx_reshape_rules._layouts.steps import Step
+from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._model.names import Names
+from onnx_reshape_rules._ops.call import NotKnown, Scope
+from onnx_reshape_rules._passes.rebatch.places import BATCH
 
 Spelling = Callable[["Writer"], ir.Value]
 """Writes the nodes that give one size, as a vector of one element."""

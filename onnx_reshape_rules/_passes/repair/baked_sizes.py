@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, divide_exactly, product, variable
-from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, divide_exactly, product, variable
+from onnx_reshape_rules._dims.solver import Solver
 
 
 @dataclass

@@ -7,18 +7,10 @@ import itertools
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import ANY_BACKEND
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._passes.repair.targets import plain_analysis
-from onnx_reshape_rules._rewriting.engine import Engine
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.call import NotKnown
-from onnx_reshape_rules._shapes.naming import dim_text
-from onnx_reshape_rules._shapes.poly import (
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._dims.naming import dim_text
+from onnx_reshape_rules._dims.poly import (
     Dim,
     TooLarge,
     divide_exactly,
@@ -26,7 +18,15 @@ from onnx_reshape_rules._shapes.poly import (
     static,
     without_common,
 )
-from onnx_reshape_rules._shapes.solver import FROM_DATA, UNEXPLAINED
+from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
+from onnx_reshape_rules._engine.engine import Engine
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.backend import ANY_BACKEND
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import NotKnown
+from onnx_reshape_rules._passes.repair.targets import plain_analysis
 
 _MAX_DOUBTFUL = 4
 

@@ -9,23 +9,23 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import ANY_BACKEND
-from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import declared_dims
+from onnx_reshape_rules._analysis.view import View
+from onnx_reshape_rules._dims.naming import dim_text, shape_text
+from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, TooLarge, divide_exactly, product
+from onnx_reshape_rules._dims.reshape import baked_size
+from onnx_reshape_rules._engine.engine import Engine
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.backend import ANY_BACKEND
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import NotKnown, replaced
+from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._passes.rebatch.writer import Writer
 from onnx_reshape_rules._passes.repair.baked_sizes import BakedSizes, inputs_behind
-from onnx_reshape_rules._rewriting.engine import Engine
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.assumptions import Assumptions
-from onnx_reshape_rules._shapes.call import NotKnown, replaced
-from onnx_reshape_rules._shapes.declared import declared_dims
-from onnx_reshape_rules._shapes.facts import Fact
-from onnx_reshape_rules._shapes.naming import dim_text, shape_text
-from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, TooLarge, divide_exactly, product
-from onnx_reshape_rules._shapes.reshape import baked_size
-from onnx_reshape_rules._shapes.view import View
 
 
 def plain_analysis(model: ir.Model, assumptions: Assumptions) -> Analysis:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from onnx_reshape_rules._axes.roles import Role, roles_of
-from onnx_reshape_rules._shapes.call import Call
-from onnx_reshape_rules._shapes.poly import Dim, product
+from onnx_reshape_rules._dims.poly import Dim, product
+from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.roles import Role, roles_of
 
 _Axis = tuple[int, int]
 """An input's position, and one of its axes."""

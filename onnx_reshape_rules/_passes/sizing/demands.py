@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.declared import declared_dims
+from onnx_reshape_rules._dims.operations import IS_POSITIVE, IS_ZERO
+from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, TooLarge, variable
+from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.sizing.agreements import agreements
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.declared import declared_dims
-from onnx_reshape_rules._shapes.operations import IS_POSITIVE, IS_ZERO
-from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, TooLarge, variable
-from onnx_reshape_rules._shapes.solver import Solver
 
 Sizes = dict[Hashable, int]
 """A size for each dynamic dim."""

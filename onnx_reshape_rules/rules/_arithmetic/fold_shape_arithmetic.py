@@ -2,15 +2,15 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.batch_size import carries_batch_to_a_target
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._rewriting.sweep import needs_elements
-from onnx_reshape_rules._shapes.facts import INTEGER_RANGES
-from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
-from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._engine.sweep import needs_elements
+from onnx_reshape_rules._layouts.batch_size import carries_batch_to_a_target
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._ops import COMPUTES_ELEMENTS
+from onnx_reshape_rules._ops.facts import INTEGER_RANGES
 
 
 class FoldShapeArithmetic(Rule):

@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.steps import SCALAR_TO_VECTOR, Declined
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._engine.sweep import needs_elements
+from onnx_reshape_rules._layouts.steps import SCALAR_TO_VECTOR, Declined
 from onnx_reshape_rules._model.graphs import is_idle
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._rewriting.sweep import needs_elements
-from onnx_reshape_rules._shapes.ops import COMPUTES_ELEMENTS
+from onnx_reshape_rules._ops import COMPUTES_ELEMENTS
 
 
 class ReuseShapeArithmetic(Rule):

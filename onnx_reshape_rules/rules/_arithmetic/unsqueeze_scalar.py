@@ -1,10 +1,10 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.unit_axes import unit_axes_step
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.unit_axes import unit_axes_step
 
 
 class UnsqueezeScalar(Rule):

@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.forms import Form
-from onnx_reshape_rules._axes.plans import Plan, spell_view
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.forms import Form
+from onnx_reshape_rules._layouts.plans import Plan, spell_view
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.target import encode_target
 
 
 class FitBackend(Rule):

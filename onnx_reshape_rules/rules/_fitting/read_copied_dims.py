@@ -4,11 +4,11 @@ import itertools
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.forms import Form
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.patch import Builder, Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._engine.patch import Builder, Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.forms import Form
+from onnx_reshape_rules._layouts.steps import Declined
 
 
 class ReadCopiedDims(Rule):

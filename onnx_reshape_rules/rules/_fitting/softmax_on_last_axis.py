@@ -2,10 +2,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.patch import Builder, Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._engine.patch import Builder, Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import Declined
 
 
 class SoftmaxOnLastAxis(Rule):

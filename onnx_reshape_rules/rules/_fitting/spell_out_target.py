@@ -4,13 +4,13 @@ import functools
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import SCALAR_TO_VECTOR, Declined, Step
-from onnx_reshape_rules._rewriting.patch import Builder, Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.naming import dim_text
-from onnx_reshape_rules._shapes.operations import Floor
-from onnx_reshape_rules._shapes.poly import Dim, Poly, static
+from onnx_reshape_rules._dims.naming import dim_text
+from onnx_reshape_rules._dims.operations import Floor
+from onnx_reshape_rules._dims.poly import Dim, Poly, static
+from onnx_reshape_rules._engine.patch import Builder, Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import SCALAR_TO_VECTOR, Declined, Step
 
 
 class SpellOutTarget(Rule):

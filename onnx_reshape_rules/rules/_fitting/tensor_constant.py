@@ -1,10 +1,10 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.ops.creation import listed_tensor
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._ops.creation import listed_tensor
 
 
 class TensorConstant(Rule):

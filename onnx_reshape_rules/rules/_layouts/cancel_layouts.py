@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.batch_size import has_unpinned_static_batch
-from onnx_reshape_rules._axes.frames import Frame, frame_of
-from onnx_reshape_rules._axes.roles import Role
-from onnx_reshape_rules._axes.steps import Declined, Step
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.batch_size import has_unpinned_static_batch
+from onnx_reshape_rules._layouts.frames import Frame, frame_of
+from onnx_reshape_rules._layouts.steps import Declined, Step
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.analysis import Analysis
+from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules.rules._landmarks import follows_a_normalised_gemm, splits_a_gelu
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
@@ -28,13 +28,7 @@ from onnx_reshape_rules.rules._layouts.gain import (
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout
 from onnx_reshape_rules.rules._layouts.outline import Outline
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
-from onnx_reshape_rules.rules._layouts.region import (
-    MAX_REGION,
-    Admits,
-    Member,
-    Region,
-    grow,
-)
+from onnx_reshape_rules.rules._layouts.region import MAX_REGION, Admits, Member, Region, grow
 
 _LARGE_REGION = 20
 """Operands and results of the ops in a region."""

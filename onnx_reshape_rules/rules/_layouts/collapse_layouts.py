@@ -2,13 +2,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.batch_size import steps_at_any_batch
-from onnx_reshape_rules._axes.layout import Layout
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.transposes import fewest_nodes
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.batch_size import steps_at_any_batch
+from onnx_reshape_rules._layouts.layout import Layout
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.transposes import fewest_nodes
 from onnx_reshape_rules.rules._layouts.converter import Converter, Route
 from onnx_reshape_rules.rules._layouts.gain import require_gain, require_settled_targets
 from onnx_reshape_rules.rules._layouts.links import (

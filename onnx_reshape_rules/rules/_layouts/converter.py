@@ -8,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.backend import Backend
-from onnx_reshape_rules._axes.layout import Layout
-from onnx_reshape_rules._axes.plans import spell_view
-from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._axes.transposes import CRD, Plan, block_step, spell_layout
+from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._dims.naming import shape_text
+from onnx_reshape_rules._dims.poly import Dims, product, static
+from onnx_reshape_rules._dims.remembering import remembered_with_bounds
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._engine.patch import Builder
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.backend import Backend
+from onnx_reshape_rules._layouts.layout import Layout
+from onnx_reshape_rules._layouts.plans import spell_view
+from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._layouts.transposes import CRD, Plan, block_step, spell_layout
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.kernels import has_kernel
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
-from onnx_reshape_rules._rewriting.patch import Builder
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.naming import shape_text
-from onnx_reshape_rules._shapes.poly import Dims, product, static
-from onnx_reshape_rules._shapes.remembering import remembered_with_bounds
-from onnx_reshape_rules._shapes.solver import Solver
-from onnx_reshape_rules._shapes.view import is_constant
 from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 _MAX_COPIED_ELEMENTS = 4096

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot, frame_dims, is_in_order
-from onnx_reshape_rules._axes.roles import TABLE, Role, Roles, roles_of
-from onnx_reshape_rules._axes.roles.elementwise import broadcasting
-from onnx_reshape_rules._axes.roles.lanes import aligned, unchanged
+from onnx_reshape_rules._dims.poly import Dims
+from onnx_reshape_rules._dims.remembering import remembered
+from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot, frame_dims, is_in_order
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._shapes.call import Call, NotKnown
-from onnx_reshape_rules._shapes.facts import Fact
-from onnx_reshape_rules._shapes.poly import Dims
-from onnx_reshape_rules._shapes.remembering import remembered
+from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.roles import TABLE, Role, Roles, roles_of
+from onnx_reshape_rules._ops.roles.elementwise import broadcasting
+from onnx_reshape_rules._ops.roles.lanes import aligned, unchanged
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 # Each copies elements, works row by row, or has a result that IEEE 754 fixes. Others may round

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Slot, layout_of
-from onnx_reshape_rules._axes.layout import Layout
-from onnx_reshape_rules._shapes.view import is_constant
+from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._layouts.frames import Slot, layout_of
+from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules.rules._layouts.links import MAX_RUN, is_layout, users_of
 from onnx_reshape_rules.rules._layouts.region import Region, value_at
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._rewriting.patch import Builder, Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._engine.patch import Builder, Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import Declined, Step
 from onnx_reshape_rules.rules._layouts.converter import tensor_at_hand
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 

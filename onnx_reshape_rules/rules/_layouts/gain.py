@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_reshape_rules._axes.backend import Backend
-from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._shapes.poly import Dim, product, static, total
-from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules._dims.poly import Dim, product, static, total
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._layouts.backend import Backend
+from onnx_reshape_rules._layouts.steps import Declined, Step
 
 
 def require_gain(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> None:

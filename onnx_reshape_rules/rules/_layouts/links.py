@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.layout import Layout
-from onnx_reshape_rules._axes.steps import Step, step_of
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import view_of
+from onnx_reshape_rules._dims.poly import Dims
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.layout import Layout
+from onnx_reshape_rules._layouts.steps import Step, step_of
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.call import Call, NotKnown
-from onnx_reshape_rules._shapes.poly import Dims
-from onnx_reshape_rules._shapes.view import view_of
+from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules.rules._landmarks import shapes_a_mask
 
 LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")

@@ -5,26 +5,20 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Frame, frame_of
-from onnx_reshape_rules._axes.layout import Layout, permuted
-from onnx_reshape_rules._axes.roles import TABLE
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.transposes import coarser_cuts, plan_cost
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.frames import Frame, frame_of
+from onnx_reshape_rules._layouts.layout import Layout, permuted
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.transposes import coarser_cuts, plan_cost
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._ops.roles import TABLE
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Link, Surroundings, users_of
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
-from onnx_reshape_rules.rules._layouts.region import (
-    MAX_REGION,
-    Member,
-    Region,
-    frames_around,
-    grow,
-)
+from onnx_reshape_rules.rules._layouts.region import MAX_REGION, Member, Region, frames_around, grow
 
 
 class LowerRank(Rule):

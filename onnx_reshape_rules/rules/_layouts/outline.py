@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.layout import Layout
-from onnx_reshape_rules._axes.steps import Step
-from onnx_reshape_rules._axes.transposes import Plan, fewest_nodes
-from onnx_reshape_rules._shapes.remembering import remembered_with_bounds
-from onnx_reshape_rules._shapes.solver import Solver
+from onnx_reshape_rules._dims.remembering import remembered_with_bounds
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._layouts.layout import Layout
+from onnx_reshape_rules._layouts.steps import Step
+from onnx_reshape_rules._layouts.transposes import Plan, fewest_nodes
 from onnx_reshape_rules.rules._layouts.converter import Converter, Route
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 from onnx_reshape_rules.rules._layouts.redraft import Redraft

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.transposes import Plan
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.transposes import Plan
 from onnx_reshape_rules.rules._layouts.converter import (
     QUANTISED_PAIR,
     Converter,

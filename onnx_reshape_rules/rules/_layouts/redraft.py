@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Slot, layout_of
-from onnx_reshape_rules._axes.layout import Layout
-from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._axes.transposes import Plan, plan_cost
+from onnx_reshape_rules._dims.poly import Dims
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._layouts.frames import Slot, layout_of
+from onnx_reshape_rules._layouts.layout import Layout
+from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._layouts.transposes import Plan, plan_cost
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._shapes.poly import Dims
 from onnx_reshape_rules.rules._layouts.converter import Converter, Route
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import MAX_RUN, Link, Surroundings, sole_tail, users_of

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Crossing, Frame, Slot
+from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules.rules._layouts.crossings import crossing_of
 from onnx_reshape_rules.rules._layouts.links import Surroundings

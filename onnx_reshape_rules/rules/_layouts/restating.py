@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Slot
-from onnx_reshape_rules._axes.roles import roles_of
-from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._shapes.poly import static
-from onnx_reshape_rules._shapes.view import is_constant
+from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._layouts.frames import Slot
+from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._ops.roles import roles_of
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.region import Member
 from onnx_reshape_rules.rules._layouts.sizes import Sizes

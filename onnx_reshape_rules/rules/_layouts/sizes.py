@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.patch import Builder
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.naming import dim_text
-from onnx_reshape_rules._shapes.poly import Dim, Dims, Poly, divide_exactly
+from onnx_reshape_rules._dims.naming import dim_text
+from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, divide_exactly
+from onnx_reshape_rules._engine.patch import Builder
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import Declined
 
 _MAX_FACTORS = 5
 

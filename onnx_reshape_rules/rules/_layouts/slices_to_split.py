@@ -2,13 +2,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.call import NotKnown
-from onnx_reshape_rules._shapes.ops.indexing import slice_bounds, slice_indices
-from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._ops.call import NotKnown
+from onnx_reshape_rules._ops.indexing import slice_bounds, slice_indices
 
 
 class SlicesToSplit(Rule):

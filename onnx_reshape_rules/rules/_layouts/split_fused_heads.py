@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.layout import Layout
-from onnx_reshape_rules._axes.roles import Role, roles_of
-from onnx_reshape_rules._axes.steps import Declined
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.layout import Layout
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.ops.indexing import slice_bounds, slice_indices
-from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._ops.indexing import slice_bounds, slice_indices
+from onnx_reshape_rules._ops.roles import Role, roles_of
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import Surroundings, users_of
 from onnx_reshape_rules.rules._layouts.redraft import Redraft

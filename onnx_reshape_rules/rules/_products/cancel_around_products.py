@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.frames import Frame, frame_of
+from onnx_reshape_rules._layouts.frames import Frame, frame_of
 from onnx_reshape_rules.rules._layouts.cancel_layouts import CancelLayouts
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 

@@ -1,14 +1,14 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.batch_size import without_batch_size
-from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._axes.unit_axes import merge_first
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.poly import static
-from onnx_reshape_rules._shapes.reshape import baked_size
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._dims.reshape import baked_size
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.batch_size import without_batch_size
+from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._layouts.target import encode_target
+from onnx_reshape_rules._layouts.unit_axes import merge_first
 
 
 class MaterializeReshapeShape(Rule):

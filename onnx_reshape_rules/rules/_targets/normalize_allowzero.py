@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
-from onnx_reshape_rules._shapes.naming import dim_text
-from onnx_reshape_rules._shapes.poly import Dims
+from onnx_reshape_rules._dims.naming import dim_text
+from onnx_reshape_rules._dims.poly import Dims
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.target import encode_target
 
 
 class NormalizeAllowzero(Rule):

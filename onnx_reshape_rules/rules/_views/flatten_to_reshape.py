@@ -2,14 +2,14 @@ from __future__ import annotations
 
 import dataclasses
 
-from onnx_reshape_rules._axes.batch_size import without_batch_size
-from onnx_reshape_rules._axes.forms import Form, forms_of
-from onnx_reshape_rules._axes.plans import Plan
-from onnx_reshape_rules._axes.steps import Declined, Step
-from onnx_reshape_rules._axes.target import encode_target
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.batch_size import without_batch_size
+from onnx_reshape_rules._layouts.forms import Form, forms_of
+from onnx_reshape_rules._layouts.plans import Plan
+from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._layouts.target import encode_target
 
 
 class Flatten2Reshape(Rule):

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from onnx_reshape_rules._axes.batch_size import batch_free_unit_axes, without_batch_size
-from onnx_reshape_rules._axes.steps import Declined
-from onnx_reshape_rules._axes.unit_axes import one_axis_at_a_time
-from onnx_reshape_rules._rewriting.patch import Patch
-from onnx_reshape_rules._rewriting.rule import Rule
-from onnx_reshape_rules._rewriting.site import Site
+from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.batch_size import batch_free_unit_axes, without_batch_size
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.unit_axes import one_axis_at_a_time
 
 
 class ReshapeToUnitAxes(Rule):

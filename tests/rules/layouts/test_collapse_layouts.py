@@ -4,9 +4,9 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import cleanup
-from onnx_reshape_rules._shapes.poly import static
+from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules.rules import CollapseLayouts
-from tests.axes.small_runs import SIZES, A, B, at, counting, runs, through_steps
+from tests.layouts.small_runs import SIZES, A, B, at, counting, runs, through_steps
 from tests.rules.layouts.models import after, build, ops_after
 from tests.shapes.op_models import build as untyped
 from tests.support import ENTRY_POINTS, needs_recent_onnxruntime, op_types, refusal, session

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.steps import Step
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._engine.patch import Builder
+from onnx_reshape_rules._layouts.steps import Step
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.names import Names
+from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._passes.rebatch.contents import Contents
-from onnx_reshape_rules._rewriting.patch import Builder
-from onnx_reshape_rules._shapes.call import Call, NotKnown
-from onnx_reshape_rules._shapes.poly import static
 
 Outputs = Sequence[ir.Value] | None
 

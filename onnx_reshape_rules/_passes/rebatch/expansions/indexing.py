@@ -7,9 +7,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._ops.call import normalized
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, Outputs
 from onnx_reshape_rules._passes.rebatch.refusal import Refusal
-from onnx_reshape_rules._shapes.call import normalized
 
 
 def gather(at: Expansion) -> Outputs:

@@ -13,17 +13,17 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import VIEW_OPS
+from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     Expansion,
     Outputs,
     replace_nodes,
 )
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
-from onnx_reshape_rules._shapes.poly import static
-from onnx_reshape_rules._shapes.view import VIEW_OPS
 
 _INDICES = (ir.DataType.INT32, ir.DataType.INT64)
 _PICK_FROM_FIRST_INPUT = ("Expand", "Gather", "GatherElements", "Slice", "Tile", "Transpose")

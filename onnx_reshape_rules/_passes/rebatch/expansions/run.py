@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._axes.roles import TABLE, roles_of
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._ops.roles import TABLE, roles_of
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
 from onnx_reshape_rules._passes.rebatch.expansions import (
@@ -23,8 +25,6 @@ from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     replace_nodes,
 )
 from onnx_reshape_rules._passes.rebatch.refusal import Refusal, naming
-from onnx_reshape_rules._shapes.analysis import Analysis
-from onnx_reshape_rules._shapes.poly import static
 
 
 def expand_awkward_nodes(analysis: Analysis, batched: set[ir.Value]) -> bool:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, Outputs
-from onnx_reshape_rules._shapes.call import Call, NotKnown, normalized
-from onnx_reshape_rules._shapes.poly import static
 
 Item = Callable[[], ir.Value]
 """Drafts an item only if it is asked for."""

@@ -1,0 +1,337 @@
+"""The walk over a model that gives every value its fact."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import graphlib
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.control_flow import CONTROL_FLOW
+from onnx_reshape_rules._analysis.custom import ShapeFunctionError, custom_facts
+from onnx_reshape_rules._analysis.declared import DimNames, declared_dims, declared_type
+from onnx_reshape_rules._analysis.malformed import ShapeFunctionWarning, onnx_objection
+from onnx_reshape_rules._analysis.merge import merged
+from onnx_reshape_rules._dims.poly import Poly, TooLarge, static
+from onnx_reshape_rules._dims.solver import FROM_SIZES, Impossible, Solver
+from onnx_reshape_rules._dims.unknowns import FROM_CONSTANT
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.kernels import is_understood
+from onnx_reshape_rules._model.limits import (
+    INT64_MAX,
+    MAX_CALL_DEPTH,
+    MAX_TRACKED_ELEMENTS,
+    MAX_VISITS_PER_NODE,
+    MIN_OPSET,
+)
+from onnx_reshape_rules._ops import TRANSFERS
+from onnx_reshape_rules._ops.call import Call, NotKnown, Scope, Transfer
+from onnx_reshape_rules._ops.facts import UNKNOWN, Fact, TensorFacts
+from onnx_reshape_rules._ops.misinferred import SUSPECTS, is_misinferred
+from onnx_reshape_rules._ops.types import Source, derived_type, type_sources
+
+LearnsFrom = Callable[[ir.Node], bool]
+"""Whether to conclude anything from the fact that a node runs."""
+
+_MAX_PASSES = 3
+_FREE_VISITS = 10_000
+_CRASHES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class _Op(NamedTuple):
+    """What holds for all nodes of one op, opset and number of outputs."""
+
+    transfer: Transfer | None
+    types: Sequence[Source | None]
+    is_suspect: bool
+
+
+def _unknown(call: Call) -> Fact:
+    return UNKNOWN
+
+
+@functools.lru_cache(maxsize=4096)
+def _types(domain: str, op_type: str, version: int, outputs: int) -> Sequence[Source] | None:
+    """None if the op is not understood. `version` is that of its own domain."""
+    if not is_understood(op_type, version, domain):
+        return None
+    return type_sources(domain, op_type, version, outputs)
+
+
+def _reads_an_empty_constant(call: Call) -> bool:
+    """Resize takes one for an input that is left out."""
+    facts = call.facts[:1] if call.node.op_type == "Resize" else call.facts
+    return any(fact and 0 in (fact.dims or ()) for fact in facts)
+
+
+class Walker:
+    """Visits each node in order. `adopts` says whether annotations fill the gaps.
+
+    `probes` says whether to look for failures in the branches that never run.
+    """
+
+    def __init__(
+        self,
+        model: ir.Model,
+        assumptions: Assumptions,
+        dead: set[ir.Node],
+        learns_from: LearnsFrom | None,
+        tensors: TensorFacts,
+        *,
+        adopts: bool,
+        probes: bool = False,
+        spells_corners: bool = False,
+    ) -> None:
+        self.facts: dict[ir.Value, Fact] = {}
+        self.scopes: dict[ir.Graph, Scope] = {}
+        self.failures: dict[ir.Node, str] = {}
+        """The nodes that fail on every input, and why."""
+        self.misinferred: dict[ir.Node, None] = {}
+        self.doomed: dict[ir.Node, tuple[ir.Node, str]] = {}
+        """For each If, a node that would fail in the branch that it never takes, and why."""
+        self._probes = probes
+        self.names = DimNames(model.graph.inputs, assumptions)
+        self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
+        self._learns_from, self._tensors = learns_from, tensors
+        self._visits, self._ops = 0, dict[Hashable, _Op]()
+        solver = Solver(spells_corners=spells_corners)
+        self.main = Scope(solver, model.opset_imports.get("", 0), self.facts, tensors)
+        inputs = [self._input_fact(value) for value in model.graph.inputs]
+        self._run(model.graph, self.main, inputs)
+        if model.functions:
+            self._run_functions()
+
+    @property
+    def exhausted(self) -> bool:
+        return self._visits > _FREE_VISITS and self._visits > self._visit_limit
+
+    @functools.cached_property
+    def _visit_limit(self) -> int:
+        return MAX_VISITS_PER_NODE * sum(map(len, graphs.all_graphs(self._model)))
+
+    def _input_fact(self, value: ir.Value) -> Fact:
+        overridable = graphs.is_overridable(value, self._model)
+        if value.is_initializer() and (not overridable or self._assumptions.freeze_initializers):
+            return self._initializer_fact(value)
+        fact = self.names.input_fact(self.main.solver, value)
+        self._note_sizes(self.main.solver, fact)
+        return fact
+
+    def _run(self, graph: ir.Graph, scope: Scope, inputs: Sequence[Fact]) -> list[Fact]:
+        facts, solver = scope.facts, scope.solver
+        owns_solver = scope.parent is None or scope.parent.solver is not solver
+        if not scope.call_path:
+            self.scopes[graph] = scope
+        for value in graph.initializers.values():
+            facts[value] = self._initializer_fact(value)
+        for index, value in enumerate(graph.inputs):
+            given = inputs[index] if index < len(inputs) else UNKNOWN
+            facts[value] = given.with_type(declared_type(value))
+            if self._adopts and scope.depth and not scope.call_path:
+                facts[value] = self.names.adopt(scope, value, facts[value])
+        nodes = [node for node in graph if node not in self._dead]
+        for _ in range(_MAX_PASSES):
+            if owns_solver:
+                solver.learned_late = False
+            for node in nodes:
+                self.visit(node, scope)
+            if not (owns_solver and solver.learned_late) or self.exhausted:
+                break
+            nodes = [node for node in nodes if graphs.qualified_op(node) != "Constant"]
+        return [facts.get(value, UNKNOWN) for value in graph.outputs]
+
+    def visit(self, node: ir.Node, scope: Scope, *, learns: bool = True) -> None:
+        self._visits += 1
+        solver, outputs, learns_from = scope.solver, node.outputs, self._learns_from
+        solver.learns = learns and (learns_from is None or learns_from(node))
+        call, key = Call(node, scope), (node.op_identifier(), scope.opset, len(outputs))
+        op = self._ops.get(key) or self._ops.setdefault(key, self._look_up(call))
+        transfer, types, is_suspect = op
+        try:
+            results = self._results(call, transfer)
+        except Impossible as cause:
+            results = []
+            if not scope.call_path:
+                self.failures[node] = str(cause)
+        if is_suspect and is_misinferred(call):
+            self.misinferred[node] = None
+        for index, value in enumerate(outputs):
+            fact = results[index] if index < len(results) else UNKNOWN
+            if fact.dtype is None:
+                fact = fact.with_type(derived_type(types[index], call) or declared_type(value))
+            if self._adopts and not scope.call_path:
+                fact = self.names.adopt(scope, value, fact)
+            scope.facts[value] = fact
+
+    def _look_up(self, call: Call) -> _Op:
+        node, outputs = call.node, len(call.node.outputs)
+        types = _types(node.domain, node.op_type, self._version(call), outputs)
+        transfer = None if types is None else TRANSFERS.get(node.domain, {}).get(node.op_type)
+        if node.op_identifier() in self._model.functions or self._custom_function(node):
+            transfer = None
+        if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
+            transfer = _unknown
+        return _Op(transfer, types or (None,) * outputs, node.op_type in SUSPECTS)
+
+    def _custom_function(self, node: ir.Node) -> Callable[..., object] | None:
+        functions = self._assumptions.shape_functions
+        return functions.get(graphs.qualified_op(node)) if functions else None
+
+    def _results(self, call: Call, transfer: Transfer | None) -> list[Fact]:
+        try:
+            known = len(call.solver.unknowns)
+            results = (transfer or self._enter_node)(call)
+            if transfer and self._assumptions.assume_nonempty and _reads_an_empty_constant(call):
+                call.solver.add_origin(FROM_CONSTANT, since=known)
+            if isinstance(results, Fact):
+                return [results] if self._note_sizes(call.solver, results) else []
+            listed = results[: len(call.node.outputs)]
+            return [fact if self._note_sizes(call.solver, fact) else UNKNOWN for fact in listed]
+        except (NotKnown, TooLarge):
+            return []
+        except ShapeFunctionError:
+            raise
+        except _CRASHES as error:
+            if objection := onnx_objection(call):
+                raise Impossible(f"it is malformed: {objection}") from error
+            warnings.warn(ShapeFunctionWarning.about(call.node, error), stacklevel=1)
+            return []
+
+    def _enter_node(self, call: Call) -> Sequence[Fact]:
+        """For a call of a function, control flow, and any op that is not built in."""
+        node, custom = call.node, self._custom_function(call.node)
+        function, bodies = self._model.functions.get(node.op_identifier()), graphs.subgraphs(node)
+        if not call.scope.call_path:
+            self._forget([body for _, body in bodies])
+        if function is not None and custom is None:
+            return self._follow_call(call, function)
+        flow = None if node.domain or call.opset < MIN_OPSET else CONTROL_FLOW.get(node.op_type)
+        if flow and custom is None and is_understood(node.op_type, call.opset):
+            return flow(self, call)
+        for _, body in bodies:
+            self.enter(call, body, call.solver.fork(), ())
+        if custom is None:
+            raise NotKnown
+        return custom_facts(custom, call)
+
+    def _version(self, call: Call) -> int:
+        domain = call.node.domain
+        return self._model.opset_imports.get(domain, 1) if domain else call.opset
+
+    def _forget(self, bodies: list[ir.Graph]) -> None:
+        """Drops what an earlier visit found, as a loop's first guess may have been wrong."""
+        for body in bodies:
+            if body in self.scopes:
+                for graph in graphs.nested_graphs(body):
+                    if self.scopes.pop(graph, None) and self.failures:
+                        for node in graph:
+                            self.failures.pop(node, None)
+
+    def _note_sizes(self, solver: Solver, fact: Fact) -> bool:
+        """Records that a tensor's dims are sizes. False if they are past the limits."""
+        dims = fact.dims
+        if not dims:
+            return True
+        if len(dims) > MAX_TRACKED_ELEMENTS:
+            return False
+        if solver.sizes.issuperset(dims):
+            return True
+        nonempty = self._assumptions.assume_nonempty and 0 not in dims
+        nonempty = nonempty and not solver.origin(dims) & FROM_CONSTANT
+        for dim in dims:
+            if isinstance(dim, Poly):
+                if nonempty and solver.origin([dim]) == FROM_SIZES and solver.upper(dim) >= 1:
+                    solver.assume_at_least(dim, 1)
+                elif solver.lower(dim) < 0:
+                    solver.require_at_least(dim, 0)
+                elif not self._assumptions.assume_nonempty:
+                    solver.sizes.add(dim)
+            elif dim < 0:
+                raise Impossible("a size is negative")
+            elif dim > INT64_MAX:
+                return False
+            else:
+                solver.sizes.add(dim)
+        return True
+
+    def enter(
+        self, call: Call, graph: ir.Graph, solver: Solver, inputs: Sequence[Fact]
+    ) -> list[Fact]:
+        """Analyses a subgraph of the called node, and returns the facts of its outputs."""
+        outer = call.scope
+        if outer.depth >= MAX_CALL_DEPTH:
+            raise NotKnown
+        if not outer.call_path:
+            self._forget([graph])
+        scope = dataclasses.replace(outer, solver=solver, parent=outer, depth=outer.depth + 1)
+        return self._run(graph, scope, inputs)
+
+    def pass_by(self, call: Call, taken: ir.Graph) -> None:
+        for _, branch in graphs.subgraphs(call.node) if self._probes else ():
+            if branch is not taken and not call.scope.call_path and not self.exhausted:
+                self.enter(call, branch, call.solver.fork(), ())
+                for node in branch.all_nodes():
+                    if node in self.failures:
+                        self.doomed.setdefault(call.node, (node, self.failures[node]))
+                self._forget([branch])
+
+    def _follow_call(self, call: Call, function: ir.Function) -> list[Fact]:
+        outer = call.scope
+        if outer.depth >= MAX_CALL_DEPTH or self.exhausted or call.node in outer.call_path:
+            raise NotKnown
+        attributes: dict[str, ir.Attr | None] = {
+            name: attr for name, attr in function.attributes.items() if attr.value is not None
+        }
+        for name in call.node.attributes:
+            try:
+                if (attr := call.attribute(name)) is not None:
+                    attributes[name] = attr
+            except NotKnown:
+                attributes[name] = None
+        path = (*outer.call_path, call.node)
+        opset, depth = self._opset_of(function), outer.depth + 1
+        scope = Scope(outer.solver, opset, {}, self._tensors, outer, depth, attributes, path)
+        return self._run(function.graph, scope, [fact or UNKNOWN for fact in call.facts])
+
+    def _opset_of(self, function: ir.Function) -> int:
+        return function.opset_imports.get("", self.main.opset)
+
+    def _run_functions(self) -> None:
+        """Analyses each body once more, under what all its calls share, for rewrites inside it."""
+        functions = self._model.functions
+        calls: defaultdict[ir.OperatorIdentifier, list[ir.Node]] = defaultdict(list)
+        order: graphlib.TopologicalSorter[ir.OperatorIdentifier] = graphlib.TopologicalSorter()
+        for caller, root in zip([None, *functions], graphs.roots(self._model)):
+            if caller is not None:
+                order.add(caller)
+            for node in root.all_nodes():
+                if (callee := node.op_identifier()) in functions and node not in self._dead:
+                    calls[callee].append(node)
+                    order.add(callee, *([caller] if caller else []))
+        with contextlib.suppress(graphlib.CycleError):  # ONNX forbids recursion
+            for identifier in order.static_order():
+                self._run_function(functions[identifier], calls[identifier])
+
+    def _run_function(self, function: ir.Function, calls: list[ir.Node]) -> None:
+        scopes = [self.scopes.get(node.graph) if node.graph else None for node in calls]
+        callers = [Call(node, scope) for node, scope in zip(calls, scopes) if scope]
+        solver = (callers[0].solver if len(calls) == len(callers) == 1 else self.main.solver).fork()
+        inputs = []
+        if callers and len(callers) == len(calls):
+            for index in range(len(function.inputs)):
+                sources = [(c.solver, c.fact(index) if c.has(index) else UNKNOWN) for c in callers]
+                inputs.append(merged(solver, function, sources, FROM_SIZES))
+        scope = Scope(solver, self._opset_of(function), self.facts, self._tensors, depth=1)
+        self._run(function.graph, scope, inputs)
+
+    def _initializer_fact(self, value: ir.Value) -> Fact:
+        if value.const_value is None:
+            return Fact(static(declared_dims(value)), dtype=declared_type(value))
+        return self._tensors[value.const_value]

@@ -1,0 +1,1 @@
+"""Dims as polynomials over unknowns, and the solver that knows their ranges and equalities."""

@@ -1,0 +1,57 @@
+"""Inner annotations that are false. A constant target can turn one into a load error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
+from onnx_reshape_rules._model import graphs
+
+
+def annotated_values(model: ir.Model, all_graphs: Iterable[ir.Graph]) -> list[ir.Value]:
+    """The values whose shape is a mere annotation: all but weights, inputs and outputs."""
+    declared = {*model.graph.inputs, *model.graph.outputs}
+    return [
+        value
+        for graph in all_graphs
+        for value in graphs.values_of(graph)
+        if value.shape is not None and value not in declared and not value.is_initializer()
+    ]
+
+
+def drop_stale_annotations(analysis: Analysis, assumptions: Assumptions) -> bool:
+    """Drops all inner shapes once one is stale, and says whether it did."""
+    outputs = analysis.model.graph.outputs
+    if all(value in outputs for value in analysis.stale_values):
+        return False
+    if assumptions.trust_annotations and any(map(analysis.has_gap, outputs)):
+        return False  # they are the evidence that stops a later run from trusting the outputs
+    for value in annotated_values(analysis.model, analysis.all_graphs):
+        dims = analysis.fact(value).dims
+        # Runtimes need the ranks of a body's inputs, and shape an empty scan as its output says.
+        is_needed = value.is_graph_input() or (value.is_graph_output() and dims is not None)
+        if value.shape is not None and is_needed:
+            known = dims if dims is not None else [None] * len(value.shape)
+            value.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in known])
+        else:
+            value.shape = None
+    return True
+
+
+def drop_doubtful_sizes(analysis: Analysis) -> None:
+    """Drops the annotated numbers that are negative, or that stand for a size that we follow."""
+    for value in annotated_values(analysis.model, analysis.all_graphs):
+        if (shape := value.shape) is None or (scope := analysis.scope(value.graph)) is None:
+            continue
+        dims = analysis.fact(value).dims or ()
+        for axis, said in enumerate(shape):
+            dim = dims[axis] if len(dims) == len(shape) else said
+            if isinstance(said, int) and (
+                said < 0 or (said != dim and not scope.solver.origin([dim]) & UNEXPLAINED)
+            ):
+                value.shape = shape = shape.copy()
+                shape[axis] = None
