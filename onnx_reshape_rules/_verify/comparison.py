@@ -137,19 +137,20 @@ class Comparison:
 
     def trial(self, shapes: Shapes, feed: Feed) -> Trial | None:
         self._progress(f"verifying at {shapes_text(shapes)}")
-        if (expected := self._expected(shapes, feed)) is None:
+        if (expectations := self._expected(shapes, feed)) is None:
             return None
-        names = self._original.output_names
-        for name, wanted, actual in zip(names, expected, self._actual(shapes, feed)):
-            if name in self._scales:
-                self._scales[name] = max(self._scales[name], compare.typical_size(wanted))
-            if (how := self._difference(name, wanted, actual)) is None:
-                continue
-            # One small output may be near 0 by chance, and say nothing of its typical size.
-            if name in self._scales and getattr(wanted, "size", 0) <= _FEW_ELEMENTS:
-                self._doubts.append((shapes, feed, name, wanted, actual))
-            else:
-                self._differs(shapes, feed, f"output {name!r}: {how}", name)
+        names, outputs = self._original.output_names, self._actual(shapes, feed)
+        for where, expected in expectations.items():
+            for name, wanted, actual in zip(names, expected, outputs):
+                if name in self._scales:
+                    self._scales[name] = max(self._scales[name], compare.typical_size(wanted))
+                if (how := self._difference(name, wanted, actual)) is None:
+                    continue
+                # One small output may be near 0 by chance, and say nothing of its typical size.
+                if name in self._scales and getattr(wanted, "size", 0) <= _FEW_ELEMENTS:
+                    self._doubts.append((shapes, feed, name, wanted, actual))
+                else:
+                    self._differs(shapes, feed, f"output {name!r}: {how}{where}", name)
         self._result.compared.append(shapes)
         if shapes in self._result.refused:
             self._result.refused.remove(shapes)
@@ -179,9 +180,9 @@ class Comparison:
             if how := self._difference(name, wanted, actual):
                 self._differs(shapes, feed, f"output {name!r}: {how}", name)
 
-    def _expected(self, shapes: Shapes, feed: Feed) -> list[Any] | None:
+    def _expected(self, shapes: Shapes, feed: Feed) -> dict[str, list[Any]] | None:
         try:
-            return self._original.run(feed)
+            return self._original.expectations(feed)
         except RunFailed as error:
             result = self._result
             if shapes not in result.refused and shapes not in result.compared:

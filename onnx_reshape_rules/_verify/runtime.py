@@ -90,6 +90,10 @@ class Runner:
             self.taken = {name for name, ran in zip(self.branches, outputs.pop()) if ran}
         return outputs
 
+    def expectations(self, feed: Mapping[str, Any]) -> dict[str, list[Any]]:
+        """The outputs that a rewrite of this model must give, each under words for a report."""
+        return {"": self.run(feed)}
+
     def close(self) -> None:
         if self._worker is not None:
             with contextlib.suppress(OSError), self._worker:

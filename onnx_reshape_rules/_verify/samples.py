@@ -1,7 +1,8 @@
-"""What a rebatched model should give: the original's outputs for each sample, stacked."""
+"""The outputs that a rebatched model must give."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,25 +15,43 @@ from onnx_reshape_rules._verify.runtime import ModelSource, RunFailed, Runner
 
 
 class SampleBySample(Runner):
-    """Takes the result's inputs, and runs the original on as many samples at a time as it takes."""
+    """Runs the original on the inputs of the rebatched `result`.
 
-    def __init__(self, source: ModelSource, result: ir.Model, rebatched: Rebatched) -> None:
+    It gets as many samples at a time as it was exported for, and the outputs are stacked. With
+    `whole_batch` it also gets all samples at once, and where it runs so, that must hold too.
+    """
+
+    def __init__(
+        self, source: ModelSource, result: ir.Model, rebatched: Rebatched, whole_batch: bool = True
+    ) -> None:
         super().__init__(source)
-        self.model, self._rebatched = result, rebatched
+        self.model, self._rebatched, self._whole_batch = result, rebatched, whole_batch
 
-    def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        axes, count = self._rebatched.axes, self._rebatched.count
+    def expectations(self, feed: Mapping[str, Any]) -> dict[str, list[Any]]:
+        axes, found = self._rebatched.axes, {}
         try:
             (size,) = {np.shape(feed[name])[axis] for name, axis in axes.items()}
         except (LookupError, ValueError):
             raise RunFailed("the feeds lack an input, or their batches differ") from None
         if not size:
             raise RunFailed("the feeds hold no sample")
+        if self._whole_batch and size != self._rebatched.count:
+            with contextlib.suppress(RunFailed):
+                found[", where the original runs on the whole batch"] = self.run(feed)
+        try:
+            found[""] = self._by_sample(feed, size)
+        except RunFailed:
+            if not found:
+                raise
+        return found
+
+    def _by_sample(self, feed: Mapping[str, Any], size: int) -> list[Any]:
+        axes, count = self._rebatched.axes, self._rebatched.count
         runs, taken = [], set()
         for start in range(0, size, count):
             chosen = np.arange(start, start + count) % size
             part = {name: np.take(feed[name], chosen, axis) for name, axis in axes.items()}
-            runs.append(super().run({**feed, **part}))
+            runs.append(self.run({**feed, **part}))
             taken |= self.taken
         self.taken = taken
         places = (self._rebatched.outputs[name] for name in self.output_names)
