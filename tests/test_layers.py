@@ -12,6 +12,7 @@ LAYERS = [
     {"_ops"},
     {"_analysis"},
     {"_layouts"},
+    {"_emit"},
     {"_engine"},
     {"rules"},
     {"_backends"},

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._engine.patch import Draft
+from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.inference import REFUSALS
 from onnx_reshape_rules._ops.creation import listed_tensor

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 import onnx
 import onnx_ir as ir
 
-from onnx_reshape_rules._engine.patch import Draft, Patch
+from onnx_reshape_rules._emit.builder import Draft
+from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.kernels import (

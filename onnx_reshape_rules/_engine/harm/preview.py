@@ -6,7 +6,8 @@ from collections import defaultdict
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._engine.patch import Draft, Patch
+from onnx_reshape_rules._emit.builder import Draft
+from onnx_reshape_rules._engine.patch import Patch
 
 Maker = ir.Node | Draft
 

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 from onnxscript.rewriter.rules import common
 
+from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._engine.harm.ops import require_kernels
-from onnx_reshape_rules._engine.patch import Draft
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.private import (
     DEFAULT_RULES,

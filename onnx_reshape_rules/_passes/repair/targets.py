@@ -16,15 +16,17 @@ from onnx_reshape_rules._analysis.view import View
 from onnx_reshape_rules._dims.naming import dim_text, shape_text
 from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, TooLarge, divide_exactly, product
 from onnx_reshape_rules._dims.reshape import baked_size
+from onnx_reshape_rules._emit.builder import Builder
+from onnx_reshape_rules._emit.dims import DimWriter, Source, sources_in
+from onnx_reshape_rules._emit.reshapes import reshape
 from onnx_reshape_rules._engine.engine import Engine
 from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops.call import NotKnown, replaced
+from onnx_reshape_rules._ops.call import replaced
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._passes.rebatch.writer import Writer
 from onnx_reshape_rules._passes.repair.baked_sizes import BakedSizes, inputs_behind
 
 
@@ -127,7 +129,7 @@ class FreeBakedSizes:
         baked = Baked(graphs.label(site.node), shape_text(solver, view.entries), condition, inputs)
         try:
             patch = None if obstacle else _patch(site, result)
-        except NotKnown:
+        except Declined:
             patch, obstacle = None, "its new target cannot be written"
         if patch is None:
             self.found[site.node] = dataclasses.replace(baked, obstacle=obstacle)
@@ -203,16 +205,18 @@ def _patch(site: Site, result: Dims) -> Patch:
 
     def is_nonzero(dim: Dim) -> bool:
         """The analysis takes nothing to be empty, but the original may run where something is."""
-        return _unknowns(dim) <= changed
+        return dim != 0 and _unknowns(dim) <= changed
 
-    writer = Writer(site.opset, is_nonzero)
-    writer.note_shape(view.data, view.source)
-    for value in site.analysis.model.graph.inputs if site.call.scope.depth == 0 else ():
-        writer.note_shape(value, solver.resolve_all(site.analysis.fact(value).dims or ()))
+    inputs = site.analysis.model.graph.inputs if site.call.scope.depth == 0 else ()
     assert site.node.inputs[1] is not None
-    writer.note_elements(site.node.inputs[1], view.entries or (), ir.DataType.INT64)
-    reshaped = writer.reshape(view.data, view.source, result)
-    return Patch(writer.drafts, {site.node.outputs[0]: reshaped})
+    sources = [
+        Source(view.data, view.source),
+        *sources_in(site.analysis, solver, (), inputs),
+        Source(site.node.inputs[1], view.entries or (), ir.DataType.INT64),
+    ]
+    dims = DimWriter(Builder(site.opset), solver, sources, shape_ranges=True)
+    reshaped = reshape(dims, view.data, view.source, result, is_nonzero)
+    return Patch(dims.builder.drafts, {site.node.outputs[0]: reshaped})
 
 
 def _unknowns(dim: Dim) -> frozenset[int]:

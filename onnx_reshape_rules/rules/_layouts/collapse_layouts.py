@@ -19,7 +19,6 @@ from onnx_reshape_rules.rules._layouts.links import (
     is_layout,
     sole_tail,
 )
-from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 
 class CollapseLayouts(Rule):
@@ -77,7 +76,7 @@ def _collapsed(site: Site, run: list[Link], freed: int) -> Patch:
     layout = Layout.of_steps(free, solver)
     vectors = [v for link in run for v in link.node.inputs[1:] if v and link.step.entries is None]
     converter = Converter(site, solver=solver)
-    route = Route(run[0].data, layout, free, Sizes(site, vectors, ()))
+    route = Route(run[0].data, layout, free, converter.dim_writer(vectors, ()))
     plan = converter.plan(route, None)
     require_gain(site.backend, free[-freed:], plan)
     result = converter.draft(route, plan)

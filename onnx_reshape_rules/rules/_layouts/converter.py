@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import Dims, product, static
 from onnx_reshape_rules._dims.remembering import remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
-from onnx_reshape_rules._engine.patch import Builder
+from onnx_reshape_rules._emit.builder import Builder
+from onnx_reshape_rules._emit.dims import DimWriter, sources_in
+from onnx_reshape_rules._emit.reshapes import needs_allowzero, write_step
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.layout import Layout
@@ -23,7 +25,6 @@ from onnx_reshape_rules._layouts.transposes import CRD, Plan, block_step, spell_
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.kernels import has_kernel
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
-from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 _MAX_COPIED_ELEMENTS = 4096
 QUANTISED_PAIR = ("QuantizeLinear", "DequantizeLinear")
@@ -36,7 +37,7 @@ class Route(NamedTuple):
     layout: Layout
     replaced: Sequence[Step]
     """The nodes on the old way, whose forms the new way may keep."""
-    sizes: Sizes
+    sizes: DimWriter
 
 
 class Converter:
@@ -47,6 +48,11 @@ class Converter:
         self.steps: list[Step] = []
         """Those drafted so far."""
         self._drafted: dict[tuple[ir.Value, Step], ir.Value] = {}
+
+    def dim_writer(self, vectors: Iterable[ir.Value], tensors: Iterable[ir.Value]) -> DimWriter:
+        site = self.site
+        sources = sources_in(site.analysis, site.solver, vectors, tensors)
+        return DimWriter(self.builder, site.solver, sources)
 
     def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
         layout, rank = route.layout, self._rank(route)
@@ -80,15 +86,11 @@ class Converter:
         # Where the counts agree at some sizes only, a -1 would garble the data at the others.
         if plan is not None and product(source) != product(result):
             plan = None if any(-1 in (step.entries or ()) for step in plan) else plan
-        if plan is not None and (len(plan) == 1 or not route.sizes.has_ready(result)):
+        if plan is not None and (len(plan) == 1 or not route.sizes.is_ready(result)):
             return plan
-        # Without allowzero, onnxruntime's optimiser would write a -1 beside a constant 0.
-        is_copy_safe = 0 not in result and all(
-            solver.nonzero(dim) or (axis < len(source) and solver.zero_implies(dim, source[axis]))
-            for axis, dim in enumerate(result)
-        )
-        step = Step("Reshape", static(result), source, result, allowzero=not is_copy_safe)
-        is_at_hand = route.sizes.has(result) if self.lowers else route.sizes.has_ready(result)
+        allowzero = needs_allowzero(solver, source, result)
+        step = Step("Reshape", static(result), source, result, allowzero)
+        is_at_hand = route.sizes.can_write(result) if self.lowers else route.sizes.is_ready(result)
         if not is_at_hand or (step.allowzero and self.site.opset < 14):
             return plan
         if self.lowers:
@@ -144,17 +146,8 @@ class Converter:
                 high.update(draft.outputs)
         return len(high)
 
-    def _draft_step(self, value: ir.Value, step: Step, sizes: Sizes) -> ir.Value:
-        builder = self.builder
-        if step.entries is None:
-            assert step.result is not None
-            target = sizes.vector(builder, step.result)
-            return builder.node("Reshape", value, target, allowzero=1 if step.allowzero else None)
-        if step.op_type in ("DepthToSpace", "SpaceToDepth"):
-            block, mode = step.entries
-            crd = "CRD" if mode == CRD else None
-            return builder.node(step.op_type, value, blocksize=block, mode=crd)
-        return builder.steps(value, [step])
+    def _draft_step(self, value: ir.Value, step: Step, sizes: DimWriter) -> ir.Value:
+        return write_step(sizes, value, step)
 
 
 @remembered_with_bounds

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.remembering import remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Step
 from onnx_reshape_rules._layouts.transposes import Plan, fewest_nodes
@@ -15,7 +16,6 @@ from onnx_reshape_rules.rules._layouts.converter import Converter, Route
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
 from onnx_reshape_rules.rules._layouts.region import Member, Region
-from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 
 class Outline(Redraft):
@@ -34,7 +34,7 @@ class _Optimist(Converter):
     def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
         return _fewest_steps(self.solver, route.layout)
 
-    def _draft_step(self, value: ir.Value, step: Step, sizes: Sizes) -> ir.Value:
+    def _draft_step(self, value: ir.Value, step: Step, sizes: DimWriter) -> ir.Value:
         return self.builder.node(step.op_type, value)
 
     def _draft_constant(self, tensor: ir.TensorProtocol, layout: Layout) -> ir.Value:

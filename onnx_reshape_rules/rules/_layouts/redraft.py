@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import Dims
+from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._layouts.frames import Slot, layout_of
 from onnx_reshape_rules._layouts.layout import Layout
@@ -20,7 +21,6 @@ from onnx_reshape_rules.rules._layouts.links import MAX_RUN, Link, Surroundings,
 from onnx_reshape_rules.rules._layouts.quantised import draft_with_pairs, is_quantised
 from onnx_reshape_rules.rules._layouts.region import Member, Region
 from onnx_reshape_rules.rules._layouts.restating import restated
-from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 
 class Redraft:
@@ -64,9 +64,9 @@ class Redraft:
             return False
         dims = self._around.solver.resolve_all(dims)
         sizes = self._sizes(value, self._around.run_to(value))
-        if sizes.has(dims):
-            self.replacements[output] = sizes.vector(self.converter.builder, dims)
-        return sizes.has(dims)
+        if sizes.can_write(dims):
+            self.replacements[output] = sizes.vector(dims)
+        return sizes.can_write(dims)
 
     def _as_before(self, value: ir.Value) -> ir.Value:
         dims = self._around.site.shape(value)
@@ -122,7 +122,7 @@ class Redraft:
     def _dims(self, value: ir.Value) -> Dims:
         return self._around.site.shape(value)
 
-    def _route(self, start: ir.Value, run: list[Link], wanted: Layout, sizes: Sizes) -> Route:
+    def _route(self, start: ir.Value, run: list[Link], wanted: Layout, sizes: DimWriter) -> Route:
         layout, node = self._around.composed(run, wanted), start.producer()
         steps = [link.step for link in run]
         if node is None or node not in self._region:
@@ -145,7 +145,7 @@ class Redraft:
     def _restate(
         self, node: ir.Node, member: Member, inputs: list[ir.Value | None]
     ) -> Sequence[ir.Value]:
-        sizes = Sizes(self._around.site, self._vectors_before(node), ())
+        sizes = self.converter.dim_writer(self._vectors_before(node), ())
         return restated(self.converter, node, member, inputs, sizes)
 
     def _operand(self, node: ir.Node, member: Member, slot: Slot, value: ir.Value) -> ir.Value:
@@ -167,7 +167,7 @@ class Redraft:
         wanted = layout_of(frame, crossing.dims[slot])
         return self.convert(value, wanted, node, may_lack_ones=may_lack_ones)
 
-    def _sizes(self, value: ir.Value, run: list[Link]) -> Sizes:
+    def _sizes(self, value: ir.Value, run: list[Link]) -> DimWriter:
         """Only what the value itself is made from is sure to be computed before it."""
         site, node = self._around.site, value.producer()
         start = run[0].data if run else value
@@ -175,7 +175,9 @@ class Redraft:
         if self._lowers and site.node.graph is site.analysis.model.graph:
             tensors.extend(site.analysis.model.graph.inputs)
         sources = self._sources_before(node) if self._lowers else ()
-        return Sizes(site, self._vectors_before(node), itertools.chain(tensors, sources))
+        return self.converter.dim_writer(
+            self._vectors_before(node), itertools.chain(tensors, sources)
+        )
 
     def _vectors_before(self, node: ir.Node | None) -> Iterator[ir.Value]:
         return (value for value, is_data in self._operands_before(node) if not is_data)

@@ -8,12 +8,12 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._layouts.frames import Slot
 from onnx_reshape_rules._layouts.steps import Declined, Step
 from onnx_reshape_rules._ops.roles import roles_of
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.region import Member
-from onnx_reshape_rules.rules._layouts.sizes import Sizes
 
 
 def restated(
@@ -21,7 +21,7 @@ def restated(
     node: ir.Node,
     member: Member,
     inputs: list[ir.Value | None],
-    sizes: Sizes,
+    sizes: DimWriter,
 ) -> Sequence[ir.Value]:
     """The node's outputs, given its inputs in the frames that its plan asks for."""
     builder, frame = converter.builder, member.frame(Slot(node.op_type == "Expand", 0))
@@ -42,8 +42,8 @@ def restated(
         inputs += [None] * (index + 1 - len(inputs))
         if isinstance(entries, int):
             inputs[index] = builder.constant([entries], shape=())
-        elif static(entries) is not None or converter.lowers or sizes.has_ready(entries):
-            inputs[index] = sizes.vector(builder, entries)
+        elif static(entries) is not None or converter.lowers or sizes.is_ready(entries):
+            inputs[index] = sizes.vector(entries)
         else:
             raise Declined(f"{node.op_type} would need more shape arithmetic")
     return builder.restated(node, inputs, **changes.attributes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._engine.patch import Builder
+from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._layouts.steps import Step
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET

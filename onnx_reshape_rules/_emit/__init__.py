@@ -1,0 +1,1 @@
+"""Writing new nodes. `Builder` drafts them, and `DimWriter` computes dims and reshapes to them."""
