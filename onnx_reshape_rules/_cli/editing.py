@@ -11,7 +11,7 @@ from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._model.protos import to_proto
 from onnx_reshape_rules._model.reading import Stored
 from onnx_reshape_rules._model.writing import check_destination, write_model
-from onnx_reshape_rules._verify.runtime import Runner
+from onnx_reshape_rules._verify.runner import Runner
 
 Verifier = Callable[[Runner, Runner], int]
 """Takes the original and the result, says what it found, and returns an exit code."""

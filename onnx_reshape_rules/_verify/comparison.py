@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._verify import branches, compare, draws
+from onnx_reshape_rules._verify import branches, outputs, random_ops
 from onnx_reshape_rules._verify.feeds import Feed, Feeds, listed
 from onnx_reshape_rules._verify.hints import hints_in
 from onnx_reshape_rules._verify.inputs import CannotMakeInputs, Inputs, Shapes
 from onnx_reshape_rules._verify.result import Verification, shapes_text
-from onnx_reshape_rules._verify.runtime import DEFAULT_TIMEOUT, RunFailed, Runner, TimedOut
+from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, RunFailed, Runner, TimedOut
 from onnx_reshape_rules._verify.search import Search, Trial
 
 _MAX_TIMEOUTS = 2
@@ -21,7 +21,7 @@ _CLEARLY_SLOWER = 10
 _MAX_SHOWN_VALUES = 4
 _FEW_ELEMENTS = 16
 _FLOAT16_NOTE = (
-    f"float16 has a tolerance of {compare.FLOAT16_TOLERANCE:g} "
+    f"float16 has a tolerance of {outputs.FLOAT16_TOLERANCE:g} "
     "times the sum of a value's size and its output's mean size"
 )
 _NO_SIZES = "No size keeps the promises and is small enough to try."
@@ -51,8 +51,8 @@ class Comparison:
         self._always_empty = {
             str(v.name) for v in original.model.graph.outputs if 0 in (analysis.fact(v).dims or ())
         }
-        is_default = isinstance(tolerance, compare.Default)
-        self._scales = dict.fromkeys(compare.float16_outputs(analysis) if is_default else (), 0.0)
+        is_default = isinstance(tolerance, outputs.Default)
+        self._scales = dict.fromkeys(outputs.float16_outputs(analysis) if is_default else (), 0.0)
         """The typical size of each output that is allowed float16's tolerance."""
         self._reset()
 
@@ -70,19 +70,19 @@ class Comparison:
         own_feeds = None if feeds is None else listed(feeds)
         with contextlib.closing(self._original), contextlib.closing(self._rewritten):
             result = self._run(own_feeds, promise)
-            if result.status == "different" and self._pairs_draws_anew():
+            if result.status == "different" and self._pairs_random_ops_by_name():
                 self._reset()
                 second = self._run(own_feeds, promise)
                 return second if second.status == "same" else result
             return result
 
-    def _pairs_draws_anew(self) -> bool:
+    def _pairs_random_ops_by_name(self) -> bool:
         def pairs() -> set[tuple[int, int]]:
-            return set(zip(map(id, self._original.draws), map(id, self._rewritten.draws)))
+            return set(zip(map(id, self._original.unseeded), map(id, self._rewritten.unseeded)))
 
         before = pairs()
-        by_name = draws.paired_by_name(self._original.draws, self._rewritten.draws)
-        self._original.draws, self._rewritten.draws = by_name
+        by_name = random_ops.paired_by_name(self._original.unseeded, self._rewritten.unseeded)
+        self._original.unseeded, self._rewritten.unseeded = by_name
         return pairs() != before
 
     def _run(self, feeds: list[Feed] | None, promise: Assumptions) -> Verification:
@@ -139,11 +139,11 @@ class Comparison:
         self._progress(f"verifying at {shapes_text(shapes)}")
         if (expectations := self._expected(shapes, feed)) is None:
             return None
-        names, outputs = self._original.output_names, self._actual(shapes, feed)
+        names, given = self._original.output_names, self._actual(shapes, feed)
         for where, expected in expectations.items():
-            for name, wanted, actual in zip(names, expected, outputs):
+            for name, wanted, actual in zip(names, expected, given):
                 if name in self._scales:
-                    self._scales[name] = max(self._scales[name], compare.typical_size(wanted))
+                    self._scales[name] = max(self._scales[name], outputs.typical_size(wanted))
                 if (how := self._difference(name, wanted, actual)) is None:
                     continue
                 # One small output may be near 0 by chance, and say nothing of its typical size.
@@ -154,8 +154,8 @@ class Comparison:
         self._result.compared.append(shapes)
         if shapes in self._result.refused:
             self._result.refused.remove(shapes)
-        self._has_varied = self._has_varied or any(map(compare.is_varied, expected))
-        shares = [compare.finite_share(output) for output in expected]
+        self._has_varied = self._has_varied or any(map(outputs.is_varied, expected))
+        shares = [outputs.finite_share(output) for output in expected]
         for name, share in zip(names, shares):
             if share:
                 self._unproven.pop(name, None)
@@ -169,10 +169,10 @@ class Comparison:
         return Trial(taken, sum(filter(None, shares)) / max(len(shares), 1))
 
     def _difference(self, name: str, wanted: Any, actual: Any) -> str | None:
-        how = compare.difference(wanted, actual, self._tolerance)
+        how = outputs.difference(wanted, actual, self._tolerance)
         if how is None or name not in self._scales:
             return how
-        how = compare.difference(wanted, actual, compare.FLOAT16_TOLERANCE, self._scales[name])
+        how = outputs.difference(wanted, actual, outputs.FLOAT16_TOLERANCE, self._scales[name])
         return how and f"{how}, though {_FLOAT16_NOTE}"
 
     def _settle_doubts(self) -> None:

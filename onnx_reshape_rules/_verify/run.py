@@ -1,11 +1,11 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions, DimSizes, InputShapes
-from onnx_reshape_rules._verify.compare import Default
 from onnx_reshape_rules._verify.comparison import Comparison
 from onnx_reshape_rules._verify.feeds import Feeds
+from onnx_reshape_rules._verify.outputs import Default
 from onnx_reshape_rules._verify.result import Verification
-from onnx_reshape_rules._verify.runtime import (
+from onnx_reshape_rules._verify.runner import (
     DEFAULT_TIMEOUT,
     ModelSource,
     Runner,

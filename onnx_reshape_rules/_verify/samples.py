@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._passes.rebatch.places import Place, by_sample
 from onnx_reshape_rules._passes.rebatch.run import Rebatched
-from onnx_reshape_rules._verify.runtime import ModelSource, RunFailed, Runner
+from onnx_reshape_rules._verify.runner import ModelSource, RunFailed, Runner
 
 
 class SampleBySample(Runner):

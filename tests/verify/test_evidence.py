@@ -266,7 +266,7 @@ def test_an_endless_loop_meets_the_time_limit(first, status, monkeypatch):
 def test_a_worker_ends_with_its_parent(tmp_path):
     onnx.save(parse(LOOP.replace("@", "1")), tmp_path / "m.onnx")
     script = """import os, sys, threading, numpy
-from onnx_reshape_rules._verify.runtime import Runner
+from onnx_reshape_rules._verify.runner import Runner
 runner = Runner(sys.argv[1])
 runner.load()
 print(runner._worker.pid, flush=True)

@@ -19,7 +19,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs, reading, weights
 from onnx_reshape_rules._model.protos import from_proto, require_model, sort_nodes
-from onnx_reshape_rules._verify import branches, draws
+from onnx_reshape_rules._verify import branches, random_ops
 
 ModelSource = onnx.ModelProto | ir.Model | str | os.PathLike[str]
 
@@ -50,12 +50,12 @@ class Runner:
         self.timeout = DEFAULT_TIMEOUT
         """The seconds that one run may take."""
         self._proto = proto = _probed_copy(proto)
-        unseeded = draws.mark(proto)
+        unseeded = random_ops.mark(proto)
         self.model = from_proto(proto)
         with contextlib.suppress(ValueError):  # onnxruntime will name the cycle
             sort_nodes(self.model)
         ir.external_data.set_base_dir(self.model.graph, self._folder)
-        self.draws = draws.in_order_of_use(self.model, unseeded)
+        self.unseeded = random_ops.in_order_of_use(self.model, unseeded)
         """The random ops that have no seed of their own. A change takes effect at `load`."""
         self.branches = branches.watch(proto.graph)
         self.taken: set[str] = set()
@@ -63,12 +63,12 @@ class Runner:
         self.seconds = 0.0
         """How long the last run took."""
         self._worker: subprocess.Popen[bytes] | None = None
-        self._is_random = any(map(draws.is_random, weights.nodes_in(proto)))
+        self._is_random = any(map(random_ops.is_random, weights.nodes_in(proto)))
         self._has_drawn = False
 
     def load(self) -> None:
         self.close()
-        draws.seed(self.draws)
+        random_ops.seed(self.unseeded)
         self._worker = subprocess.Popen(
             [sys.executable, str(Path(__file__).with_name("worker.py"))],
             stdin=subprocess.PIPE,
@@ -145,7 +145,7 @@ def _probed_copy(proto: onnx.ModelProto) -> onnx.ModelProto:
     """A copy if seeds or probes will go in. Each call of a function needs its own of both."""
 
     def is_probed(node: onnx.NodeProto) -> bool:
-        return draws.is_random(node) or node.op_type in graphs.CONTROL_FLOW
+        return random_ops.is_random(node) or node.op_type in graphs.CONTROL_FLOW
 
     if not any(map(is_probed, weights.nodes_in(proto))):
         return proto
