@@ -24,7 +24,11 @@ _T = TypeVar("_T")
 
 
 class Analysis:
-    """Facts about a model's values. They stay true across rewrites that keep the contract."""
+    """Facts about a model's values. They stay true across rewrites that keep the contract.
+
+    `equates_names` takes inputs' dims of one name for equal, which no runtime checks. It is for
+    advice and for choosing sizes to try, and never for a rewrite.
+    """
 
     def __init__(
         self,
@@ -35,6 +39,7 @@ class Analysis:
         tensors: TensorFacts | None = None,
         visits_dead: bool = False,
         spells_corners: bool = False,
+        equates_names: bool = False,
     ) -> None:
         self.model, self.assumptions = model, assumptions
         self.dead = graphs.dead_nodes(model)
@@ -44,6 +49,7 @@ class Analysis:
         tensors = TensorFacts() if tensors is None else tensors
         walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
         walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
+        walk = functools.partial(walk, equates_names=equates_names)
         self._walker = walk(adopts=False)
         self.failures = self._walker.failures
         self._holders: dict[ir.Graph, dict[Hashable, list[ir.Value]]] = {}
@@ -110,19 +116,25 @@ class Analysis:
 
     @functools.cached_property
     def confusable_dims(self) -> set[Dim]:
-        """Input dims that share a name though not a size, and that reach other tensors."""
+        """The dims that alone tell two computed tensors apart, though they share a name."""
         inputs, solver = self.model.graph.inputs, self._walker.scopes[self.model.graph].solver
-        groups: dict[str, set[Dim]] = {name: set() for name in unreliable_names(inputs) - {""}}
-        if not groups:
+        shared = {*unreliable_names(inputs), *solver.shared_names.values()} - {""}
+        names: dict[Dim, object] = {
+            dim: name
+            for value in inputs
+            for name, dim in zip(declared_dims(value) or (), self.fact(value).dims or ())
+            if name in shared and isinstance(dim, Poly)
+        }
+        if len(set(names.values())) == len(names):
             return set()
-        shapes = [fact.dims or () for value, fact in self._walker.facts.items() if value.producer()]
-        inside = {dim for dims in shapes for dim in solver.resolve_all(dims)}
-        for value in inputs:
-            dims = self.fact(value).dims or ()
-            for name, dim in zip(declared_dims(value) or (), dims):
-                if name in groups and dim in inside:
-                    groups[str(name)].add(dim)
-        return {dim for group in groups.values() if len(group) > 1 for dim in group}
+        alike = defaultdict(set)
+        for value, fact in self._walker.facts.items():
+            if fact.dims and value.producer():
+                dims = solver.resolve_all(fact.dims)
+                width = fact.dtype and fact.dtype != ir.DataType.STRING and fact.dtype.itemsize
+                alike[width, tuple(names.get(dim, dim) for dim in dims)].add(dims)
+        columns = (set(sizes) for shapes in alike.values() for sizes in zip(*shapes))
+        return {dim for sizes in columns if len(sizes) > 1 for dim in sizes}
 
     def scope(self, graph: ir.Graph | None) -> Scope | None:
         """None for a graph that never runs, or that lies past the limits."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -56,10 +57,16 @@ def is_placeholder(name: str) -> bool:
 
 
 class DimNames:
-    """The dim that each believable name stands for."""
+    """The dims that each name stands for: one for each input that declares it.
 
-    def __init__(self, inputs: Iterable[ir.Value], assumptions: Assumptions) -> None:
+    The inputs share one dim if the user's `dims` has the name, or under `equates_names`.
+    """
+
+    def __init__(
+        self, inputs: Iterable[ir.Value], assumptions: Assumptions, *, equates_names: bool
+    ) -> None:
         self._assumptions, self._unreliable = assumptions, unreliable_names(inputs)
+        self._equates_names = equates_names
         self._empty_by_default = {
             dim
             for value in inputs
@@ -67,7 +74,7 @@ class DimNames:
             for dim, size in zip(declared_dims(value) or (), value.const_value.shape)
             if size == 0
         }
-        self._dims: dict[str, Dim] = {}
+        self._dims: dict[str, list[Dim]] = {}
         self._input_shapes: set[Dims] = set()
         self._holders: dict[Solver, defaultdict[int, set[Dims]]] = {}
         self.input_axes: dict[int, tuple[ir.Value, int]] = {}
@@ -83,22 +90,24 @@ class DimNames:
     def _input_dim(self, solver: Solver, value: ir.Value, axis: int, name: int | str | None) -> Dim:
         if isinstance(name, int):
             return name
-        if name in self._dims:
-            return self._dims[name]
+        if name in self._dims and (self._equates_names or self._assumptions.sizes_of(name)):
+            return self._dims[name][0]
         is_believed = name is not None and name not in self._unreliable
-        key = (str(name),) if is_believed else (f"{value.name}[{axis}]", value)
+        label = str(name) if is_believed else f"{value.name}[{axis}]"
         may_be_empty = name in self._empty_by_default and (is_believed or value.is_initializer())
         sizes = self._assumptions.sizes_of(name) or range(2**63)
         high = sizes[-1] if sizes[-1] < 2**62 else math.inf
-        dim = solver.input(
-            *key, low=sizes[0], high=high, origin=FROM_CONSTANT if may_be_empty else FROM_SIZES
-        )
+        origin = FROM_CONSTANT if may_be_empty else FROM_SIZES
+        dim = solver.input(label, value, low=sizes[0], high=high, origin=origin)
         if isinstance(dim, Poly):
             (index,) = dim.unknowns
             self.input_axes[index] = (value, axis)
             solver.assume_multiple(dim - sizes[0], sizes.step)
         if is_believed:
-            self._dims[str(name)] = dim
+            namesakes = self._dims.setdefault(label, [])
+            namesakes.append(dim)
+            if len(namesakes) > 1 and isinstance(first := namesakes[0], Poly):
+                solver.shared_names.update(dict.fromkeys((*first.unknowns, index), label))
         return dim
 
     def adopt(self, scope: Scope, value: ir.Value, fact: Fact) -> Fact:
@@ -123,13 +132,12 @@ class DimNames:
             # In a body, a name may stand for another size on each run. A formula is never used.
             is_name = declared.isidentifier() and not is_placeholder(declared)
             if scope.depth == 0 and is_name and declared not in self._unreliable:
-                self._dims[declared] = dim
+                self._dims[declared] = [dim]
             return dim
-        size = self._dims[declared] if isinstance(declared, str) else declared
-        try:
-            return scope.solver.require_equal(size, dim)
-        except Impossible:
-            return dim
+        with contextlib.suppress(Impossible):
+            for size in self._dims[declared] if isinstance(declared, str) else [declared]:
+                dim = scope.solver.require_equal(size, dim)
+        return dim
 
     def contradicts(self, solver: Solver, value: ir.Value, fact: Fact) -> bool:
         """Whether an annotation is wrong, or right for some input sizes only."""
@@ -143,8 +151,8 @@ class DimNames:
                 if is_wrong_size(solver, said, dim):
                     return True
             elif said in self._dims and isinstance(dim, Poly):
-                named = solver.resolve(self._dims[said])
-                if named != dim and self._clash(solver, named, dim):
+                named = solver.resolve_all(tuple(self._dims[said]))
+                if dim not in named and any(self._clash(solver, one, dim) for one in named):
                     return True
         return False
 

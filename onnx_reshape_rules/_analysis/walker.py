@@ -88,6 +88,7 @@ class Walker:
         adopts: bool,
         probes: bool = False,
         spells_corners: bool = False,
+        equates_names: bool = False,
     ) -> None:
         self.facts: dict[ir.Value, Fact] = {}
         self.scopes: dict[ir.Graph, Scope] = {}
@@ -97,7 +98,7 @@ class Walker:
         self.doomed: dict[ir.Node, tuple[ir.Node, str]] = {}
         """For each If, a node that would fail in the branch that it never takes, and why."""
         self._probes = probes
-        self.names = DimNames(model.graph.inputs, assumptions)
+        self.names = DimNames(model.graph.inputs, assumptions, equates_names=equates_names)
         self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
         self._visits, self._ops = 0, dict[Hashable, _Op]()

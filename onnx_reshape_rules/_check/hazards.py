@@ -37,7 +37,9 @@ _KEEP_APART = "if that dim counts samples, write 0 for the target's first entry"
 class Hazards:
     def __init__(self, model: ir.Model, assumptions: Assumptions) -> None:
         # What a Reshape demands must not be taken for granted when judging that Reshape.
-        self._cautious = Analysis(model, assumptions, learns_from=lambda n: n.op_type != "Reshape")
+        self._cautious = Analysis(
+            model, assumptions, learns_from=lambda n: n.op_type != "Reshape", equates_names=True
+        )
         self.plain = plain_analysis(model, assumptions)
         self._cures = Cures(self.plain, assumptions)
 

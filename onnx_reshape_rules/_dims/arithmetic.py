@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from onnx_reshape_rules._dims import operations
+from onnx_reshape_rules._dims.namesakes import are_namesakes
 from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, divide_exactly, from_terms, variable
 from onnx_reshape_rules._dims.remembering import remembered
 from onnx_reshape_rules._dims.solver import Impossible, Solver
@@ -143,6 +144,8 @@ def broadcast(solver: Solver, left: Dim, right: Dim) -> Dim:
         if isinstance(size, int):
             solver.require_at_least(other, min(size, 1))
             return size
+    if are_namesakes(solver, left, right):
+        return solver.require_equal(left, right)
     for size, other in ((left, right), (right, left)):
         if solver.lower(size) >= 2:
             return size

@@ -58,6 +58,8 @@ class Solver:
         self.unknowns: list[Unknown] = parent.unknowns if parent else []
         self._is_fork = parent is not None
         self._inputs: list[int] = parent._inputs if parent else []
+        self.shared_names: dict[int, str] = parent.shared_names if parent else {}
+        """The dim name of each input's unknown whose name another input declares too."""
         self._inputs_by_dim: dict[Dim, list[int]] = {}
         self.learned_late = False
         """Whether a fact arrived after an operation that could have used it."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from onnx_reshape_rules._dims.arithmetic import broadcast_shapes, ceil_divide, floor_divide
+from onnx_reshape_rules._dims.namesakes import are_namesakes
 from onnx_reshape_rules._dims.poly import Dim, Dims, static, total
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer, normalized, replaced
@@ -56,8 +58,8 @@ def _is_static(fact: Fact | None) -> bool:
 def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
     """onnxruntime does not compare the shapes of empty inputs, so only full ones must agree."""
     sizes = [dims[axis] for dims in shapes]
-    if all(size == sizes[0] for size in sizes):
-        return sizes[0]
+    if all(size == sizes[0] or are_namesakes(call.solver, size, sizes[0]) for size in sizes):
+        return functools.reduce(call.solver.require_equal, sizes)
     full = [dims[axis] for dims in shapes if all(map(call.solver.nonzero, dims))]
     if not full:
         if all(_is_empty_with(call, shapes[0], dims) for dims in shapes[1:]):

@@ -60,7 +60,8 @@ class Inputs:
         # Batches last, since a model seldom demands anything of them.
         free = [key for key in self._dynamic if key not in self.pinned]
         self._free = sorted(free, key=lambda key: not self._dynamic[key])
-        self._analysis = analysis = Analysis(model, Assumptions(freeze_initializers=True))
+        frozen = Assumptions(freeze_initializers=True)
+        self._analysis = analysis = Analysis(model, frozen, equates_names=True)
         axes = analysis.input_axes.items()
         keys = {unknown: self._axes[v][axis] for unknown, (v, axis) in axes if v in self._axes}
         self._demands = Demands(analysis, keys, self._allowed)

@@ -23,12 +23,8 @@ def like_other(x, r):
     )
 
 
-def test_one_name_on_two_inputs_is_one_size():
-    assert op_types(cleaned(like_other("A,B,2", "A,B"))) == ["Identity"]
-
-
 @pytest.mark.parametrize("name", ["?", "None", "*", "unk", "-1", ""])
-def test_a_placeholder_is_not(name):
+def test_a_placeholder_is_no_size(name):
     model = like_other("A,B,2", "A,B")
     for value in model.graph.input:
         value.type.tensor_type.shape.dim[0].dim_param = name

@@ -25,6 +25,7 @@ class InputDims:
     """Each dim is known by its unknown."""
 
     def __init__(self, analysis: Analysis) -> None:
+        analysis = Analysis(analysis.model, analysis.assumptions, equates_names=True)  # as in --dim
         scope = analysis.scope(analysis.model.graph)
         assert scope is not None
         self._analysis, self._solver = analysis, scope.solver

@@ -33,7 +33,7 @@ from onnx_reshape_rules._passes.repair.baked_sizes import BakedSizes, inputs_beh
 def plain_analysis(model: ir.Model, assumptions: Assumptions) -> Analysis:
     """Shapes as the user thinks of them: nothing is empty, and nothing is deduced."""
     nonempty = dataclasses.replace(assumptions, assume_nonempty=True)
-    return Analysis(model, nonempty, learns_from=lambda node: False)
+    return Analysis(model, nonempty, learns_from=lambda node: False, equates_names=True)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class FreeBakedSizes:
         scope = self.analysis.scope(model.graph)
         assert scope is not None
         self.sizes = self._sizes = BakedSizes(scope.solver)
-        deduced = Analysis(model, self.analysis.assumptions)
+        deduced = Analysis(model, self.analysis.assumptions, equates_names=True)
         for value in model.graph.inputs:
             for dim, size in zip(
                 self.analysis.fact(value).dims or (), deduced.fact(value).dims or ()
