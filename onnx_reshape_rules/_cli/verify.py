@@ -20,13 +20,20 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", type=Path, metavar="ORIGINAL")
     command.add_argument("rewritten", type=Path, metavar="REWRITTEN")
     add_size_flags(command)
+    command.add_argument(
+        "--freeze-initializers",
+        action="store_true",
+        help="allow an input that has a default to have become a constant",
+    )
     add_verify_flags(command, "0")
 
 
 def add_verify_flags(command: argparse.ArgumentParser, default: str) -> None:
     command.add_argument("--feeds", type=Path, metavar="FILE.npz", help="verify on these inputs")
     command.add_argument(
-        "--tolerance", type=float, help=f"absolute and relative, for floats (default: {default})"
+        "--tolerance",
+        type=float,
+        help=f"for floats, as a share of an output's size (default: {default})",
     )
     command.add_argument(
         "--timeout",
@@ -62,6 +69,9 @@ def compare(
     tolerance = Default(default_tolerance) if arguments.tolerance is None else arguments.tolerance
     timeout = DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
     comparison = Comparison(original, rewritten, tolerance, progress, timeout)
-    result = comparison.run(arguments.feeds, promise or Assumptions(**size_keywords(arguments)))
+    promise = promise or Assumptions(
+        **size_keywords(arguments), freeze_initializers=arguments.freeze_initializers
+    )
+    result = comparison.run(arguments.feeds, promise)
     say(*str(result).split("\n"))
     return _EXIT_CODES[result.status]

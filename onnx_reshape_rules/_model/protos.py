@@ -8,11 +8,17 @@ from typing import TypeVar
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_NESTING
 
 ModelT = TypeVar("ModelT", onnx.ModelProto, ir.Model)
+
+TOO_LARGE = (
+    "the model is over protobuf's limit of 2 GiB; save it with "
+    "onnx.save(model, path, save_as_external_data=True), and give that path"
+)
 
 
 def require_model(model: object) -> None:
@@ -106,6 +112,16 @@ def to_proto(model: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:
             if value.name in types:
                 value.type.CopyFrom(types[value.name])
     return proto
+
+
+def serialized(proto: onnx.ModelProto) -> bytes:
+    try:
+        content = proto.SerializeToString()
+    except (EncodeError, ValueError):
+        raise ValueError(TOO_LARGE) from None
+    if len(content) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise ValueError(TOO_LARGE)
+    return content
 
 
 def _map_values(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

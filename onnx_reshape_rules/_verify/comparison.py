@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import statistics
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._verify import branches, outputs, random_ops
+from onnx_reshape_rules._verify import branches, interface, outputs, random_ops, values
 from onnx_reshape_rules._verify.feeds import Feed, Feeds, listed
-from onnx_reshape_rules._verify.hints import hints_in
+from onnx_reshape_rules._verify.hints import Hints
 from onnx_reshape_rules._verify.inputs import CannotMakeInputs, Inputs, Shapes
 from onnx_reshape_rules._verify.result import Verification, shapes_text
 from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, RunFailed, Runner, TimedOut
@@ -20,10 +22,8 @@ _MAX_TIMEOUTS = 2
 _CLEARLY_SLOWER = 10
 _MAX_SHOWN_VALUES = 4
 _FEW_ELEMENTS = 16
-_FLOAT16_NOTE = (
-    f"float16 has a tolerance of {outputs.FLOAT16_TOLERANCE:g} "
-    "times the sum of a value's size and its output's mean size"
-)
+_TIMES_SIZE = "times the sum of a value's size and its output's typical size"
+_FLOAT16_NOTE = f"float16 has a tolerance of {outputs.FLOAT16_TOLERANCE:g}"
 _NO_SIZES = "No size keeps the promises and is small enough to try."
 
 
@@ -52,8 +52,11 @@ class Comparison:
             str(v.name) for v in original.model.graph.outputs if 0 in (analysis.fact(v).dims or ())
         }
         is_default = isinstance(tolerance, outputs.Default)
-        self._scales = dict.fromkeys(outputs.float16_outputs(analysis) if is_default else (), 0.0)
-        """The typical size of each output that is allowed float16's tolerance."""
+        self._float16 = outputs.float16_outputs(analysis) if is_default else set()
+        self._tolerances = {
+            name: max(tolerance, outputs.FLOAT16_TOLERANCE * (name in self._float16))
+            for name in original.output_names
+        }
         self._reset()
 
     def _reset(self) -> None:
@@ -64,7 +67,10 @@ class Comparison:
         self._unproven = dict.fromkeys(self._original.output_names, "empty")
         self._has_varied = False
         self._covered: set[tuple[int, str]] = set()
-        self._doubts: list[tuple[Shapes, Feed, str, Any, Any]] = []
+        self._sizes: dict[str, list[float]] = {name: [] for name in self._tolerances}
+        """The typical size of each output that has a tolerance, run by run."""
+        self._doubts: list[Callable[[], object]] = []
+        """Comparisons to make again once those sizes are known."""
 
     def run(self, feeds: Feeds | None, promise: Assumptions) -> Verification:
         own_feeds = None if feeds is None else listed(feeds)
@@ -94,9 +100,9 @@ class Comparison:
             self._rewritten.load()
         except RunFailed as error:
             return Verification("different", f"the rewritten model does not load: {error}")
-        names = self._original.output_names, self._rewritten.output_names
-        if names[0] != names[1]:
-            return Verification("different", f"the outputs are {names[1]}, not {names[0]}")
+        models = self._original.model, self._rewritten.model
+        if how := interface.difference(*models, may_freeze=promise.freeze_initializers):
+            return Verification("different", how)
         try:
             with contextlib.suppress(_Concluded):
                 if feeds is None:
@@ -107,16 +113,16 @@ class Comparison:
             return Verification(detail=str(error))
         if not self._result.detail:
             with contextlib.suppress(_Concluded):
-                self._settle_doubts()
+                for compare_again in self._doubts:
+                    compare_again()
                 self._weigh(has_feeds=feeds is not None)
         return self._result
 
     def _try_made_inputs(self, promise: Assumptions) -> None:
-        models = self._original.model, self._rewritten.model
-        inputs = Inputs(*models, promise)
+        inputs = Inputs(self._original.model, self._rewritten.model, promise)
         if inputs.pinned:
             self._notes.append("dims that the rewritten model pins were tried at that size only")
-        Search(inputs, hints_in(*models), self).run()
+        Search(inputs, Hints(inputs.analyses), self).run()
 
     def _try_feeds(self, feeds: list[Feed], promise: Assumptions) -> None:
         model = self._original.model
@@ -128,29 +134,20 @@ class Comparison:
             self.trial(shapes, feed)
 
     @property
-    def is_exact(self) -> bool:
-        return not self._tolerance and not self._scales
-
-    @property
     def is_satisfied(self) -> bool:
         return self._unproven.keys() <= self._always_empty and not self._untaken()
 
-    def trial(self, shapes: Shapes, feed: Feed) -> Trial | None:
+    def trial(self, shapes: Shapes, feed: Feed, is_extreme: bool = False) -> Trial | None:
         self._progress(f"verifying at {shapes_text(shapes)}")
         if (expectations := self._expected(shapes, feed)) is None:
             return None
-        names, given = self._original.output_names, self._actual(shapes, feed)
+        names, actual = self._original.output_names, self._actual(shapes, feed)
+        taken = frozenset(
+            (n, place) for n, model in enumerate(self._models) for place in model.taken
+        )
         for where, expected in expectations.items():
-            for name, wanted, actual in zip(names, expected, given):
-                if name in self._scales:
-                    self._scales[name] = max(self._scales[name], outputs.typical_size(wanted))
-                if (how := self._difference(name, wanted, actual)) is None:
-                    continue
-                # One small output may be near 0 by chance, and say nothing of its typical size.
-                if name in self._scales and getattr(wanted, "size", 0) <= _FEW_ELEMENTS:
-                    self._doubts.append((shapes, feed, name, wanted, actual))
-                else:
-                    self._differs(shapes, feed, f"output {name!r}: {how}{where}", name)
+            if not self._agree(shapes, feed, expected, actual, where, is_extreme):
+                return None
         self._result.compared.append(shapes)
         if shapes in self._result.refused:
             self._result.refused.remove(shapes)
@@ -161,24 +158,52 @@ class Comparison:
                 self._unproven.pop(name, None)
             elif share == 0 and name in self._unproven:
                 self._unproven[name] = "NaN or infinite"
-        taken = frozenset(
-            (n, place) for n, model in enumerate(self._models) for place in model.taken
-        )
         if 0 not in shares:
             self._covered |= taken
         return Trial(taken, sum(filter(None, shares)) / max(len(shares), 1))
 
-    def _difference(self, name: str, wanted: Any, actual: Any) -> str | None:
-        how = outputs.difference(wanted, actual, self._tolerance)
-        if how is None or name not in self._scales:
-            return how
-        how = outputs.difference(wanted, actual, outputs.FLOAT16_TOLERANCE, self._scales[name])
-        return how and f"{how}, though {_FLOAT16_NOTE}"
+    def _agree(
+        self,
+        shapes: Shapes,
+        feed: Feed,
+        expected: list[Any],
+        actual: list[Any],
+        where: str,
+        is_extreme: bool,
+    ) -> bool:
+        """A difference ends the search. False is for one that rounding may explain."""
+        step, agrees = max(self._tolerances.values(), default=0), True
 
-    def _settle_doubts(self) -> None:
-        for shapes, feed, name, wanted, actual in self._doubts:
-            if how := self._difference(name, wanted, actual):
-                self._differs(shapes, feed, f"output {name!r}: {how}", name)
+        @functools.cache
+        def nudged() -> list[Any] | None:
+            with contextlib.suppress(RunFailed):
+                return self._original.expectations(values.nudged(feed, step)).get(where)
+            return None
+
+        def compare(index: int, name: str, may_wait: bool) -> None:
+            nonlocal agrees
+            wanted, given, tolerance = expected[index], actual[index], self._tolerances[name]
+            size = outputs.typical_size(wanted) if tolerance else 0
+            if size and may_wait and not is_extreme:
+                self._sizes[name].append(size)
+            size = max(size, statistics.median(self._sizes[name] or [0]))
+            if (how := outputs.difference(wanted, given, tolerance, size)) is None:
+                return
+            if is_extreme and tolerance:
+                near = nudged()
+                if not near or outputs.may_be_rounding(wanted, given, near[index], tolerance, size):
+                    agrees = False
+                    return
+            # A small output may be near 0 by chance, and say nothing of its typical size.
+            if may_wait and tolerance and getattr(wanted, "size", 0) <= _FEW_ELEMENTS:
+                self._doubts.append(functools.partial(compare, index, name, may_wait=False))
+                return
+            though = f", though {_FLOAT16_NOTE}" if name in self._float16 else ""
+            self._differs(shapes, feed, f"output {name!r}: {how}{where}{though}", name)
+
+        for index, name in enumerate(self._original.output_names):
+            compare(index, name, may_wait=True)
+        return agrees
 
     def _expected(self, shapes: Shapes, feed: Feed) -> dict[str, list[Any]] | None:
         try:
@@ -249,7 +274,7 @@ class Comparison:
                 f"inputs that ran{more}, which is no evidence.{advice}"
             )
             return
-        notes = self._notes + [_FLOAT16_NOTE] * bool(self._scales)
+        notes = self._notes + [f"{_FLOAT16_NOTE} {_TIMES_SIZE}"] * bool(self._float16)
         if self._tolerance:
-            notes.append(f"floats may differ by a tolerance of {self._tolerance:g}")
+            notes.append(f"floats may differ by a tolerance of {self._tolerance:g} {_TIMES_SIZE}")
         result.status, result.detail = "same", "; ".join(notes)

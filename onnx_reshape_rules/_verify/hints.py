@@ -1,9 +1,9 @@
-"""Values for an input, from the constants that the model compares it with."""
+"""Values and sizes worth trying, from the constants that a model compares, clips or slices at."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,13 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._model.protos import private_copy
 
 _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+_CLIPS = frozenset({"Clip", "Max", "Min"})
 MOVES = frozenset(
     """Cast CastLike Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split
     Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
@@ -26,8 +26,8 @@ MOVES = frozenset(
 """Ops whose output holds values of their first input."""
 # Given one value throughout, these give that value, or one on the same side of it.
 _KEEPS = MOVES | frozenset(
-    """Abs Ceil Clip Concat Floor Max Min ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum Relu Round""".split()  # noqa: SIM905
+    """Abs AveragePool Ceil Clip Concat Floor Max MaxPool Min Pad ReduceL1 ReduceL2 ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum Relu Resize Round Upsample""".split()  # noqa: SIM905
 )
 _Inverse = Callable[[Any, Any], Any]
 _INVERSES: dict[str, tuple[_Inverse, _Inverse]] = {
@@ -47,6 +47,8 @@ _UNARY_INVERSES: dict[str, Callable[[Any], Any]] = {
 }
 _Constant = Callable[[ir.Value | None], Any]
 _MAX_STEPS = 64
+_ENDLESS = 2**22
+"""Exporters write a bound such as the largest int32 or float for none at all."""
 
 
 @dataclass(frozen=True)
@@ -59,20 +61,55 @@ class Hint:
     """1 for just above the values, and -1 for just below."""
 
 
-def hints_in(*models: ir.Model) -> list[Hint]:
-    """The constants themselves first, then their neighbours."""
-    exact, beside = [], []
-    for model in map(_inlined, models):
-        constant = functools.partial(_constant, Analysis(model, Assumptions()))
-        for node in graphs.all_nodes(model):
-            for name, values in _compared(node, model.graph, constant):
-                exact.append(Hint(name, values))
-                if not isinstance(values[0], str):
-                    beside += [Hint(name, values, 1), Hint(name, values, -1)]
-    return list(dict.fromkeys([*exact, *beside]))
+class Hints:
+    """What it takes for inputs to reach the constants of some models."""
+
+    def __init__(self, analyses: Iterable[Analysis]) -> None:
+        compared: list[Hint] = []
+        clipped: list[Hint] = []
+        self.largest_bound = 0.0
+        """Of what is clipped or compared, also as traced back to an input of floats."""
+        for analysis in analyses:
+            constant = functools.partial(_constant, analysis)
+            for node in graphs.all_nodes(analysis.model):
+                sides = _sides(node, constant)
+                bounds = [bound for _, bound in sides]
+                for value, wanted in _traced(sides, analysis.model.graph, constant):
+                    hint = Hint(str(value.name), tuple(wanted.tolist()))
+                    if node.op_type not in _CLIPS:
+                        compared.append(hint)
+                    elif value.dtype and value.dtype.is_floating_point():
+                        bounds.append(wanted)
+                    else:
+                        clipped.append(hint)
+                for sizes in (np.abs(bound) for bound in bounds if bound.dtype.kind in "fi"):
+                    self.largest_bound = sizes[sizes < _ENDLESS].max(initial=self.largest_bound)
+        numbers = [hint for hint in (*compared, *clipped) if not isinstance(hint.values[0], str)]
+        beside = [Hint(hint.name, hint.values, side) for hint in numbers for side in (1, -1)]
+        self.values = list(dict.fromkeys([*compared, *beside]))
+        """The constants themselves first, then their neighbours."""
 
 
-def _inlined(model: ir.Model) -> ir.Model:
+def slice_bounds(analysis: Analysis) -> Iterator[tuple[Poly | None, int]]:
+    """Each dynamic dim that a Slice cuts (None if unknown), with its constant start or end."""
+
+    def operand(node: ir.Node, index: int, name: str) -> list[int]:
+        if name in node.attributes:  # before opset 10
+            return list(node.attributes[name].value or ())
+        found = _constant(analysis, node.inputs[index]) if node.inputs[index:] else None
+        return [] if found is None else found.tolist()
+
+    for node in graphs.all_nodes(analysis.model):
+        if graphs.qualified_op(node) == "Slice" and node.inputs and node.inputs[0]:
+            dims = analysis.fact(node.inputs[0]).dims or ()
+            for bounds in (operand(node, 1, "starts"), operand(node, 2, "ends")):
+                for axis, bound in zip(operand(node, 3, "axes") or range(len(bounds)), bounds):
+                    dim = dims[axis] if -len(dims) <= axis < len(dims) else None
+                    if not isinstance(dim, int) and 1 < abs(bound) < _ENDLESS:
+                        yield dim, abs(bound)
+
+
+def inlined(model: ir.Model) -> ir.Model:
     if not model.functions:
         return model
     try:
@@ -82,23 +119,26 @@ def _inlined(model: ir.Model) -> ir.Model:
 
 
 def _sides(node: ir.Node, constant: _Constant) -> list[tuple[ir.Value | None, Any]]:
-    """Each value that a node compares with a constant, and that constant."""
+    """Each value that a node compares with a constant or clips at one, and that constant."""
     if (
         node.op_type == "Cast"
         and getattr(node.attributes.get("to"), "value", 0) == ir.DataType.BOOL
     ):
         return [(node.inputs[0], np.zeros(1, np.int64))]
-    if node.op_type not in _COMPARISONS or node.domain:
+    if node.op_type not in _COMPARISONS | _CLIPS or node.domain:
         return []
-    sides = zip(node.inputs, map(constant, reversed(node.inputs)))
-    return [(value, wanted) for value, wanted in sides if wanted is not None]
+    known = [constant(value) for value in node.inputs]
+    if node.op_type == "Clip":  # before opset 11 its bounds are attributes
+        known += [np.array([attr.value]) for attr in node.attributes.values() if not attr.is_ref()]
+    free = [value for value, wanted in zip(node.inputs, known) if wanted is None]
+    return [(value, wanted) for value in free for wanted in known if wanted is not None]
 
 
-def _compared(
-    node: ir.Node, main: ir.Graph, constant: _Constant
-) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _traced(
+    sides: list[tuple[ir.Value | None, Any]], main: ir.Graph, constant: _Constant
+) -> Iterator[tuple[ir.Value, Any]]:
     """Follows each side back to the model's inputs, and undoes simple arithmetic on the way."""
-    pending = _sides(node, constant)
+    pending = list(sides)
     for _ in range(_MAX_STEPS):
         if not pending:
             return
@@ -109,7 +149,7 @@ def _compared(
             with np.errstate(all="ignore"):
                 pending += _operands(producer, wanted, constant)
         elif value.graph is main and not value.is_initializer():
-            yield str(value.name), tuple(wanted.tolist())
+            yield value, wanted
 
 
 def _operands(node: ir.Node, wanted: Any, constant: _Constant) -> list[tuple[ir.Value | None, Any]]:

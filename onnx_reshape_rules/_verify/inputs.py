@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import math
 import random
@@ -17,9 +19,10 @@ from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_name
 from onnx_reshape_rules._engine.pins import apply_input_options
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
-from onnx_reshape_rules._passes.sizing.demands import Demands, Sizes, nearest
-from onnx_reshape_rules._verify.hints import Hint
-from onnx_reshape_rules._verify.values import filled, hinted
+from onnx_reshape_rules._passes.sizing.demands import Demand, Demands, Sizes, nearest
+from onnx_reshape_rules._verify.hints import Hint, inlined, slice_bounds
+from onnx_reshape_rules._verify.interface import overridable
+from onnx_reshape_rules._verify.values import changed, filled, hinted
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -29,10 +32,16 @@ _MAX_INPUT_ELEMENTS = 2**24
 _MAX_TENSOR_ELEMENTS = 2**27
 _MAX_VARIED_DIMS = 12
 _SOLVED_GUESSES = 12
+_LONGEST_GUESS = 2**15
+_MAX_DEFAULT_ELEMENTS = 2**16
 
 
 class CannotMakeInputs(ValueError):
     pass
+
+
+def _analysed(model: ir.Model) -> Analysis:
+    return Analysis(model, Assumptions(freeze_initializers=True), equates_names=True)
 
 
 class Inputs:
@@ -42,6 +51,7 @@ class Inputs:
         self, model: ir.Model, rewritten: ir.Model, promise: Assumptions | None = None
     ) -> None:
         self._promise = promise = promise or Assumptions()
+        self._models = model, rewritten
         self._model = model = private_copy(model)
         apply_input_options(model, promise, must_run=False)
         self._axes: dict[ir.Value, list[Hashable]] = {}
@@ -60,11 +70,20 @@ class Inputs:
         # Batches last, since a model seldom demands anything of them.
         free = [key for key in self._dynamic if key not in self.pinned]
         self._free = sorted(free, key=lambda key: not self._dynamic[key])
-        frozen = Assumptions(freeze_initializers=True)
-        self._analysis = analysis = Analysis(model, frozen, equates_names=True)
-        axes = analysis.input_axes.items()
-        keys = {unknown: self._axes[v][axis] for unknown, (v, axis) in axes if v in self._axes}
-        self._demands = Demands(analysis, keys, self._allowed)
+        self.names = [str(value.name) for value in self._axes]
+        self._analysis = _analysed(model)
+        self._demands = self._demands_in(self._analysis)
+
+    @functools.cached_property
+    def analyses(self) -> list[Analysis]:
+        """Of both models, with their functions inlined."""
+        return [_analysed(inlined(model)) for model in self._models]
+
+    def _demands_in(self, analysis: Analysis) -> Demands:
+        own = {(v.name, n): key for v, keys in self._axes.items() for n, key in enumerate(keys)}
+        keys = {unknown: own.get((v.name, n)) for unknown, (v, n) in analysis.input_axes.items()}
+        dynamic = {unknown: key for unknown, key in keys.items() if key in self._dynamic}
+        return Demands(analysis, dynamic, self._allowed)
 
     def _add(self, value: ir.Value, counterpart: ir.Value, unreliable: set[str]) -> None:
         if value.shape is None:
@@ -156,13 +175,34 @@ class Inputs:
         yield from self._random_sizes(24, (0, 1, 2, 3, 4))
 
     def around_thresholds(self, base: Sizes) -> Iterator[Sizes]:
-        """Sizes on both sides of each comparison that the model makes of them."""
-        usual = self._demands.of(self._model.graph)
-        for demand in self._demands.thresholds():
-            sizes = self._demands.solved(self._kept(base), [demand], self._free)
-            held = [key for key in self._free if sizes[key] != base[key]]
-            yield sizes
-            yield self._demands.solved(sizes, usual, [k for k in self._free if k not in held])
+        """Sizes past the bounds of each Slice, and on both sides of each comparison of sizes."""
+        usual, base = self._demands.of(self._model.graph), self._kept(base)
+        seen = [base]
+        for sizes in self._at_thresholds(base):
+            if sizes not in seen:
+                seen.append(sizes)
+                held = [key for key in self._free if sizes[key] != base[key]]
+                yield sizes
+                yield self._demands.solved(sizes, usual, [k for k in self._free if k not in held])
+
+    def _at_thresholds(self, base: Sizes) -> Iterator[Sizes]:
+        def compared(demands: Demands) -> Iterator[Sizes]:
+            return (demands.solved(base, [demand], self._free) for demand in demands.thresholds())
+
+        def sliced(analysis: Analysis, demands: Demands) -> Iterator[Sizes]:
+            for dim, bound in sorted(dict.fromkeys(slice_bounds(analysis)), key=lambda b: -b[1]):
+                for size in (bound + 1, 2 * bound):  # a stride may drop the one more element
+                    wanted = [] if dim is None else [Demand(dim - size, False)]
+                    yield (sizes := demands.solved(base, wanted, self._free))
+                if sizes == base:  # no formula may give the dim, as after NonZero or a pool
+                    short = [key for key in self._free[:2] if base[key] <= bound]
+                    for factor, key in itertools.product((4, 64), short):
+                        yield self._kept({**base, key: min(factor * bound, _LONGEST_GUESS)})
+
+        both = [self._demands_in(analysis) for analysis in self.analyses]
+        sources = *map(compared, (self._demands, both[1])), *map(sliced, self.analyses, both)
+        # In turns, since only the first few dozen are tried.
+        return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*sources)))
 
     def _solved(
         self,
@@ -192,6 +232,17 @@ class Inputs:
     @property
     def has_integers(self) -> bool:
         return any(value.dtype and not value.dtype.is_floating_point() for value in self._axes)
+
+    def other_defaults(self) -> Iterator[dict[str, Any]]:
+        """New values for the small initializers that a caller may override, one type at a time."""
+        kinds: dict[ir.DataType, dict[str, Any]] = {}
+        shared = set(overridable(self._models[0])) & set(overridable(self._models[1]))
+        for name, value in self._model.graph.initializers.items():
+            tensor = value.const_value
+            if name in shared and tensor is not None and tensor.size <= _MAX_DEFAULT_ELEMENTS:
+                with contextlib.suppress(OSError, ValueError):  # out of reach on disk
+                    kinds.setdefault(tensor.dtype, {}).update({name: changed(tensor.numpy())})
+        yield from (feed for dtype, feed in kinds.items() if dtype != ir.DataType.STRING)
 
     def feed(
         self, shapes: Shapes, fill: str, seed: int, hints: Collection[Hint] = (), share: float = 1

@@ -12,17 +12,17 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._model import graphs
 
 FLOAT16_TOLERANCE = 1e-2
-_MASKED = 1e4  # attention fills what it masks with such a number, or a larger
+_MASKED = -1e4  # attention fills what it masks with this number, or a lower one
 
 
 class Default(float):
     """A tolerance that the user did not choose, so that float16 may have more."""
 
 
-def difference(expected: Any, actual: Any, tolerance: float, scale: float = 1) -> str | None:
+def difference(expected: Any, actual: Any, tolerance: float = 0, size: float = 0) -> str | None:
     """How two outputs differ, if they do. An output may be a tensor, a sequence or a map.
 
-    A float may be off by `tolerance * (scale + abs(expected))`.
+    A float may be off by `tolerance * (size + abs(expected))`.
     """
     if type(expected) is not type(actual):
         return f"it is a {type(actual).__name__}, not a {type(expected).__name__}"
@@ -33,7 +33,7 @@ def difference(expected: Any, actual: Any, tolerance: float, scale: float = 1) -
     if isinstance(expected, list):
         if len(expected) != len(actual):
             return f"it has {len(actual)} items, not {len(expected)}"
-        found = (difference(*pair, tolerance, scale) for pair in zip(expected, actual))
+        found = (difference(*pair, tolerance, size) for pair in zip(expected, actual))
         return next(filter(None, found), None)
     expected, actual = np.asarray(expected), np.asarray(actual)
     if expected.dtype != actual.dtype:
@@ -47,11 +47,34 @@ def difference(expected: Any, actual: Any, tolerance: float, scale: float = 1) -
     wide = np.promote_types(expected.dtype, np.float32)
     expected, actual = expected.astype(wide), actual.astype(wide)
     with np.errstate(all="ignore"):
-        wrong = ~np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
+        wrong = ~np.isclose(actual, expected, tolerance, tolerance * size, equal_nan=True)
         if not wrong.any():
             return None
         gap = np.abs(actual[wrong].astype(complex) - expected[wrong]).max()
     return f"{wrong.sum()} of {wrong.size} values differ, by up to {gap:.3g}"
+
+
+def may_be_rounding(expected: Any, actual: Any, nudged: Any, tolerance: float, size: float) -> bool:
+    """Whether `actual` is no further off than `nudged`, the original's output on nearby inputs.
+
+    Where a model magnifies a small change to its inputs so much, it magnifies rounding too.
+    """
+    arrays = [list(_arrays(output)) for output in (expected, actual, nudged)]
+    shapes = [[array.shape for array in output] for output in arrays]
+    if shapes[0] != shapes[1] or shapes[0] != shapes[2]:
+        return shapes[0] != shapes[2]
+    for wanted, given, near in zip(*arrays):
+        if wanted.dtype.kind != "f":
+            if difference(wanted, given) and not difference(wanted, near):
+                return False
+            continue
+        wanted = wanted.astype(float)
+        with np.errstate(all="ignore"):
+            gaps, moves = np.abs(given - wanted), np.abs(near - wanted)
+            allowed = tolerance * (size + np.abs(wanted)) + moves[np.isfinite(moves)].max(initial=0)
+        if (np.isfinite(gaps) & (gaps > allowed)).any():  # an overflow can depend on rounding too
+            return False
+    return True
 
 
 def _arrays(output: Any) -> Iterator[Any]:
@@ -76,10 +99,17 @@ def is_varied(output: Any) -> bool:
 
 
 def typical_size(output: Any) -> float:
-    """The mean absolute value."""
-    floats = [np.abs(array.astype(float)) for array in _arrays(output) if array.dtype.kind == "f"]
-    kept = [array[array < _MASKED] for array in floats]
-    return max((float(array.mean()) for array in kept if array.size), default=0)
+    """The mean absolute value of the floats, without zeros, infinities and masked values.
+
+    Above 1 the median counts if it is lower, so that boxes in pixels do not hide their scores.
+    """
+    floats = [array.ravel() for array in _arrays(output) if array.dtype.kind == "f"]
+    found = np.concatenate([np.zeros(0), *floats])
+    if not (sizes := np.abs(found[np.isfinite(found) & (found != 0) & (found > _MASKED)])).size:
+        return 0
+    with np.errstate(over="ignore"):
+        mean = float(sizes.mean())
+    return mean if mean <= 1 else min(mean, max(1, float(np.median(sizes))))
 
 
 def float16_outputs(analysis: Analysis) -> set[str]:

@@ -24,6 +24,7 @@ def verify(
     assume_nonempty: bool = False,
     input_shapes: InputShapes | None = None,
     dims: DimSizes | None = None,
+    freeze_initializers: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Verification:
     """Runs two models on onnxruntime, with its optimisations off, and compares their outputs.
@@ -33,14 +34,21 @@ def verify(
         rewritten: The same, from any optimiser.
         feeds: Your own inputs: a dict of arrays, a list of such, or the path of an `.npz` file.
             Without them, seeded inputs are made at several sizes, 0 and 1 among them.
-        tolerance: Floats may differ by `tolerance * (1 + abs(expected))`. Unless it is given, what
-            is computed in float16 has a tolerance of its own, which the result states.
+        tolerance: Floats may differ by `tolerance * (size + abs(expected))`, where `size` is the
+            typical size of that output. Unless it is given, what is computed in float16 has a
+            tolerance of its own, which the result states.
         assume_nonempty: Make no inputs that are empty, or whose sizes empty a tensor.
         input_shapes: Make inputs of these sizes only, by input name.
         dims: Make inputs of these sizes or ranges only, by dim name.
+        freeze_initializers: Allow an input that has a default to have become a constant.
         timeout: The seconds that one run of one model may take.
     """
     require_onnxruntime()
-    promise = Assumptions(assume_nonempty=assume_nonempty, input_shapes=input_shapes, dims=dims)
+    promise = Assumptions(
+        assume_nonempty=assume_nonempty,
+        input_shapes=input_shapes,
+        dims=dims,
+        freeze_initializers=freeze_initializers,
+    )
     comparison = Comparison(Runner(original), Runner(rewritten), tolerance, timeout=timeout)
     return comparison.run(feeds, promise)

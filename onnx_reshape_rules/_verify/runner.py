@@ -18,7 +18,7 @@ import onnx.inliner
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs, reading, weights
-from onnx_reshape_rules._model.protos import from_proto, require_model, sort_nodes
+from onnx_reshape_rules._model.protos import from_proto, require_model, serialized, sort_nodes
 from onnx_reshape_rules._verify import branches, random_ops
 
 ModelSource = onnx.ModelProto | ir.Model | str | os.PathLike[str]
@@ -75,7 +75,7 @@ class Runner:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
-        self._load((self._proto.SerializeToString(), str(self._folder)))
+        self._load((serialized(self._proto), str(self._folder)))
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         if self._worker is None:
@@ -149,10 +149,11 @@ def _probed_copy(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     if not any(map(is_probed, weights.nodes_in(proto))):
         return proto
+    content = serialized(proto)
     if any(is_probed(node) for function in proto.functions for node in function.node):
         with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
             return onnx.inliner.inline_local_functions(proto)
-    return onnx.ModelProto.FromString(proto.SerializeToString())
+    return onnx.ModelProto.FromString(content)
 
 
 def _brief(error: str) -> str:

@@ -6,13 +6,13 @@ import dataclasses
 import functools
 import itertools
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from onnx_reshape_rules._passes.sizing.demands import Sizes
 from onnx_reshape_rules._verify import values
-from onnx_reshape_rules._verify.hints import Hint
+from onnx_reshape_rules._verify.hints import Hint, Hints
 from onnx_reshape_rules._verify.inputs import Inputs, Shapes
 
 _MAX_HINTS = 48
@@ -20,6 +20,8 @@ _MAX_ROUTES = 8
 _MAX_THRESHOLDS = 48
 _GUESSES_PER_HINT = 60
 _RANDOM_TRIES = 48
+_MAX_ZEROED = 8
+_GROWTH = 16
 
 
 class Trial(NamedTuple):
@@ -33,13 +35,10 @@ class Trial(NamedTuple):
 
 class Judge(Protocol):
     @property
-    def is_exact(self) -> bool: ...
-
-    @property
     def is_satisfied(self) -> bool:
         """Whether each output has given evidence, and each branch was taken."""
 
-    def trial(self, shapes: Shapes, feed: Mapping[str, Any]) -> Trial | None:
+    def trial(self, shapes: Shapes, feed: Mapping[str, Any], is_extreme: bool) -> Trial | None:
         """None if the original refuses the feed. A difference ends the search by an exception."""
 
 
@@ -50,6 +49,8 @@ class Recipe:
     hints: tuple[Hint, ...] = ()
     share: float = 1
     seed: int = 0
+    factors: tuple[tuple[str, float], ...] = ()
+    """Inputs to multiply once they are filled, each with its factor."""
 
     def but(self, **changes: Any) -> Recipe:
         return dataclasses.replace(self, **changes)
@@ -59,8 +60,9 @@ class Recipe:
 
 
 class Search:
-    def __init__(self, inputs: Inputs, hints: list[Hint], judge: Judge) -> None:
-        self._inputs, self._hints, self._judge = inputs, hints[:_MAX_HINTS], judge
+    def __init__(self, inputs: Inputs, hints: Hints, judge: Judge) -> None:
+        self._inputs, self._hints, self._judge = inputs, hints.values[:_MAX_HINTS], judge
+        self._largest_bound = hints.largest_bound
         self._seeds = itertools.count(1)
         self._tried: set[object] = set()
         self._taken: set[tuple[int, str]] = set()
@@ -73,6 +75,9 @@ class Search:
         for route in self._each_route():
             self._steer(route)
             self._vary(self._best_fill(route))
+        for route in self._routes[:1]:
+            for defaults in self._inputs.other_defaults():
+                self._try(route, defaults)
 
     def _each_route(self) -> Iterable[Recipe]:
         """The list grows meanwhile. Routes past the limit are run once, and not varied."""
@@ -113,16 +118,26 @@ class Search:
 
     def _best_fill(self, route: Recipe) -> Recipe:
         """Tries every fill, and keeps the one that tells the most on the same branches."""
-        recipes = [route, *self._fills_of(route, values.FURTHER_FILLS)]
+        fills = *values.FURTHER_FILLS, *values.EXTREME_FILLS
+        recipes = [route, *self._fills_of(route, fills), *self._rescaled(route)]
         trials = [self._first_trials[self._routes.index(route)], *map(self._try, recipes[1:])]
-        if self._judge.is_exact or not self._judge.is_satisfied:
-            recipes += self._fills_of(route, values.EXTREME_FILLS)
-            trials += map(self._try, recipes[len(trials) :])
         scores = [
             trial.evidence if trial and trials[0] and trial.taken == trials[0].taken else -1
             for trial in trials
         ]
         return recipes[scores.index(max(scores))]
+
+    def _rescaled(self, route: Recipe) -> Iterator[Recipe]:
+        """Each input at 0 in turn, as a mask may be. Then floats that grow far past each bound."""
+        names, steered = self._inputs.names, {hint.name for hint in route.hints}
+        likeliest = sorted(names, key=lambda name: "mask" not in name.lower())[:_MAX_ZEROED]
+        for zeroed in dict.fromkeys([*zip(likeliest), tuple(likeliest)]):
+            yield route.but(factors=tuple((name, 0) for name in zeroed))
+        factor = _GROWTH
+        while self._largest_bound and factor < max(self._largest_bound, 1) * _GROWTH**3:
+            factor *= _GROWTH
+            for signed in (factor, -factor):
+                yield route.but(factors=tuple((n, signed) for n in names if n not in steered))
 
     def _fills_of(self, route: Recipe, fills: Iterable[str]) -> list[Recipe]:
         return [route.but(fill=fill, seed=next(self._seeds)) for fill in fills]
@@ -152,17 +167,28 @@ class Search:
 
     def _try_once(self, recipe: Recipe) -> Trial | None:
         shapes = self._inputs.shapes(recipe.sizes)
-        key = (str(shapes), recipe.fill, frozenset(recipe.hints), recipe.share, recipe.seed)
+        key = (
+            str(shapes),
+            recipe.fill,
+            frozenset(recipe.hints),
+            recipe.share,
+            recipe.seed,
+            recipe.factors,
+        )
         if key in self._tried:
             return None
         self._tried.add(key)
         return self._try(recipe)
 
-    def _try(self, recipe: Recipe) -> Trial | None:
+    def _try(self, recipe: Recipe, defaults: Mapping[str, Any] | None = None) -> Trial | None:
         if (shapes := self._inputs.shapes(recipe.sizes)) is None:
             return None
         feed = self._inputs.feed(shapes, recipe.fill, recipe.seed, recipe.hints, recipe.share)
-        trial = self._judge.trial(shapes, feed)
+        for name, factor in recipe.factors:
+            if not isinstance(feed[name], list):
+                feed[name] = values.scaled(feed[name], factor)
+        is_extreme = recipe.fill in values.EXTREME_FILLS or bool(recipe.factors)
+        trial = self._judge.trial(shapes, {**feed, **(defaults or {})}, is_extreme)
         if trial and not (self._routes and trial.taken <= self._taken):
             self._routes.append(recipe)
             self._first_trials.append(trial)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ INTEGER_FILLS = ("random", "ones", "target")
 FURTHER_FILLS = ("random", "random", "ones", "zeros", "lengths", "counts", "negative")
 """All tried at one size, so that a switch or a mask takes both of its values."""
 EXTREME_FILLS = ("wide", "pixels", "faint")
-"""They magnify rounding, so under a tolerance they are a last resort."""
+"""They can magnify rounding, so a difference on them is weighed by `nudged` inputs."""
 
 
 def filled(
@@ -61,6 +62,38 @@ def filled(
     if fill == "target" and dtype == ir.DataType.INT64 and array.ndim == 1:
         array[-1:] = -1
     return array
+
+
+def nudged(feed: Mapping[str, Any], step: float) -> dict[str, Any]:
+    """The feed with each float moved up or down by that share of itself, and each 0 by the step."""
+    rng = np.random.default_rng(0)
+
+    def moved(array: Any) -> Any:
+        if isinstance(array, list):
+            return list(map(moved, array))
+        if array.dtype.kind != "f":
+            return array
+        share = rng.choice([-1, 1], array.shape) * max(step, float(np.finfo(array.dtype).eps))
+        return np.asarray(array + np.where(array, array, 1) * share).astype(array.dtype)
+
+    return {name: moved(array) for name, array in feed.items()}
+
+
+def changed(default: Any) -> Any:
+    """Another value for an input, near enough to its default that the model may still run."""
+    if default.dtype.kind == "f":
+        return np.asarray(default * 0.75 + 0.0625, default.dtype)
+    if default.dtype.kind in "iu" and default.size == 1:
+        return np.asarray(default + 1, default.dtype)
+    return np.asarray(~default if default.dtype == bool else np.roll(default, 1))
+
+
+def scaled(array: Any, factor: float) -> Any:
+    """Floats times the factor, well within their type. A factor of 0 clears integers too."""
+    if array.dtype.kind == "f":
+        largest = float(np.finfo(array.dtype).max) / 2
+        return np.asarray(np.clip(array.astype(float) * factor, -largest, largest), array.dtype)
+    return array if factor or array.dtype == object else np.zeros_like(array)
 
 
 def _natural_limit(value: ir.Value) -> int | None:

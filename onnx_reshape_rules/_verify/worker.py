@@ -20,8 +20,8 @@ def _session(model: bytes, folder: str) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_prepacking", "1")  # it changes the rounding
-    # Spinning threads would slow the other model's process.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # With more threads, the order of a sum or of ScatterND's writes can change from run to run.
+    options.intra_op_num_threads = 1
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
