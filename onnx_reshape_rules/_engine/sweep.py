@@ -21,8 +21,8 @@ from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.editor import Editor
-from onnx_reshape_rules._ops.elementwise import COMPUTED
 from onnx_reshape_rules._ops.facts import TensorFacts
+from onnx_reshape_rules._ops.scalars import COMPUTED
 
 ANY_OP = "*"
 

@@ -1,50 +1,59 @@
-"""One small function per op, from the facts of its inputs to those of its outputs."""
+"""All that the library knows of each op: one `Op` record, in the file of the op's family."""
 
+from __future__ import annotations
+
+from onnx_reshape_rules._dims.solver import Impossible
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import (
     attention,
-    contrib,
     creation,
+    einsum,
     elementwise,
     encodings,
     indexing,
-    layout,
-    linear,
+    joins,
     ml,
+    normalization,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    repeats,
     selection,
     sequences,
     signal,
+    slices,
     spatial,
     views,
     windows,
 )
-from onnx_reshape_rules._ops.call import Transfer
+from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.op import NoRoles, Op
+from onnx_reshape_rules._ops.roles import Roles
 
-TRANSFERS: dict[str, dict[str, Transfer]] = {
-    "": {
-        **attention.TRANSFERS,
-        **creation.TRANSFERS,
-        **elementwise.TRANSFERS,
-        **encodings.TRANSFERS,
-        **indexing.TRANSFERS,
-        **layout.TRANSFERS,
-        **linear.TRANSFERS,
-        **selection.TRANSFERS,
-        **sequences.TRANSFERS,
-        **signal.TRANSFERS,
-        **spatial.TRANSFERS,
-        **views.TRANSFERS,
-        **windows.TRANSFERS,
-    },
-    "ai.onnx.ml": ml.TRANSFERS,
-    "com.microsoft": contrib.TRANSFERS,
-    "com.microsoft.nchwc": contrib.BLOCKED,
-}
-"""By domain, then by op type."""
-
-COMPUTES_ELEMENTS = (
-    *elementwise.COMPUTED,
-    *linear.ELEMENT_REDUCTIONS,
-    *("Cast", "CastLike", "Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "Range"),
-    *("Reshape", "Shape", "Size", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
+_FAMILIES = (
+    *(attention, creation, einsum, elementwise, encodings, indexing, joins, ml),
+    *(normalization, products, quantization, recurrent, reductions, repeats),
+    *(selection, sequences, signal, slices, spatial, views, windows),
 )
+OPS: dict[str, Op] = {name: op for family in _FAMILIES for name, op in family.OPS.items()}
+"""By op type. An op of another domain is written `domain.Op`."""
+
+COMPUTES_ELEMENTS = tuple(name for name, op in OPS.items() if op.computes)
 """The ops of which shape arithmetic is made."""
+HAS_ROLES = {name: op for name, op in OPS.items() if not isinstance(op.roles, NoRoles)}
+
+
+def op_of(call: Call) -> Op | None:
+    """The record of a node's op. One that the user gave comes first."""
+    name = graphs.qualified_op(call.node)
+    return call.scope.custom_ops.get(name) or OPS.get(name)
+
+
+def roles_of(call: Call) -> Roles | None:
+    """None if the op has no roles, or a rank or an axis that matters is unknown."""
+    op = op_of(call)
+    try:
+        return None if op is None or isinstance(op.roles, NoRoles) else op.roles(call)
+    except (NotKnown, Impossible):
+        return None

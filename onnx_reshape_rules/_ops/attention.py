@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator, Sequence
+
 from onnx_reshape_rules._dims.arithmetic import floor_divide, maximum
+from onnx_reshape_rules._dims.conditions import Condition, at_least, condition
 from onnx_reshape_rules._dims.poly import Dim, Dims, static
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer, replaced
+from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction, replaced
+from onnx_reshape_rules._ops.elementwise import same_shape, same_shape_twice
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact
+from onnx_reshape_rules._ops.op import NoRoles, Op, microsoft, not_stated
+from onnx_reshape_rules._ops.roles import Roles, RolesFunction, batch_on, first_axis_of, present
+from onnx_reshape_rules._ops.types import FIRST, FLOAT, INT32, TypeSource, like
 
 
 def _by_head(call: Call, dims: Dims, heads: int) -> Dims:
@@ -135,21 +143,70 @@ def embed_layer_normalization(call: Call) -> list[Fact]:
     return [embedded, Fact((batch,)), embedded]
 
 
-TRANSFERS: dict[str, Transfer] = {
-    "Attention": attention,
-    "CausalConvWithState": causal_conv,
-    "LinearAttention": linear_attention,
-}
-MICROSOFT: dict[str, Transfer] = {
-    **TRANSFERS,
-    "Attention": projecting_attention,
-    "DecoderMaskedMultiHeadAttention": masked_decoder_attention,
-    "GatedDeltaNet": gated_delta_net,
-    "GroupQueryAttention": group_query_attention,
-    "MultiHeadAttention": multi_head_attention,
-    "QAttention": lambda call: projecting_attention(call, past_at=8),
-    "SparseAttention": sparse_attention,
-    **dict.fromkeys(
-        ("EmbedLayerNormalization", "QEmbedLayerNormalization"), embed_layer_normalization
+def embedding_needs(call: Call) -> Iterator[Condition]:
+    if not call.has(8):
+        reason = "its table must have a row for each position"
+        yield condition(reason, at_least(call.dims(3)[0], call.dims()[1]))
+
+
+def attention_roles(call: Call, stacked: Sequence[int], masks: Sequence[int]) -> Roles:
+    """A mask has a batch axis only at rank 4."""
+    full = [index for index in present(call, masks) if len(call.dims(index)) == 4]
+    return batch_on(call, dict.fromkeys((*stacked, *full), 0), broadcasts=full)
+
+
+def fused_attention_roles(call: Call, stacked: Sequence[int], padding: int, bias: int) -> Roles:
+    """A padding mask of rank 1 packs several lists, and Attention stacks its two caches."""
+    has_cache = call.node.op_type == "Attention" and (call.has(4) or len(call.node.outputs) > 1)
+    if has_cache or len(call.facts) > 8 or (call.has(padding) and len(call.dims(padding)) < 2):
+        raise NotKnown
+    return attention_roles(call, (*stacked, padding), (bias,))
+
+
+def rotary_embedding_roles(call: Call) -> Roles:
+    return batch_on(call, dict.fromkeys((0, 3) if call.has(3) else (0, 1, 2), 0))
+
+
+def _fused(shape: ShapeFunction, *types: TypeSource, roles: RolesFunction | None = None) -> Op:
+    """By default each output has the first input's type."""
+    return Op(shape, roles or NoRoles.UNTESTED, types or (FIRST,) * 3, not_stated)
+
+
+OPS = {
+    "Attention": Op(
+        attention,
+        functools.partial(attention_roles, stacked=(0, 1, 2, 4, 5, 6), masks=(3,)),
+        needs=not_stated,
     ),
+    "CausalConvWithState": Op(causal_conv, NoRoles.UNTESTED, needs=not_stated),
+    "LinearAttention": Op(linear_attention, NoRoles.UNTESTED, needs=not_stated),
+    "RotaryEmbedding": Op(same_shape, rotary_embedding_roles, needs=not_stated),
+    "com.microsoft.Attention": _fused(
+        projecting_attention,
+        roles=functools.partial(fused_attention_roles, stacked=(0,), padding=3, bias=5),
+    ),
+    "com.microsoft.CausalConvWithState": _fused(causal_conv),
+    "com.microsoft.DecoderMaskedMultiHeadAttention": _fused(masked_decoder_attention),
+    "com.microsoft.EmbedLayerNormalization": Op(
+        embed_layer_normalization,
+        first_axis_of(0, 1, 7, 8),
+        (like(2), INT32, like(2)),
+        embedding_needs,
+    ),
+    "com.microsoft.GatedDeltaNet": _fused(gated_delta_net, FIRST, FLOAT),
+    "com.microsoft.GroupQueryAttention": _fused(
+        group_query_attention, FIRST, like(3), like(4), FIRST
+    ),
+    "com.microsoft.LinearAttention": _fused(linear_attention, FIRST),
+    "com.microsoft.LinearAttentionGate": _fused(same_shape_twice),
+    "com.microsoft.MultiHeadAttention": _fused(
+        multi_head_attention,
+        roles=functools.partial(fused_attention_roles, stacked=(0, 1, 2, 6, 7), padding=4, bias=5),
+    ),
+    "com.microsoft.QAttention": _fused(
+        functools.partial(projecting_attention, past_at=8), like(2), like(2)
+    ),
+    "com.microsoft.QEmbedLayerNormalization": _fused(embed_layer_normalization, FLOAT, INT32),
+    **microsoft("MRotaryEmbedding RotaryEmbedding", _fused(same_shape)),
+    "com.microsoft.SparseAttention": _fused(sparse_attention),
 }

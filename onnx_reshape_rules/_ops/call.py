@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx_ir as ir
 
@@ -15,6 +15,9 @@ from onnx_reshape_rules._dims.solver import Impossible, Solver
 from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._ops.facts import UNKNOWN, Elements, Fact, TensorFacts
+
+if TYPE_CHECKING:
+    from onnx_reshape_rules._ops.op import Op
 
 _REQUIRED: Any = object()
 
@@ -37,9 +40,13 @@ class Scope:
     """In a followed function call, its attributes. None stands for one of unknown value."""
     call_path: tuple[ir.Node, ...] = ()
     """The followed calls that lead here. Empty where the facts hold for every call."""
+    custom_ops: Mapping[str, Op] = field(default_factory=dict)
+    """The records of the user's own ops."""
 
 
 class Call:
+    """A node with the facts of its inputs. What is asked for and unknown raises NotKnown."""
+
     __slots__ = ("facts", "node", "opset", "scope", "solver")
 
     def __init__(self, node: ir.Node, scope: Scope) -> None:
@@ -63,6 +70,13 @@ class Call:
 
     def dims(self, index: int = 0) -> Dims:
         dims = (self.facts[index] or UNKNOWN).dims
+        if dims is None:
+            raise NotKnown
+        return self.solver.resolve_all(dims)
+
+    def output_dims(self, index: int = 0) -> Dims:
+        """Only once the node has been analysed."""
+        dims = self.scope.facts.get(self.node.outputs[index], UNKNOWN).dims
         if dims is None:
             raise NotKnown
         return self.solver.resolve_all(dims)
@@ -137,7 +151,7 @@ class Call:
         return tuple(self.fresh((output, axis)) for axis in range(rank))
 
 
-Transfer: TypeAlias = Callable[[Call], "Fact | Sequence[Fact]"]
+ShapeFunction: TypeAlias = Callable[[Call], "Fact | Sequence[Fact]"]
 """From a node to the facts of its first outputs."""
 
 

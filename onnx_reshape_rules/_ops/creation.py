@@ -10,12 +10,18 @@ import onnx_ir as ir
 from onnx_reshape_rules._dims.arithmetic import ceil_divide, relu
 from onnx_reshape_rules._dims.poly import Dim, product
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.facts import FLOAT_TYPES, Fact
+from onnx_reshape_rules._ops.op import NoRoles, Op, each
 from onnx_reshape_rules._ops.ratios import ratio_of
+from onnx_reshape_rules._ops.roles import Moves, Restated, Roles, lane
 from onnx_reshape_rules._ops.tracking import trackable
+from onnx_reshape_rules._ops.types import FIRST, FLOAT, INT32, held_by, named_by
 
 _INT64 = ir.DataType.INT64
+
+
 _LIST_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
@@ -85,7 +91,7 @@ def _float_range_length(call: Call, *bounds: object) -> Dim:
     return call.fresh(0, call.solver.origin(bounds))
 
 
-def random(call: Call) -> Fact:
+def shape_attribute(call: Call) -> Fact:
     return Fact(tuple(call.attr("shape")))
 
 
@@ -108,14 +114,50 @@ def one_hot(call: Call) -> Fact:
     return Fact(tuple(dims))
 
 
-TRANSFERS: dict[str, Transfer] = {
-    "Constant": constant,
-    "ConstantOfShape": constant_of_shape,
-    "Multinomial": multinomial,
-    "OneHot": one_hot,
-    "Range": range_,
-    "Shape": shape,
-    "Size": size,
-    **dict.fromkeys(("RandomNormal", "RandomUniform"), random),
-    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), window),
+def one_hot_roles(call: Call) -> Roles:
+    rank = len(call.dims())
+    axis = normalized(call.attr("axis", -1), rank + 1)
+    lanes = [lane(call, {0: a}, a + (a >= axis)) for a in range(rank)]
+    lanes.insert(axis, lane(call, {}, axis, along=True))
+
+    def restate(moves: Moves, rank: int) -> Restated:
+        return Restated({"axis": moves.get(axis, -1)})
+
+    return Roles(tuple(lanes), restate=restate, last=tuple(lanes[axis:]))
+
+
+_T = ir.DataType
+_CONSTANT_TYPE = held_by(
+    value=None,
+    value_int=_T.INT64,
+    value_ints=_T.INT64,
+    value_float=_T.FLOAT,
+    value_floats=_T.FLOAT,
+    value_string=_T.STRING,
+    value_strings=_T.STRING,
+)
+
+OPS = {
+    "Constant": Op(constant, NoRoles.SOURCE, (_CONSTANT_TYPE,)),
+    "ConstantOfShape": Op(
+        constant_of_shape, NoRoles.SOURCE, (held_by(FLOAT, value=None),), sizes=(0,), computes=True
+    ),
+    "EyeLike": Op(same_shape, NoRoles.SOURCE, (named_by("dtype", FIRST),)),
+    "OneHot": Op(one_hot, one_hot_roles, sizes=(1,)),
+    "Range": Op(range_, NoRoles.SOURCE, sizes=(0, 1, 2), computes=True),
+    "Shape": Op(shape, NoRoles.SOURCE, computes=True),
+    "Size": Op(size, NoRoles.SOURCE, computes=True),
+    **each(
+        "BlackmanWindow HammingWindow HannWindow",
+        Op(window, NoRoles.SOURCE, (named_by("output_datatype", FLOAT),), sizes=(0,)),
+    ),
+    **each(
+        "Bernoulli RandomNormalLike RandomUniformLike",
+        Op(same_shape, NoRoles.RANDOM, (named_by("dtype", FIRST),)),
+    ),
+    **each(
+        "RandomNormal RandomUniform",
+        Op(shape_attribute, NoRoles.RANDOM, (named_by("dtype", FLOAT),), sizes=("shape",)),
+    ),
+    "Multinomial": Op(multinomial, NoRoles.RANDOM, (named_by("dtype", INT32),)),
 }

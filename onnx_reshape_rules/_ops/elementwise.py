@@ -1,21 +1,33 @@
-"""Ops that work element by element, or otherwise keep their input's shape."""
+"""Ops in which each element of the output depends on one element of each operand."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._dims.arithmetic import broadcast_shapes
+from onnx_reshape_rules._dims.arithmetic import broadcast_shapes, floor_divide
 from onnx_reshape_rules._dims.poly import Dims, TooLarge
 from onnx_reshape_rules._ops import scalars
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer, normalized
+from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction
 from onnx_reshape_rules._ops.facts import FLOAT_TYPES, INTEGER_RANGES, Elements, Fact
+from onnx_reshape_rules._ops.needs import agree, inputs_broadcast
+from onnx_reshape_rules._ops.op import NoRoles, Op, each, microsoft, not_stated
+from onnx_reshape_rules._ops.roles import (
+    Roles,
+    RolesFunction,
+    aligned,
+    first_axis_of,
+    last_axes,
+    present,
+)
 from onnx_reshape_rules._ops.tracking import positions, trackable
+from onnx_reshape_rules._ops.types import FIRST, like, named_by
 
 
 def same_shape(call: Call) -> Fact:
@@ -95,55 +107,96 @@ def cast_like(call: Call) -> Fact:
     return _cast_to(call, call.fact(1).dtype or (like.dtype if like else None))
 
 
-def dropout(call: Call) -> list[Fact]:
+def same_shape_twice(call: Call) -> list[Fact]:
     return [same_shape(call)] * 2
 
 
-def dynamic_quantize(call: Call) -> list[Fact]:
-    return [same_shape(call), Fact(()), Fact(())]
+def broadcast_of(*indices: int) -> ShapeFunction:
+    return lambda call: Fact(broadcast_shapes(call.solver, [call.dims(i) for i in indices]))
 
 
-def layer_normalization(call: Call) -> list[Fact]:
-    dims = call.dims()
-    if len(call.node.outputs) == 1:
-        return [Fact(dims)]
-    axis = normalized(call.attr("axis", -1), len(dims))
-    statistics = Fact((*dims[:axis], *[1] * (len(dims) - axis)))
-    return [Fact(dims), statistics, statistics]
+def unary_roles(call: Call) -> Roles:
+    """Any further input is a scalar, or gives only a type."""
+    return Roles(aligned(call, (0,)), elementwise=True)
 
 
-def batch_normalization(call: Call) -> list[Fact]:
-    if len(call.node.outputs) == 1:
-        return [same_shape(call)]
-    return [same_shape(call), Fact(call.maybe_dims(3)), Fact(call.maybe_dims(4))]
+def broadcasting_roles(call: Call) -> Roles:
+    if call.attr("broadcast", 0) and call.attribute("axis"):
+        raise NotKnown  # Before opset 7, operands need not line up from the right.
+    data = present(call)
+    since = 8 if call.node.op_type in ("Max", "Mean", "Min", "Sum") else 7
+    broadcasts = data if call.opset >= since else ()
+    if call.node.op_type == "PRelu":
+        broadcasts = broadcasts[1:]
+    return Roles(aligned(call, data), data, broadcasts=broadcasts, elementwise=True)
 
 
-def prelu(call: Call) -> Fact:
+def dropout_roles(call: Call) -> Roles:
+    if call.has(2) and call.ints(2) != (0,):
+        raise NotKnown
+    return unary_roles(call)
+
+
+def operand_roles(*data: int) -> RolesFunction:
+    """For a quantised op, whose other inputs are scales and zero points."""
+    return lambda call: Roles(aligned(call, data), data, broadcasts=data, elementwise=True)
+
+
+def _halved(call: Call) -> Fact:
+    *leading, width = call.dims()
+    return Fact((*leading, floor_divide(call.solver, width, 2)))
+
+
+_BIAS_FITS = agree("its bias must be as long as its last axis", (0, -1), (1, 0))
+_UNARY = Op(same_shape, unary_roles)
+_FUSED = Op(same_shape, unary_roles, (FIRST,))
+_BROADCASTING = Op(elementwise, broadcasting_roles, needs=inputs_broadcast(), any_order=True)
+_ARITHMETIC = Op(elementwise, unary_roles, any_order=True, computes=True)
+
+OPS = {
+    **each(
+        """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid
+        HardSwish Log Log1p Mish RegexFullMatch Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish
+        Tan Tanh""",
+        _UNARY,
+    ),
+    **each(
+        "BitwiseNot Clip IsInf IsNaN LeakyRelu ThresholdedRelu", replace(_UNARY, any_order=True)
+    ),
+    **each("Abs Ceil Floor Neg Not Relu Round Sign", _ARITHMETIC),
+    **each("Reciprocal Sqrt", replace(_ARITHMETIC, any_order=False)),
+    **each("BitShift BitwiseAnd BitwiseOr BitwiseXor Sum", _BROADCASTING),
+    **each("Mean StringConcat", replace(_BROADCASTING, any_order=False)),
+    **each(
+        """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Sub Where
+        Xor""",
+        replace(_BROADCASTING, computes=True),
+    ),
+    "Pow": replace(_BROADCASTING, any_order=False, computes=True),
     # The slope may only broadcast to the input, but onnxruntime lets it go both ways.
-    return Fact(broadcast_shapes(call.solver, [call.dims(0), call.dims(1)]))
-
-
-COMPUTED = tuple(sorted({*scalars.INTEGER_OPS, *scalars.FLOAT_OPS} - {"fmod"}))
-_BROADCAST = "BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat Sum"
-_SAME_SHAPE = """Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Celu Clip Cos Cosh
-    CumProd CumSum DequantizeLinear Elu Erf Exp Expm1 EyeLike GeGLU Gelu GroupNormalization
-    HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LeakyRelu Log Log1p
-    LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization Mish QuantizeLinear
-    RMSNormalization RandomNormalLike RandomUniformLike RegexFullMatch ReverseSequence
-    RotaryEmbedding Scatter ScatterElements ScatterND Selu Shrink Sigmoid
-    SimplifiedLayerNormalization Sin Sinh Softmax Softplus Softsign SwiGLU Swish Tan Tanh
-    TensorScatter ThresholdedRelu Trilu"""
-_RETIRED = "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"
-"""onnx dropped these, but old files hold them and onnxruntime runs them."""
-
-TRANSFERS: dict[str, Transfer] = {
-    **dict.fromkeys((*COMPUTED, *_BROADCAST.split()), elementwise),
-    **dict.fromkeys(f"{_SAME_SHAPE} {_RETIRED}".split(), same_shape),
-    "BatchNormalization": batch_normalization,
-    "Cast": cast,
-    "CastLike": cast_like,
-    "Dropout": dropout,
-    "DynamicQuantizeLinear": dynamic_quantize,
-    "LayerNormalization": layer_normalization,
-    "PRelu": prelu,
+    "PRelu": replace(_BROADCASTING, shape=broadcast_of(0, 1)),
+    "BitCast": Op(same_shape, unary_roles, (named_by("to"),)),
+    "Cast": Op(cast, unary_roles, (named_by("to"),), any_order=True, computes=True),
+    "CastLike": Op(cast_like, unary_roles, any_order=True, computes=True),
+    "Dropout": Op(same_shape_twice, dropout_roles, any_order=True),
+    **each("GeGLU SwiGLU", Op(same_shape, NoRoles.UNTESTED, needs=not_stated)),
+    # onnx dropped these, but old files hold them and onnxruntime runs them.
+    **each("Affine ParametricSoftplus Scale ScaledTanh", _FUSED),
+    "ImageScaler": Op(same_shape, first_axis_of(0), (FIRST,), not_stated),
+    **microsoft("Gelu QLinearLeakyRelu QLinearSigmoid QuickGelu", _FUSED),
+    **microsoft(
+        "BiasGelu FastGelu",
+        Op(same_shape, functools.partial(last_axes, count=1), (FIRST,), _BIAS_FITS),
+    ),
+    **microsoft(
+        "QLinearAdd QLinearMul",
+        Op(broadcast_of(0, 3), operand_roles(0, 3), (FIRST,), inputs_broadcast(0, 3)),
+    ),
+    "com.microsoft.QLinearWhere": Op(
+        broadcast_of(0, 1, 4), operand_roles(0, 1, 4), (like(1),), inputs_broadcast(0, 1, 4)
+    ),
+    **microsoft(
+        "BiasAdd GatedAdd ScaledSiLU", Op(same_shape, NoRoles.UNTESTED, (FIRST,), not_stated)
+    ),
+    "com.microsoft.BiasSplitGelu": Op(_halved, NoRoles.UNTESTED, (FIRST,), not_stated),
 }

@@ -1,13 +1,16 @@
-"""Ops on text, encoded images and packed bits."""
+"""Ops on text and on encoded images."""
 
 from __future__ import annotations
 
-from onnx_reshape_rules._dims.arithmetic import ceil_divide
-from onnx_reshape_rules._dims.unknowns import FROM_DATA
-from onnx_reshape_rules._ops.call import Call, Transfer, normalized, replaced
-from onnx_reshape_rules._ops.facts import Fact
+import onnx_ir as ir
 
-_UINT32 = 12
+from onnx_reshape_rules._dims.unknowns import FROM_DATA
+from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.elementwise import same_shape, unary_roles
+from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.op import NoRoles, Op, not_stated
+from onnx_reshape_rules._ops.roles import row_roles
+from onnx_reshape_rules._ops.types import like
 
 
 def string_split(call: Call) -> list[Fact]:
@@ -27,26 +30,17 @@ def image_decoder(call: Call) -> Fact:
     return Fact((call.fresh("height", FROM_DATA), call.fresh("width", FROM_DATA), channels))
 
 
-def pack(call: Call) -> Fact:
-    dims, group = call.dims(), call.attr("group_size", 1)
-    axis = normalized(call.attr("axis", -1), len(dims))
-    bits = call.attr("bits", None) or (call.attr("radix") ** min(group, 64) - 1).bit_length()
-    word = 32 if call.attr("output_type", 0) == _UINT32 else 8
-    groups = ceil_divide(call.solver, dims[axis], group)
-    return Fact(replaced(dims, axis, ceil_divide(call.solver, groups * bits, word)))
-
-
-def unpack(call: Call) -> Fact:
-    dims = call.dims()
-    return Fact(replaced(dims, normalized(call.attr("axis", -1), len(dims)), call.scalar(1)))
-
-
-TRANSFERS: dict[str, Transfer] = {
-    "DequantizePacked": lambda call: Fact(tuple(call.attr("shape"))),
-    "ImageDecoder": image_decoder,
-    "Pack": pack,
-    "StringNormalizer": string_normalizer,
-    "StringSplit": string_split,
-    "TfIdfVectorizer": tf_idf,
-    "Unpack": unpack,
+OPS = {
+    "ImageDecoder": Op(image_decoder, NoRoles.SIZED_BY_DATA),
+    "StringNormalizer": Op(string_normalizer, NoRoles.SIZED_BY_DATA),
+    "StringSplit": Op(string_split, NoRoles.SIZED_BY_DATA),
+    "TfIdfVectorizer": Op(tf_idf, row_roles),
+    "com.microsoft.MurmurHash3": Op(
+        same_shape,
+        unary_roles,
+        (lambda call: ir.DataType.UINT32 if call.flag("positive", 1) else ir.DataType.INT32,),
+    ),
+    "com.microsoft.NGramRepeatBlock": Op(
+        lambda call: Fact(call.dims(1)), NoRoles.UNTESTED, (like(1),), not_stated
+    ),
 }

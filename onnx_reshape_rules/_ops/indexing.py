@@ -1,92 +1,32 @@
-"""Slice and the Gather family."""
+"""The Gather and Scatter families."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 import numpy as np
+import onnx_ir as ir
 
-from onnx_reshape_rules._dims.arithmetic import ceil_divide, is_less, minimum, relu
+from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal
 from onnx_reshape_rules._dims.poly import Dim, Dims, static
-from onnx_reshape_rules._dims.solver import Impossible, Solver
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer, normalized
+from onnx_reshape_rules._dims.solver import Impossible
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
+from onnx_reshape_rules._ops.elementwise import same_shape
+from onnx_reshape_rules._ops.extremes import extremes
 from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.op import NoRoles, Op, each, not_stated
+from onnx_reshape_rules._ops.roles import (
+    Moves,
+    Restated,
+    Roles,
+    aligned,
+    first_axis_of,
+    lane,
+    present,
+)
 from onnx_reshape_rules._ops.tracking import rearranged
-
-
-def _is_endless(bound: Dim) -> bool:
-    """Whether a bound is an exporter's way to say "all the way"."""
-    return isinstance(bound, int) and (abs(bound) >= 2**62 or abs(bound) in (2**31 - 1, 2**31))
-
-
-def runs_to_the_front(end: Dim, step: Dim) -> bool:
-    """Whether onnxruntime does, where the spec takes nothing."""
-    return isinstance(step, int) and step < 0 and end in (2**31 - 1, 2**63 - 1)
-
-
-def slice_bounds(call: Call) -> list[tuple[int, Dim, Dim, Dim]]:
-    """The axis, start, end and step of each sliced axis."""
-    if call.opset < 10:
-        starts, ends = call.attr("starts"), call.attr("ends")
-    else:
-        starts, ends = call.vector(1), call.vector(2)
-    axes = call.axes(3) or range(len(starts))
-    steps = call.vector(4) if call.has(4) else (1,) * len(starts)
-    axes = [normalized(axis, len(call.dims())) for axis in axes]
-    if len(set(axes)) != len(axes) or 0 in steps:
-        raise Impossible("an axis is repeated, or a step is 0")
-    return list(zip(axes, starts, ends, steps, strict=True))
-
-
-def slice_(call: Call) -> Fact:
-    dims = list(call.dims())
-    try:
-        bounds = slice_bounds(call)
-    except NotKnown:
-        return Fact(call.fresh_dims(len(dims)))
-    taken: dict[int, range] = {}
-    for axis, start, end, step in bounds:
-        if (numbers := static((dims[axis], start, end, step))) is None:
-            dims[axis] = _slice_length(call.solver, dims[axis], start, end, step)
-        elif runs_to_the_front(end, step):
-            dims[axis] = call.fresh(axis)
-        else:
-            taken[axis] = slice_indices(*numbers)
-            dims[axis] = len(taken[axis])
-    if len(taken) < len(bounds):
-        return Fact(tuple(dims))
-
-    def take(array: np.ndarray) -> np.ndarray:
-        for axis, indices in taken.items():
-            array = array.take(np.array(indices, np.intp), axis)
-        return array
-
-    return rearranged(call, tuple(dims), take)
-
-
-def slice_indices(size: int, start: int, end: int, step: int) -> range:
-    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
-    if step > 0:
-        return range(min(max(start, 0), size), min(max(end, 0), size), step)
-    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
-
-
-def _slice_length(solver: Solver, size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
-    if isinstance(step, int) and 0 < step < 2**31:
-        first, last = _clamped(solver, start, size), _clamped(solver, end, size)
-        if first is not None and last is not None:
-            return ceil_divide(solver, relu(solver, last - first), step)
-    if step == -1 and start == -1 and _is_endless(end) and solver.upper(end) < 0:
-        return size
-    return solver.opaque("slice", size, start, end, step)
-
-
-def _clamped(solver: Solver, bound: Dim, size: Dim) -> Dim | None:
-    if solver.lower(bound) >= 0:
-        return size if _is_endless(bound) else minimum(solver, bound, size)
-    if solver.upper(bound) < 0:
-        return 0 if _is_endless(bound) else relu(solver, size + bound)
-    if solver.spells_corners:
-        return minimum(solver, relu(solver, bound + size * is_less(solver, bound, 0)), size)
-    return None
+from onnx_reshape_rules._ops.types import FIRST, like
 
 
 def gather(call: Call) -> Fact:
@@ -106,8 +46,40 @@ def gather(call: Call) -> Fact:
     return rearranged(call, dims, lambda array: array.take(np.array(picks, np.intp), axis))
 
 
-def gather_elements(call: Call) -> Fact:
-    return Fact(call.dims(1))
+def gather_roles(call: Call) -> Roles:
+    """In the output, the axes of the indices stand in the place of the gathered one."""
+    rank, picks = len(call.dims(0)), len(call.dims(1))
+    axis = normalized(call.attr("axis", 0), rank)
+    lanes = (
+        *(lane(call, {0: a}, a) for a in range(axis)),
+        lane(call, {0: axis}, None, along=True),
+        *(lane(call, {1: a}, axis + a) for a in range(picks)),
+        *(lane(call, {0: a}, a - 1 + picks) for a in range(axis + 1, rank)),
+    )
+    openings = (lane(call, {0: 0}, 0), lane(call, {1: 0}, axis))
+    return Roles(lanes, (0, 1), lambda moves, _: Restated({"axis": moves[axis]}), openings=openings)
+
+
+def _in_range(call: Call, size: Dim, column: int | None = None) -> Iterator[Condition]:
+    """Indices that are constant, or counted from sizes, must lie within their axis."""
+    if found := extremes(call, 1, column):
+        reason = "its indices must lie within the axis that they pick from"
+        for within in (at_least(found.least, -size), at_least(size - 1, found.most)):
+            yield condition(reason, within).unless_empty((*call.dims(0), *call.dims(1)))
+
+
+def gather_needs(call: Call) -> Iterable[Condition]:
+    return _in_range(call, call.dims()[normalized(call.attr("axis", 0), len(call.dims()))])
+
+
+def gather_block_quantized(call: Call) -> Fact:
+    data, dtype = call.dims(), call.fact().dtype
+    if dtype is None:
+        raise NotKnown
+    if dtype == ir.DataType.UINT8:  # a byte holds several values of the last axis
+        data = replaced(data, len(data) - 1, data[-1] * (8 // call.attr("bits", 4)))
+    axis = normalized(call.attr("gather_axis", 0), len(data))
+    return Fact((*data[:axis], *call.dims(1), *data[axis + 1 :]))
 
 
 def gather_nd(call: Call) -> Fact:
@@ -118,9 +90,102 @@ def gather_nd(call: Call) -> Fact:
     return Fact((*indices[:-1], *data[call.attr("batch_dims", 0) + depth :]))
 
 
-TRANSFERS: dict[str, Transfer] = {
-    "Gather": gather,
-    "GatherElements": gather_elements,
-    "GatherND": gather_nd,
-    "Slice": slice_,
+def gather_nd_roles(call: Call) -> Roles:
+    """The output has the shared axes, then those of the indices, then the rest of the data's."""
+    rank, (*picks, depth) = len(call.dims(0)), call.dims(1) or (None,)
+    shared = call.attr("batch_dims", 0)
+    if not isinstance(depth, int) or not 0 < depth <= rank - shared:
+        raise NotKnown
+    rest = shared + depth
+    first = (
+        *(lane(call, {0: a, 1: a}, a) for a in range(shared)),
+        *(lane(call, {0: a}, None, along=True) for a in range(shared, rest)),
+    )
+    coordinates = lane(call, {1: len(picks)}, None, along=True)
+    lanes = (
+        *first,
+        *(lane(call, {1: a}, a) for a in range(shared, len(picks))),
+        coordinates,
+        *(lane(call, {0: a}, a - rest + len(picks)) for a in range(rest, rank)),
+    )
+
+    def restate(moves: Moves, rank: int) -> Restated:
+        return Restated({"batch_dims": moves[shared] or None})
+
+    openings = (
+        *([lane(call, {0: 0, 1: 0}, 0)] if call.opset >= 12 else []),
+        lane(call, {1: shared}, shared),
+        lane(call, {0: rest}, len(picks)),
+    )
+    return Roles(lanes, (0, 1), restate, first=first, last=(coordinates,), openings=openings)
+
+
+def coordinates_needs(call: Call) -> Iterator[Condition]:
+    """For GatherND and ScatterND, whose indices hold one coordinate for each leading axis."""
+    shared, depth = call.attr("batch_dims", 0), call.dims(1)[-1]
+    if not isinstance(depth, int):
+        raise NotKnown
+    for column, size in enumerate(call.dims()[shared : shared + depth]):
+        yield from _in_range(call, size, column)
+
+
+def scatter_nd_roles(call: Call) -> Roles:
+    """The updates have the axes of the indices, then the rest of the data's."""
+    rank, (*picks, depth) = len(call.dims(0)), call.dims(1) or (None,)
+    if not isinstance(depth, int) or not 0 < depth <= rank:
+        raise NotKnown
+    first = (
+        *(lane(call, {0: a}, a, along=True) for a in range(depth)),
+        *(lane(call, {1: a, 2: a}, None, along=True) for a in range(len(picks))),
+    )
+    coordinates = lane(call, {1: len(picks)}, None, along=True)
+    rest = [lane(call, {0: a, 2: a - depth + len(picks)}, a) for a in range(depth, rank + 1)]
+    lanes = (*first, coordinates, *rest[:-1])
+    return Roles(lanes, (0, 1, 2), first=first, last=(coordinates,), openings=(rest[0],))
+
+
+def scatter_nd_needs(call: Call) -> Iterator[Condition]:
+    yield from coordinates_needs(call)
+    *picks, depth = call.dims(1)
+    assert isinstance(depth, int)
+    for size, wanted in zip(call.dims(2), (*picks, *call.dims()[depth:])):
+        yield condition("its updates must fit the places that it writes", equal(size, wanted))
+
+
+def gather_elements(call: Call) -> Fact:
+    return Fact(call.dims(1))
+
+
+def by_elements_roles(call: Call) -> Roles:
+    """Indices that are shorter than the data on some axis use only its beginning."""
+    data, indices = call.dims(0), call.dims(1)
+    axis = normalized(call.attr("axis", 0), len(data))
+    along = {axis, *(a for a, (size, used) in enumerate(zip(data, indices)) if size != used)}
+    lanes = aligned(call, present(call), along)
+    return Roles(lanes, present(call), lambda moves, _: Restated({"axis": moves[axis]}))
+
+
+def by_elements_needs(call: Call) -> Iterator[Condition]:
+    yield from gather_needs(call)
+    data, indices = call.dims(0), call.dims(1)
+    for axis, (size, used) in enumerate(zip(data, indices)):
+        if axis != normalized(call.attr("axis", 0), len(data)):
+            yield condition("its indices must be no larger than its data", at_least(size, used))
+        if call.has(2):
+            yield condition("it needs an update for each index", equal(call.dims(2)[axis], used))
+
+
+_GATHER_ND = Op(gather_nd, gather_nd_roles, needs=coordinates_needs, any_order=True)
+
+OPS = {
+    "Gather": Op(gather, gather_roles, needs=gather_needs, any_order=True, computes=True),
+    "GatherElements": Op(gather_elements, by_elements_roles, needs=by_elements_needs),
+    "GatherND": _GATHER_ND,
+    **each("Scatter ScatterElements", Op(same_shape, by_elements_roles, needs=by_elements_needs)),
+    "ScatterND": Op(same_shape, scatter_nd_roles, needs=scatter_nd_needs),
+    "TensorScatter": Op(same_shape, first_axis_of(0, 1, 2), needs=not_stated),
+    "com.microsoft.GatherBlockQuantized": Op(
+        gather_block_quantized, NoRoles.UNTESTED, (like(2),), not_stated
+    ),
+    "com.microsoft.GatherND": replace(_GATHER_ND, roles=NoRoles.UNTESTED, types=(FIRST,)),
 }

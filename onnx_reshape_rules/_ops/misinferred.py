@@ -12,7 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 from onnx_reshape_rules._dims.solver import Impossible
-from onnx_reshape_rules._ops import indexing, spatial, windows
+from onnx_reshape_rules._ops import slices, spatial, windows
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 
 _ROUNDING = 1e-5
@@ -81,8 +81,8 @@ def _slice(call: Call) -> bool:
     if not call.has(4):
         return False
     return any(
-        isinstance(call.dims()[axis], int) and indexing.runs_to_the_front(end, step)
-        for axis, _, end, step in indexing.slice_bounds(call)
+        isinstance(call.dims()[axis], int) and slices.runs_to_the_front(end, step)
+        for axis, _, end, step in slices.slice_bounds(call)
     )
 
 

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from onnx_reshape_rules._dims.poly import Dim, product
 from onnx_reshape_rules._dims.unknowns import FROM_DATA
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer
-from onnx_reshape_rules._ops.elementwise import same_shape
+from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction
+from onnx_reshape_rules._ops.elementwise import same_shape, unary_roles
 from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.op import NoRoles, Op, each, not_stated
+from onnx_reshape_rules._ops.roles import row_roles
+from onnx_reshape_rules._ops.types import FIRST, FLOAT, TypeSource, held_by
+
+_T = ir.DataType
 
 
 def _samples(call: Call) -> Dim:
@@ -49,7 +56,7 @@ def tree_classifier(call: Call) -> list[Fact]:
     return _classified(call, _classes(call))
 
 
-def _regressor(name: str, default: int | None) -> Transfer:
+def _regressor(name: str, default: int | None) -> ShapeFunction:
     def regress(call: Call) -> Fact:
         targets = call.attr(name, default)
         return Fact((_samples(call), call.fresh("targets") if targets is None else targets))
@@ -78,19 +85,44 @@ def one_hot_encoder(call: Call) -> Fact:
     return Fact((*call.dims(), _length_of(call, "cats_int64s", "cats_strings")))
 
 
-_SAME_SHAPE = "Binarizer CategoryMapper Imputer LabelEncoder Normalizer Scaler"
+def _opposite_category(call: Call) -> ir.DataType | None:
+    given = FIRST(call)
+    return given and (_T.INT64 if given == _T.STRING else _T.STRING)
 
-TRANSFERS: dict[str, Transfer] = {
-    "ArrayFeatureExtractor": array_feature_extractor,
-    "CastMap": cast_map,
-    "DictVectorizer": dict_vectorizer,
-    "FeatureVectorizer": feature_vectorizer,
-    "LinearClassifier": linear_classifier,
-    "LinearRegressor": _regressor("targets", 1),
-    "OneHotEncoder": one_hot_encoder,
-    "SVMClassifier": svm_classifier,
-    "SVMRegressor": lambda call: Fact((_samples(call), 1)),
-    "TreeEnsembleClassifier": tree_classifier,
-    **dict.fromkeys(("TreeEnsemble", "TreeEnsembleRegressor"), _regressor("n_targets", None)),
-    **dict.fromkeys(_SAME_SHAPE.split(), same_shape),
+
+def _cast_map_type(call: Call) -> ir.DataType | None:
+    return _T.__members__.get(str(call.attr("cast_to", "TO_FLOAT")).removeprefix("TO_"))
+
+
+_LABELS = held_by(
+    classlabels_strings=_T.STRING, classlabels_ints=_T.INT64, classlabels_int64s=_T.INT64
+)
+_ENCODED = held_by(
+    values_tensor=None, values_int64s=_T.INT64, values_floats=_T.FLOAT, values_strings=_T.STRING
+)
+
+
+def _by_row(shape: ShapeFunction, *types: TypeSource) -> Op:
+    return Op(shape, row_roles, types, not_stated)
+
+
+_OPS = {
+    "ArrayFeatureExtractor": _by_row(array_feature_extractor, FIRST),
+    "Binarizer": Op(same_shape, unary_roles, (FIRST,)),
+    "CastMap": Op(cast_map, NoRoles.NO_TENSOR, (_cast_map_type,)),
+    "CategoryMapper": Op(same_shape, unary_roles, (_opposite_category,)),
+    "DictVectorizer": Op(dict_vectorizer, NoRoles.NO_TENSOR),
+    "FeatureVectorizer": Op(feature_vectorizer, NoRoles.UNTESTED, (FLOAT,), not_stated),
+    "Imputer": _by_row(same_shape, FIRST),
+    "LabelEncoder": Op(same_shape, unary_roles, (_ENCODED,)),
+    "LinearClassifier": _by_row(linear_classifier, _LABELS, FLOAT),
+    "LinearRegressor": _by_row(_regressor("targets", 1), FLOAT),
+    **each("Normalizer Scaler", _by_row(same_shape, FLOAT)),
+    "OneHotEncoder": _by_row(one_hot_encoder, FLOAT),
+    "SVMClassifier": _by_row(svm_classifier, _LABELS, FLOAT),
+    "SVMRegressor": _by_row(lambda call: Fact((_samples(call), 1)), FLOAT),
+    "TreeEnsemble": _by_row(_regressor("n_targets", None), FIRST),
+    "TreeEnsembleClassifier": _by_row(tree_classifier, _LABELS, FLOAT),
+    "TreeEnsembleRegressor": _by_row(_regressor("n_targets", None), FLOAT),
 }
+OPS = {f"ai.onnx.ml.{name}": op for name, op in _OPS.items()}

@@ -85,6 +85,7 @@ FLOAT_OPS: dict[str, Callable[..., Any]] = {
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
 }
+COMPUTED = frozenset({*INTEGER_OPS, *FLOAT_OPS})
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 _WHOLE = (ir.DataType.INT32, ir.DataType.INT64)
 _KEEPS_SIGN = frozenset({"Add", "Ceil", "Floor", "Max", "Min", "Mul", "Round", "Sqrt"})

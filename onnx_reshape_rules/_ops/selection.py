@@ -1,10 +1,19 @@
-"""Ops whose output size depends on the data."""
+"""Ops that select elements by their values."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator
+
+from onnx_reshape_rules._dims.conditions import Condition, at_least, condition
 from onnx_reshape_rules._dims.unknowns import FROM_DATA
-from onnx_reshape_rules._ops.call import Call, Transfer, normalized, replaced
+from onnx_reshape_rules._ops.call import Call, normalized, replaced
+from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.needs import agree, all_of
+from onnx_reshape_rules._ops.op import NoRoles, Op
+from onnx_reshape_rules._ops.roles import one_axis
+from onnx_reshape_rules._ops.types import FIRST, INT64
 
 
 def non_zero(call: Call) -> Fact:
@@ -25,6 +34,11 @@ def unique(call: Call) -> list[Fact]:
     return [_selected(call), per_value, Fact((call.fresh("inverse"),)), per_value]
 
 
+def unique_in_order(call: Call) -> list[Fact]:
+    per_value = Fact((call.fresh("count", FROM_DATA),))
+    return [per_value, same_shape(call), per_value]
+
+
 def non_max_suppression(call: Call) -> Fact:
     return Fact((call.fresh("count", FROM_DATA), 3))
 
@@ -35,10 +49,27 @@ def top_k(call: Call) -> list[Fact]:
     return [Fact(replaced(dims, normalized(call.attr("axis", -1), len(dims)), count))] * 2
 
 
-TRANSFERS: dict[str, Transfer] = {
-    "Compress": _selected,
-    "NonMaxSuppression": non_max_suppression,
-    "NonZero": non_zero,
-    "TopK": top_k,
-    "Unique": unique,
+def top_k_needs(call: Call) -> Iterator[Condition]:
+    axis = normalized(call.attr("axis", -1), len(call.dims()))
+    yield condition("it needs k elements", at_least(call.dims()[axis], call.output_dims()[axis]))
+
+
+_BOXES = all_of(
+    agree("its boxes and scores must have one batch", (0, 0), (1, 0)),
+    agree("it needs a score for each box", (0, 1), (1, 2)),
+)
+
+OPS = {
+    "Compress": Op(_selected, NoRoles.SIZED_BY_DATA),
+    "NonMaxSuppression": Op(non_max_suppression, NoRoles.SIZED_BY_DATA, needs=_BOXES),
+    "NonZero": Op(non_zero, NoRoles.SIZED_BY_DATA),
+    "TopK": Op(
+        top_k,
+        functools.partial(one_axis, default=-1),
+        needs=top_k_needs,
+        sizes=(1, "k"),
+        any_order=True,
+    ),
+    "Unique": Op(unique, NoRoles.SIZED_BY_DATA),
+    "com.microsoft.Unique": Op(unique_in_order, NoRoles.SIZED_BY_DATA, (FIRST, INT64, INT64)),
 }

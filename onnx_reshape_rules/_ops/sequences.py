@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer, normalized
+from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction, normalized
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._ops.layout import joined, split_into
+from onnx_reshape_rules._ops.joins import joined, split_into
+from onnx_reshape_rules._ops.op import NoRoles, Op, not_stated
+from onnx_reshape_rules._ops.types import TypeSource
 from onnx_reshape_rules._ops.views import unsqueezed
 
 
@@ -85,15 +88,24 @@ def concat_from_sequence(call: Call) -> Fact:
     return Fact(joined(call, shapes))
 
 
-TRANSFERS: dict[str, Transfer] = {
-    "ConcatFromSequence": concat_from_sequence,
-    "OptionalGetElement": optional_get_element,
-    "OptionalHasElement": lambda call: Fact(()),
-    "SequenceAt": sequence_at,
-    "SequenceConstruct": sequence_construct,
-    "SequenceEmpty": lambda call: Fact(items=()),
-    "SequenceErase": sequence_erase,
-    "SequenceInsert": sequence_insert,
-    "SequenceLength": sequence_length,
-    "SplitToSequence": split_to_sequence,
+def _type_of_items(call: Call) -> ir.DataType | None:
+    items = call.fact().items if call.has(0) else None
+    return items[0].dtype if items else None
+
+
+def _op(shape: ShapeFunction, *types: TypeSource) -> Op:
+    return Op(shape, NoRoles.NO_TENSOR, types)
+
+
+OPS = {
+    "ConcatFromSequence": replace(_op(concat_from_sequence, _type_of_items), needs=not_stated),
+    "OptionalGetElement": _op(optional_get_element),
+    "OptionalHasElement": _op(lambda call: Fact(())),
+    "SequenceAt": _op(sequence_at, _type_of_items),
+    "SequenceConstruct": _op(sequence_construct),
+    "SequenceEmpty": _op(lambda call: Fact(items=())),
+    "SequenceErase": _op(sequence_erase),
+    "SequenceInsert": _op(sequence_insert),
+    "SequenceLength": _op(sequence_length),
+    "SplitToSequence": replace(_op(split_to_sequence), needs=not_stated, sizes=(1,)),
 }

@@ -1,14 +1,19 @@
-"""Ops that change a tensor's shape and keep its elements in order."""
+"""Ops that change a tensor's shape or the order of its axes, and nothing else."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from onnx_reshape_rules._dims.poly import Dims, product
+from onnx_reshape_rules._dims.conditions import Condition, condition, equal
+from onnx_reshape_rules._dims.poly import Dims, product, without_common
 from onnx_reshape_rules._dims.reshape import reshaped_dims
 from onnx_reshape_rules._dims.solver import Impossible, Solver
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer, normalized
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.elementwise import unary_roles
 from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.op import NoRoles, Op
+from onnx_reshape_rules._ops.tracking import rearranged
+from onnx_reshape_rules._ops.types import FIRST
 
 
 def allowzero_of(call: Call) -> bool | None:
@@ -22,6 +27,14 @@ def reshape(call: Call) -> Fact:
     entries = call.vector(1)
     dims = reshaped_dims(call.solver, call.maybe_dims(), entries, allowzero_of(call), call.fresh)
     return call.fact().with_dims(dims)
+
+
+def reshape_needs(call: Call) -> Iterator[Condition]:
+    source, result = call.dims(), call.output_dims()
+    before, after = without_common(source, result)
+    shared = without_common(source, before)[0]
+    reason = "its target must hold as many elements as its input"
+    yield condition(reason, equal(product(before), product(after))).unless_empty(shared)
 
 
 def flatten(call: Call) -> Fact:
@@ -71,10 +84,26 @@ def unsqueezed(dims: Dims, axes: Sequence[int]) -> Dims:
     return tuple(result)
 
 
-TRANSFERS: dict[str, Transfer] = {
-    "Flatten": flatten,
-    "Identity": Call.fact,
-    "Reshape": reshape,
-    "Squeeze": squeeze,
-    "Unsqueeze": unsqueeze,
+def expand_dims(call: Call) -> Fact:
+    return Fact(unsqueezed(call.dims(), call.ints(1)))
+
+
+def transpose(call: Call) -> Fact:
+    dims, perm = call.maybe_dims(), call.attr("perm", None)
+    if dims is None:
+        return Fact(call.fresh_dims(len(perm)) if perm else None)
+    perm = perm or range(len(dims) - 1, -1, -1)
+    if sorted(perm) != list(range(len(dims))):
+        raise Impossible("perm is no permutation of the axes")
+    return rearranged(call, tuple(dims[axis] for axis in perm), lambda a: a.transpose(perm))
+
+
+OPS = {
+    "Flatten": Op(flatten, NoRoles.LAYOUT, computes=True),
+    "Identity": Op(Call.fact, unary_roles, any_order=True),
+    "Reshape": Op(reshape, NoRoles.LAYOUT, needs=reshape_needs, sizes=(1,), computes=True),
+    "Squeeze": Op(squeeze, NoRoles.LAYOUT, computes=True),
+    "Transpose": Op(transpose, NoRoles.LAYOUT, computes=True),
+    "Unsqueeze": Op(unsqueeze, NoRoles.LAYOUT, computes=True),
+    "com.microsoft.ExpandDims": Op(expand_dims, NoRoles.UNTESTED, (FIRST,)),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from onnx_reshape_rules._dims.arithmetic import (
     ceil_divide,
@@ -13,9 +14,15 @@ from onnx_reshape_rules._dims.arithmetic import (
     minimum,
     relu,
 )
+from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal
 from onnx_reshape_rules._dims.poly import Dim, Dims, product, static
-from onnx_reshape_rules._ops.call import Call, Transfer
+from onnx_reshape_rules._model.graphs import is_idle
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
 from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.needs import agree
+from onnx_reshape_rules._ops.op import NoRoles, Op, blocked, each, microsoft, not_stated
+from onnx_reshape_rules._ops.roles import Roles, alike_along, first_axis_of
+from onnx_reshape_rules._ops.types import FIRST, like
 
 
 def windows_of(call: Call, kernel: Sequence[int]) -> Iterator[tuple[int, int, int, int]]:
@@ -70,6 +77,16 @@ def convolved(call: Call, weights: Dims) -> Fact:
         solver.require_at_least(room, 0)
         sizes.append(floor_divide(solver, room, stride) + 1)
     return Fact(laid_out(call, (batch, weights[0], *sizes)))
+
+
+def nhwc_conv(call: Call) -> Fact:
+    """Unlike NhwcFusedConv, it has its weights' channels last too."""
+    return convolved(call, channels_first(call, call.dims(1)))
+
+
+def conv_needs(call: Call, weights_at: int = 1) -> Iterator[Condition]:
+    wanted = call.dims(weights_at)[1] * call.attr("group", 1)
+    yield condition(_CHANNELS, equal(channels_first(call, call.dims())[1], wanted))
 
 
 def conv_transpose(call: Call) -> Fact:
@@ -128,6 +145,19 @@ def global_pool(call: Call) -> Fact:
     return Fact(laid_out(call, (*dims[:2], *[1] * (len(dims) - 2))))
 
 
+def pooling_roles(call: Call) -> Roles:
+    """MaxPool's indices span the batch."""
+    if not all(map(is_idle, call.node.outputs[1:])):
+        raise NotKnown
+    return alike_along(call, (0, 1))
+
+
+def pool_needs(call: Call) -> Iterator[Condition]:
+    batch, *others = call.dims()
+    for size in others:
+        yield condition("only its batch may be empty", at_least(size, 1)).unless_empty([batch])
+
+
 def max_unpool(call: Call) -> Fact:
     if call.has(2):
         return Fact(call.vector(2))
@@ -147,12 +177,59 @@ def col2im(call: Call) -> Fact:
     return Fact((batch, call.fresh(1), *call.vector(1)))
 
 
-TRANSFERS: dict[str, Transfer] = {
-    "Col2Im": col2im,
-    "ConvTranspose": conv_transpose,
-    "MaxUnpool": max_unpool,
-    "QLinearConv": functools.partial(conv, weights_at=3),
-    **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), conv),
-    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), pool),
-    **dict.fromkeys(("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"), global_pool),
+def unfold(call: Call) -> Fact:
+    dims, size = call.dims(), call.attr("size")
+    axis = normalized(call.attr("dim", -1), len(dims))
+    call.solver.require_at_least(dims[axis], size)
+    count = floor_divide(call.solver, dims[axis] - size, call.attr("step", 1)) + 1
+    return Fact((*replaced(dims, axis, count), size))
+
+
+def reorder_input(call: Call) -> Fact:
+    """The channels are padded to a block whose size depends on the processor."""
+    return Fact(replaced(channels_first(call, call.dims()), 1, call.fresh("channels")))
+
+
+def reorder_output(call: Call) -> Fact:
+    return Fact(laid_out(call, replaced(call.dims(), 1, call.attr("channels"))))
+
+
+_CHANNELS = "its channels must match its weights"
+_IMAGES = first_axis_of(0)
+_QUANTIZED = Op(
+    functools.partial(conv, weights_at=3),
+    _IMAGES,
+    needs=functools.partial(conv_needs, weights_at=3),
+)
+_POOL = Op(pool, pooling_roles, needs=pool_needs, sizes=("kernel_shape", "strides"))
+
+OPS = {
+    **each("Conv ConvInteger", Op(conv, _IMAGES, needs=conv_needs)),
+    "ConvTranspose": Op(
+        conv_transpose, _IMAGES, needs=agree(_CHANNELS, (0, 1), (1, 0)), sizes=("output_shape",)
+    ),
+    "DeformConv": Op(conv, first_axis_of(0, 2, 4), needs=not_stated),
+    "QLinearConv": _QUANTIZED,
+    **each("AveragePool LpPool MaxPool", _POOL),
+    **each(
+        "GlobalAveragePool GlobalLpPool GlobalMaxPool",
+        Op(global_pool, pooling_roles, needs=pool_needs),
+    ),
+    "Col2Im": Op(col2im, _IMAGES, needs=not_stated, sizes=(1,)),
+    "MaxUnpool": Op(max_unpool, NoRoles.WHOLE, needs=not_stated, sizes=(2,)),
+    "com.microsoft.FusedConv": Op(conv, first_axis_of(0, 3), (FIRST,), conv_needs),
+    "com.microsoft.NhwcConv": Op(nhwc_conv, NoRoles.UNTESTED, (FIRST,), not_stated),
+    "com.microsoft.NhwcFusedConv": Op(conv, NoRoles.UNTESTED, (FIRST,), not_stated),
+    "com.microsoft.QLinearConv": replace(_QUANTIZED, types=(like(7),)),
+    **microsoft(
+        "NhwcMaxPool QLinearAveragePool",
+        replace(_POOL, roles=_IMAGES, types=(FIRST,), needs=not_stated),
+    ),
+    "com.microsoft.QLinearGlobalAveragePool": Op(global_pool, _IMAGES, (FIRST,)),
+    "com.microsoft.UnfoldTensor": Op(unfold, NoRoles.UNTESTED, (FIRST,)),
+    **blocked("Conv", conv),
+    **blocked("AveragePool MaxPool", pool),
+    **blocked("GlobalAveragePool GlobalMaxPool", global_pool),
+    **blocked("ReorderInput", reorder_input),
+    **blocked("ReorderOutput", reorder_output),
 }

@@ -7,7 +7,8 @@ import pytest
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._ops.roles import Role, roles_of
+from onnx_reshape_rules._ops import roles_of
+from onnx_reshape_rules._ops.roles import Role
 from tests.support import parse, session
 
 X = "float[2,3,4] x"

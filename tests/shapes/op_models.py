@@ -7,7 +7,7 @@ A row is (inputs, body) or (inputs, body, opset). In a body, `#[1,2]` is an int6
 import itertools
 import re
 
-from onnx_reshape_rules._ops import TRANSFERS, linear
+from onnx_reshape_rules._ops import OPS, reductions
 from tests.shapes import other_op_models as other
 from tests.support import parse
 
@@ -121,7 +121,7 @@ def _arithmetic():
         yield X2, f"f = {op}(#f[2.5, 0.3, 16]) y = Cast<to=7>(f)"
     yield X2, "f = Pow(#f16, #f0.5) g = Div(f, #f0.1) y = Cast<to=7>(g)"
     yield X2, "s = Shape(x) u = Unsqueeze(s, #[1]) y = Mul(u, s)"
-    for op in linear.ELEMENT_REDUCTIONS:
+    for op in reductions.ELEMENT_REDUCTIONS:
         yield X3, f"s = Shape(x) y = {op}<keepdims=0>(s)"
 
 
@@ -223,7 +223,7 @@ def _linear():
         yield f"{X2}, float[K,L] z", f"y = Gemm<transA={a}, transB={b}>(x, z)"
     for equation in ("ij,jk->ki", "ij,ij->i", "ba,ac", "...j,kj->k...", "ii,jk->ij"):
         yield f"{X2}, float[K,L] z", f'y = Einsum<equation="{equation}">(x, z)'
-    for op in [op for op in TRANSFERS[""] if op.startswith("Reduce")]:
+    for op in [op for op in OPS if op.startswith("Reduce")]:
         yield X3, f"y = {op}(x, #[-1]) z = {op}<keepdims=0>(x, #[0,1]) w = {op}(x)"
     yield X3, "y = ReduceSum<noop_with_empty_axes=1>(x)"
     yield X3, "y = ReduceMean<axes=[1]>(x)", 13

@@ -11,7 +11,7 @@ import pytest
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._ops import TRANSFERS
+from onnx_reshape_rules._ops import OPS
 from tests.shapes.claims import Valuation
 
 
@@ -81,7 +81,7 @@ def judge(cases):
                 known |= ops
         except (AssertionError, ValueError, Warning) as error:
             faults.append(f"{name}: {error}")
-    return faults, {op for domain, op in met - known if op in TRANSFERS.get(domain, ())}
+    return faults, {op for domain, op in met - known if f"{domain}.{op}".lstrip(".") in OPS}
 
 
 def test_no_claim_is_false_on_the_node_tests(request):

@@ -1,5 +1,7 @@
 """Each op's claims about ranks, dims and elements, against onnxruntime at sizes 0, 1 and odd."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -11,7 +13,7 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model.protos import transformed
-from onnx_reshape_rules._ops import TRANSFERS, contrib
+from onnx_reshape_rules._ops import OPS
 from tests.shapes.claims import assert_claims_hold
 from tests.shapes.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
 from tests.support import (
@@ -42,13 +44,13 @@ IN_NODE_TESTS = """DequantizePacked Expm1 GeGLU GroupedMatMul ImageDecoder Log1p
 # Read from their schemas: they need a GPU, or inputs and outputs that share a buffer.
 NOT_RUN = """BiasAdd BiasSoftmax BiasSplitGelu FusedMatMulActivation GemmFastGelu GroupNorm NhwcConv
     NhwcFusedConv SkipGroupNorm SparseAttention"""
-TESTED_BELOW = ("CastMap", "DictVectorizer", *contrib.BLOCKED)
+TESTED_BELOW = ("CastMap", "DictVectorizer")
 
 
 def test_every_supported_op_has_a_model():
     models = [build(*row) for rows in FAMILIES.values() for row in rows]
-    covered = {(node.domain, node.op_type) for model in models for node in model.graph.node}
-    missing = {op for domain, ops in TRANSFERS.items() for op in ops if (domain, op) not in covered}
+    covered = {f"{n.domain}.{n.op_type}".lstrip(".") for m in models for n in m.graph.node}
+    missing = {op.split(".")[-1] for op in OPS if op not in covered and ".nchwc." not in op}
     assert missing <= {*IN_NODE_TESTS.split(), *NOT_RUN.split(), *TESTED_BELOW}
 
 
@@ -111,7 +113,7 @@ def test_claims_hold_on_exports(path):
 
 
 def test_a_bug_in_the_function_for_an_op_fails_the_tests(monkeypatch):
-    monkeypatch.setitem(TRANSFERS[""], "Relu", lambda call: call.dims() + 1)
+    monkeypatch.setitem(OPS, "Relu", replace(OPS["Relu"], shape=lambda call: call.dims() + 1))
     with pytest.raises(RuntimeWarning, match=r"Relu y have unknown shapes.*TypeError"):
         Analysis(ir.from_proto(build(X1, "y = Relu(x)")), Assumptions())
 

@@ -13,7 +13,7 @@ from onnx_reshape_rules._analysis.spelling import Spelling
 from onnx_reshape_rules._dims.poly import Dim
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import TRANSFERS
+from onnx_reshape_rules._ops import OPS
 
 _ANNOTATED = (ir.TensorType, ir.SequenceType, type(None))
 _FUNCTION_ANNOTATIONS = 10
@@ -51,7 +51,7 @@ class Claims:
         return [
             value
             for node in nodes
-            if node.domain and node.op_type not in TRANSFERS.get(node.domain, ())
+            if node.domain and graphs.qualified_op(node) not in OPS
             for value in node.outputs
             if node.op_identifier() not in self._model.functions
             and self.analysis.fact(value).dims is None

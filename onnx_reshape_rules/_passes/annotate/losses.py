@@ -19,7 +19,7 @@ from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._dims.unknowns import FROM_DATA
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
-from onnx_reshape_rules._ops import TRANSFERS
+from onnx_reshape_rules._ops import OPS
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES
 from onnx_reshape_rules._passes.annotate.claims import analyse
 
@@ -134,7 +134,7 @@ def _cause(analysis: Analysis, node: ir.Node, value: ir.Value) -> tuple[str, str
         reason = "the shape is lost in its body, or differs between branches or trips"
         return reason, "mend the loss inside it, if one is listed"
     has_function = op in (analysis.assumptions.shape_functions or {})
-    if not has_function and node.op_type not in TRANSFERS.get(node.domain, ()):
+    if not has_function and op not in OPS:
         return "the op is unknown", f"in Python, pass shape_functions={{{op!r}: function}}"
     if scope.solver.origin(fact.dims or ()) == FROM_DATA:
         return "a count depends on the data", "nothing can: the count has a name of its own"

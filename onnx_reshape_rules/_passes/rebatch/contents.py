@@ -12,8 +12,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import COMPUTES_ELEMENTS
-from onnx_reshape_rules._ops.roles import roles_of
+from onnx_reshape_rules._ops import COMPUTES_ELEMENTS, roles_of
 
 _MAX_ELEMENTS = 2**26
 _ALSO_EVALUATED = ("CumSum", "GatherElements", "MatMul", "ScatterND", "Trilu")

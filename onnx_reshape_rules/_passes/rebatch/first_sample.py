@@ -12,8 +12,9 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
 from onnx_reshape_rules._dims.poly import divide_exactly, static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
-from onnx_reshape_rules._ops.roles import Role, roles_of
+from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.places import (
     Place,

@@ -9,13 +9,12 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import TooLarge
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops import op_of, roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
-from onnx_reshape_rules._ops.roles import TABLE, Roles, roles_of
+from onnx_reshape_rules._ops.op import NoRoles
+from onnx_reshape_rules._ops.roles import Roles
 from onnx_reshape_rules._passes.rebatch.places import Place
 
-_SIZED_BY_DATA = frozenset(
-    {"Compress", "ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"}
-)
 OWN_SIZE = "each sample's result would have a size of its own"
 
 
@@ -70,11 +69,13 @@ def naming(node: ir.Node | ir.Value) -> Iterator[None]:
 
 
 def required_roles(call: Call) -> Roles:
-    op = graphs.qualified_op(call.node)
     if (roles := roles_of(call)) is not None:
         return roles
-    if op in _SIZED_BY_DATA:
+    op = op_of(call)
+    if op is None:
+        raise Refusal("it is not known what this op does to the samples")
+    if op.roles in (NoRoles.SIZED_BY_DATA, NoRoles.SOURCE):
         raise Refusal(OWN_SIZE)
-    if op in TABLE:
-        raise Refusal("with these inputs and attributes, samples cannot be proven to stay apart")
-    raise Refusal("it is not known what this op does to the samples")
+    if isinstance(op.roles, NoRoles):
+        raise Refusal(op.roles.value)
+    raise Refusal("with these inputs and attributes, samples cannot be proven to stay apart")

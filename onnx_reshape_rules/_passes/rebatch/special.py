@@ -12,8 +12,8 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import Poly, product, static
 from onnx_reshape_rules._ops.call import Call, normalized
-from onnx_reshape_rules._ops.roles.lanes import lane
-from onnx_reshape_rules._ops.roles.products import einsum_terms
+from onnx_reshape_rules._ops.einsum import einsum_terms
+from onnx_reshape_rules._ops.roles import lane
 from onnx_reshape_rules._ops.views import allowzero_of
 from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule, is_used
 from onnx_reshape_rules._passes.rebatch.places import (

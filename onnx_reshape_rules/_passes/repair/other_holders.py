@@ -9,9 +9,10 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import Dim, Poly, static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call
-from onnx_reshape_rules._ops.indexing import slice_bounds
-from onnx_reshape_rules._ops.roles import Lane, Roles, roles_of
+from onnx_reshape_rules._ops.roles import Lane, Roles
+from onnx_reshape_rules._ops.slices import slice_bounds
 from onnx_reshape_rules._passes.repair.baked_sizes import BakedSizes
 
 _INDEXING = ("Gather", "GatherND", "ScatterND")

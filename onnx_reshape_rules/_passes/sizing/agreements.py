@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Iterator
 
 from onnx_reshape_rules._dims.poly import Dim, product
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call
-from onnx_reshape_rules._ops.roles import Role, roles_of
+from onnx_reshape_rules._ops.roles import Role
 
 _Axis = tuple[int, int]
 """An input's position, and one of its axes."""

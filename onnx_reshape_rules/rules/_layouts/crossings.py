@@ -11,21 +11,13 @@ from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._dims.remembering import remembered
 from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot, frame_dims, is_in_order
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops import HAS_ROLES, op_of, roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.elementwise import broadcasting_roles
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._ops.roles import TABLE, Role, Roles, roles_of
-from onnx_reshape_rules._ops.roles.elementwise import broadcasting
-from onnx_reshape_rules._ops.roles.lanes import aligned, unchanged
+from onnx_reshape_rules._ops.roles import Role, Roles, aligned, unchanged
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
-# Each copies elements, works row by row, or has a result that IEEE 754 fixes. Others may round
-# differently in the tail of a vectorised loop, so their elements must keep their order.
-_ORDER_FREE_OPS = """Abs Add And ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
-    Cast CastLike Ceil Clip Concat CumSum DequantizeLinear Div Dropout Equal Expand Floor Gather
-    GatherND Greater GreaterOrEqual Hardmax Identity IsInf IsNaN LayerNormalization LeakyRelu Less
-    LessOrEqual LogSoftmax Max Min Mod Mul Neg Not Or Pad PRelu QuantizeLinear Relu Round Sign
-    Slice Softmax Split Sub Sum ThresholdedRelu Tile TopK Trilu Where Xor"""
-_ORDER_FREE = frozenset(_ORDER_FREE_OPS.split())
 _PRODUCTS = ("Gemm", "MatMul")
 _NORMALISATIONS = ("LayerNormalization", "SimplifiedLayerNormalization", "ReduceMean", "Pow")
 
@@ -33,12 +25,14 @@ _NORMALISATIONS = ("LayerNormalization", "SimplifiedLayerNormalization", "Reduce
 def may_cross(node: ir.Node, *, products: bool) -> bool:
     """A first test, on the graph alone."""
     op = graphs.qualified_op(node)
-    return op in TABLE and (products or op not in _PRODUCTS) and not graphs.is_hub(node)
+    may_have_roles = op in HAS_ROLES or (bool(node.domain) and op not in OPS)  # the user's may
+    return may_have_roles and (products or op not in _PRODUCTS) and not graphs.is_hub(node)
 
 
 def is_broadcast(node: ir.Node, dims: Dims | None, fact: Callable[[ir.Value], Fact]) -> bool:
     """Whether an elementwise op stretches an operand of these dims."""
-    if dims is None or TABLE.get(node.op_type) is not broadcasting:
+    op = OPS.get(node.op_type)
+    if dims is None or op is None or op.roles is not broadcasting_roles:
         return False
     result = fact(node.outputs[0]).dims
     return result is not None and len(dims) - dims.count(1) < len(result) - result.count(1)
@@ -123,7 +117,8 @@ def is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, plan: Fram
     fact = around.site.analysis.current_fact
     data = node.inputs[0]
     dtype = fact(data).dtype if data else None
-    if node.op_type in _ORDER_FREE or (dtype is not None and not dtype.is_floating_point()):
+    op = op_of(call) if (call := around.call(node)) else None
+    if (op and op.any_order) or (dtype is not None and not dtype.is_floating_point()):
         return True
     if node.op_type == "Gemm" or not is_in_order(plan):
         return False

@@ -4,7 +4,7 @@ from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
-from onnx_reshape_rules._ops.roles import roles_of
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 

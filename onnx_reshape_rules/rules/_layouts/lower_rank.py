@@ -13,7 +13,7 @@ from onnx_reshape_rules._layouts.layout import Layout, permuted
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._layouts.transposes import coarser_cuts, plan_cost
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops.roles import TABLE
+from onnx_reshape_rules._ops import HAS_ROLES
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Link, Surroundings, users_of
@@ -28,7 +28,7 @@ class LowerRank(Rule):
     that is still too high is done in several Transposes.
     """
 
-    op_types = (*LAYOUT_OPS, *TABLE, "Constant")
+    op_types = (*LAYOUT_OPS, *HAS_ROLES, "Constant")
 
     def propose(self, site: Site) -> Patch:
         around = Surroundings(site)

@@ -11,7 +11,7 @@ from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._layouts.frames import Slot
 from onnx_reshape_rules._layouts.steps import Declined, Step
-from onnx_reshape_rules._ops.roles import roles_of
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.region import Member
 

@@ -8,7 +8,7 @@ from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._ops.call import NotKnown
-from onnx_reshape_rules._ops.indexing import slice_bounds, slice_indices
+from onnx_reshape_rules._ops.slices import slice_bounds, slice_indices
 
 
 class SlicesToSplit(Rule):

@@ -12,8 +12,9 @@ from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._ops.indexing import slice_bounds, slice_indices
-from onnx_reshape_rules._ops.roles import Role, roles_of
+from onnx_reshape_rules._ops import roles_of
+from onnx_reshape_rules._ops.roles import Role
+from onnx_reshape_rules._ops.slices import slice_bounds, slice_indices
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import Surroundings, users_of
 from onnx_reshape_rules.rules._layouts.redraft import Redraft

@@ -10,7 +10,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
-from onnx_reshape_rules._ops.roles import TABLE, roles_of
+from onnx_reshape_rules._ops import HAS_ROLES, roles_of
 from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
 from onnx_reshape_rules._passes.rebatch.expansions import (
@@ -118,7 +118,7 @@ def _dynamic_quantization(at: Expansion) -> Outputs:
 _EXPANSIONS: dict[str, Callable[[Expansion], Outputs]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(normalizations.SCALING, normalizations.own_scale),
-    **dict.fromkeys((op for op in TABLE if op.startswith("Reduce")), _reduction),
+    **dict.fromkeys((op for op in HAS_ROLES if op.startswith("Reduce")), _reduction),
     **dict.fromkeys(READS_SHAPES_ONLY, _shape),
     "BatchNormalization": normalizations.own_statistics,
     "CastLike": _cast_like,

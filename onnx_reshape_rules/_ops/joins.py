@@ -1,20 +1,23 @@
-"""Ops that join, split, repeat, pad or reorder."""
+"""Ops that join and split tensors."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from onnx_reshape_rules._dims.arithmetic import broadcast_shapes, ceil_divide, floor_divide
-from onnx_reshape_rules._dims.namesakes import are_namesakes
+from onnx_reshape_rules._dims.arithmetic import ceil_divide, floor_divide
+from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal
 from onnx_reshape_rules._dims.poly import Dim, Dims, static, total
 from onnx_reshape_rules._dims.solver import Impossible
-from onnx_reshape_rules._ops.call import Call, NotKnown, Transfer, normalized, replaced
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES, Fact
+from onnx_reshape_rules._ops.op import Op
+from onnx_reshape_rules._ops.roles import Roles, aligned, one_axis, present
 from onnx_reshape_rules._ops.tracking import positions, rearranged, trackable
+from onnx_reshape_rules._ops.types import like
 
 
 def concat(call: Call) -> Fact:
@@ -58,8 +61,8 @@ def _is_static(fact: Fact | None) -> bool:
 def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
     """onnxruntime does not compare the shapes of empty inputs, so only full ones must agree."""
     sizes = [dims[axis] for dims in shapes]
-    if all(size == sizes[0] or are_namesakes(call.solver, size, sizes[0]) for size in sizes):
-        return functools.reduce(call.solver.require_equal, sizes)
+    if all(size == sizes[0] for size in sizes):
+        return sizes[0]
     full = [dims[axis] for dims in shapes if all(map(call.solver.nonzero, dims))]
     if not full:
         if all(_is_empty_with(call, shapes[0], dims) for dims in shapes[1:]):
@@ -75,6 +78,35 @@ def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
 
 def _is_empty_with(call: Call, first: Dims, other: Dims) -> bool:
     return all(map(call.solver.zero_implies, first, other))
+
+
+def concat_roles(call: Call) -> Roles:
+    if len({len(call.dims(index)) for index in present(call)}) != 1:
+        raise NotKnown
+    return one_axis(call, 1, present(call))
+
+
+def concat_needs(call: Call, data: slice = slice(None)) -> Iterator[Condition]:
+    shapes = list(dict.fromkeys(map(call.dims, present(call)[data])))
+    joined_axis = normalized(call.attr("axis"), len(shapes[0]))
+    first = next((dims for dims in shapes if all(map(call.solver.nonzero, dims))), shapes[0])
+    for other in shapes:
+        for axis, (left, right) in enumerate(zip(first, other)):
+            if axis != joined_axis and left != right:
+                yield condition(_must_agree(axis), equal(left, right)).unless_empty(first + other)
+
+
+def _must_agree(axis: int) -> str:
+    return f"its inputs must have the same size on axis {axis}"
+
+
+def qlinear_concat(call: Call) -> Fact:
+    return Fact(joined(call, [call.dims(index) for index in range(2, len(call.facts), 3)]))
+
+
+def quantized_concat_roles(call: Call) -> Roles:
+    axis, data = normalized(call.attr("axis"), len(call.dims(2))), present(call)[2::3]
+    return Roles(aligned(call, data, {axis}), data, any_rank=False)
 
 
 def split(call: Call) -> list[Fact]:
@@ -100,62 +132,28 @@ def split_into(call: Call, axis: int, sizes: Sequence[Dim]) -> list[Fact]:
     return [rearranged(call, part.shape, lambda _, part=part: part) for part in parts]  # type: ignore[misc]
 
 
-def transpose(call: Call) -> Fact:
-    dims, perm = call.maybe_dims(), call.attr("perm", None)
-    if dims is None:
-        return Fact(call.fresh_dims(len(perm)) if perm else None)
-    perm = perm or range(len(dims) - 1, -1, -1)
-    if sorted(perm) != list(range(len(dims))):
-        raise Impossible("perm is no permutation of the axes")
-    return rearranged(call, tuple(dims[axis] for axis in perm), lambda a: a.transpose(perm))
+def split_needs(call: Call) -> Iterator[Condition]:
+    axis = normalized(call.attr("axis", 0), len(call.dims()))
+    parts = total(call.output_dims(index)[axis] for index in range(len(call.node.outputs)))
+    yield condition("its parts must add up to the whole", equal(parts, call.dims()[axis]))
+    if count := call.attr("num_outputs", None):
+        yield condition("it needs an index for each part", at_least(call.dims()[axis], count))
 
 
-def expand(call: Call) -> Fact:
-    sizes = call.vector(1)
-    for size in sizes:
-        call.solver.require_at_least(size, 0)
-    dims = broadcast_shapes(call.solver, [call.dims(), sizes])
-    return rearranged(call, dims, lambda array: np.broadcast_to(array, static(dims) or ()))
-
-
-def tile(call: Call) -> Fact:
-    repeats = call.vector(1)
-    dims = tuple(dim * times for dim, times in zip(call.dims(), repeats, strict=True))
-    counts = trackable(repeats)
-    return Fact(dims) if counts is None else rearranged(call, dims, lambda a: np.tile(a, counts))
-
-
-def pad(call: Call) -> Fact:
-    dims = list(call.dims())
-    try:
-        pads = call.vector(1) if call.opset >= 11 else call.attr("pads")
-        axes = call.ints(3) if call.has(3) else range(len(dims))
-    except NotKnown:
-        return Fact(call.fresh_dims(len(dims)))
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        dims[normalized(axis, len(dims))] += before + after
-    return Fact(tuple(dims))
-
-
-def depth_to_space(call: Call) -> Fact:
-    (batch, channels, height, width), block = call.dims(), call.attr("blocksize")
-    return Fact(
-        (batch, floor_divide(call.solver, channels, block**2), height * block, width * block)
-    )
-
-
-def space_to_depth(call: Call) -> Fact:
-    (batch, channels, *area), block = call.dims(), call.attr("blocksize")
-    return Fact((batch, channels * block**2, *(floor_divide(call.solver, d, block) for d in area)))
-
-
-TRANSFERS: dict[str, Transfer] = {
-    "Concat": concat,
-    "DepthToSpace": depth_to_space,
-    "Expand": expand,
-    "Pad": pad,
-    "SpaceToDepth": space_to_depth,
-    "Split": split,
-    "Tile": tile,
-    "Transpose": transpose,
+OPS = {
+    "Concat": Op(concat, concat_roles, needs=concat_needs, any_order=True, computes=True),
+    "Split": Op(
+        split,
+        functools.partial(one_axis, default=0),
+        needs=split_needs,
+        sizes=(1, "split"),
+        any_order=True,
+        computes=True,
+    ),
+    "com.microsoft.QLinearConcat": Op(
+        qlinear_concat,
+        quantized_concat_roles,
+        (like(1),),
+        functools.partial(concat_needs, data=slice(2, None, 3)),
+    ),
 }

@@ -1,4 +1,8 @@
-"""The terms in which the table describes an op."""
+"""The terms in which an op says what it does to each axis, and the commonest such descriptions.
+
+A *lane* is one axis on its way through an op. In `MatMul([B,M,K], [K,N])`, B and M are BATCH
+lanes, from the first input to the output. K is an ALONG lane that meets in the inputs and ends.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._dims.remembering import remembered
-from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.facts import UNKNOWN
 
 
 class Role(enum.Enum):
@@ -80,7 +85,7 @@ class Roles(NamedTuple):
         return next(lane for lane in self.lanes if lane.outputs[index] == axis)
 
 
-Describe: TypeAlias = Callable[[Call], Roles]
+RolesFunction: TypeAlias = Callable[[Call], Roles]
 
 
 def lane(
@@ -127,3 +132,92 @@ def spread(entries: Mapping[int, Any], moves: Moves, rank: int, rest: Any) -> tu
     """One entry for each new axis."""
     moved = {moves[axis]: entry for axis, entry in entries.items()}
     return tuple(moved.get(axis, rest) for axis in range(rank))
+
+
+def one_axis(call: Call, default: int, data: Sequence[int] = (0,), drops: bool = False) -> Roles:
+    axis = normalized(call.attr("axis", default), len(call.dims()))
+    lanes = aligned(call, data, {axis}, {axis} if drops else ())
+    return Roles(lanes, tuple(data), lambda moves, _: Restated({"axis": moves[axis]}))
+
+
+def trailing_axes(call: Call, default: int, data: Sequence[int] = (0,)) -> Roles:
+    """The op works along all axes from `axis` on."""
+    rank = len(call.dims())
+    axis = normalized(call.attr("axis", default), rank)
+    if any(len(call.dims(index)) > rank for index in data):
+        raise NotKnown
+    lanes = aligned(call, data, range(axis, rank))
+
+    def restate(moves: Moves, rank: int) -> Restated:
+        # Fusions look for -1.
+        return Restated({"axis": moves[axis] - (rank if call.attr("axis", default) < 0 else 0)})
+
+    return Roles(lanes, tuple(data), restate, broadcasts=tuple(data[1:]), last=lanes[axis:])
+
+
+def last_axes(call: Call, count: int) -> Roles:
+    """Any further input is a parameter that runs along those axes at most."""
+    rank = len(call.dims())
+    if rank < count or any(len(call.dims(index)) > count for index in present(call)[1:]):
+        raise NotKnown
+    lanes = aligned(call, (0,), range(rank - count, rank))
+    return Roles(lanes, last=lanes[-count:])
+
+
+def batch_on(
+    call: Call,
+    inputs: Mapping[int, int],
+    outputs: Sequence[int] = (),
+    broadcasts: Sequence[int] = (),
+) -> Roles:
+    """One BATCH lane, by default on the outputs' first axes. Each other axis is its own lane."""
+    data, count = present(call, list(inputs)), len(call.node.outputs)
+    places = tuple(outputs[:count]) or (0,) * count
+    batch = Lane(lane(call, {i: inputs[i] for i in data}, None).inputs, places, Role.BATCH)
+    own = _own_lanes(call, {i: [inputs[i]] for i in data}, [[place] for place in places])
+    return Roles((batch, *own), data, broadcasts=present(call, broadcasts), any_rank=False)
+
+
+def _own_lanes(
+    call: Call, inputs: Mapping[int, Collection[int]], outputs: Sequence[Collection[int]]
+) -> list[Lane]:
+    """An ALONG lane for each axis of these inputs, and of the outputs, that is not listed."""
+    lanes = [
+        lane(call, {index: axis}, None, along=True)
+        for index, listed in inputs.items()
+        for axis in range(len(call.dims(index)))
+        if axis not in listed
+    ]
+    for index, (value, listed) in enumerate(zip(call.node.outputs, outputs)):
+        for axis in range(len(call.scope.facts.get(value, UNKNOWN).dims or ())):
+            if axis not in listed:
+                only = tuple(axis if other == index else None for other in range(len(outputs)))
+                lanes.append(Lane((None,) * len(call.facts), only, Role.ALONG))
+    return lanes
+
+
+def alike_along(call: Call, axes: Sequence[int]) -> Roles:
+    """The given axes are BATCH lanes, and the rank is fixed."""
+    lanes = aligned(call, (0,), set(range(len(call.dims()))).difference(axes))
+    return Roles(lanes, any_rank=False)
+
+
+def first_axis_of(*data: int) -> RolesFunction:
+    return lambda call: batch_on(call, dict.fromkeys(data, 0))
+
+
+def leading_batch(call: Call, last: int = 1) -> Roles:
+    """All but the `last` axes of the first input lead each output. Other inputs are parameters."""
+    leading = len(call.dims()) - last
+    if leading < 0:
+        raise NotKnown
+    shared = tuple(lane(call, {0: axis}, axis) for axis in range(leading))
+    own = _own_lanes(call, {0: range(leading)}, [range(leading)] * len(call.node.outputs))
+    return Roles((*shared, *own), last=tuple(own))
+
+
+def row_roles(call: Call) -> Roles:
+    """Each row of a matrix is a sample. A vector is one sample, and so has no batch."""
+    if len(call.dims()) != 2:
+        raise NotKnown
+    return batch_on(call, {0: 0})

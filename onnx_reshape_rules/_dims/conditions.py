@@ -1,0 +1,38 @@
+"""What sizes must satisfy for a node to run, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from onnx_reshape_rules._dims.poly import Dim
+
+
+class Comparison(NamedTuple):
+    """`gap == 0`, or else `gap >= 0`."""
+
+    gap: Dim
+    is_equality: bool
+
+
+def equal(left: Dim, right: Dim) -> Comparison:
+    return Comparison(left - right, True)
+
+
+def at_least(left: Dim, right: Dim) -> Comparison:
+    return Comparison(left - right, False)
+
+
+class Condition(NamedTuple):
+    """A node runs only if one of the comparisons holds. The reason says why, in plain words."""
+
+    reason: str
+    any_of: tuple[Comparison, ...]
+
+    def unless_empty(self, dims: Iterable[Dim]) -> Condition:
+        """The same, for a node that skips its check when one of these dims is 0."""
+        return Condition(self.reason, (*self.any_of, *(equal(dim, 0) for dim in dims)))
+
+
+def condition(reason: str, *any_of: Comparison) -> Condition:
+    return Condition(reason, any_of)
