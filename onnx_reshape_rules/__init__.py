@@ -1,5 +1,6 @@
 """ONNX rewrite rules for Reshape and its kin that never change what a model computes."""
 
+from onnx_reshape_rules._analysis.custom import batched, elementwise
 from onnx_reshape_rules._check.findings import Finding
 from onnx_reshape_rules._check.run import check
 from onnx_reshape_rules._engine.rule import Rule
@@ -19,8 +20,10 @@ __all__ = [
     "ReshapeCleanupPass",
     "Rule",
     "Verification",
+    "batched",
     "check",
     "cleanup",
+    "elementwise",
     "infer_shapes",
     "optimize",
     "rebatch",

@@ -11,7 +11,12 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._analysis.declared import declared_dims, has_gaps, unreliable_names
+from onnx_reshape_rules._analysis.declared import (
+    Supposed,
+    declared_dims,
+    has_gaps,
+    unreliable_names,
+)
 from onnx_reshape_rules._analysis.view import View, view_of
 from onnx_reshape_rules._analysis.walker import LearnsFrom, Walker
 from onnx_reshape_rules._dims.poly import Dim, Dims, Poly
@@ -28,6 +33,9 @@ class Analysis:
 
     `equates_names` takes inputs' dims of one name for equal, which no runtime checks. It is for
     advice and for choosing sizes to try, and never for a rewrite.
+
+    `supposed` asks "what if these inputs had other dims?", as in `{x: ("N", 3, 224, 224)}`. The
+    model is not touched.
     """
 
     def __init__(
@@ -40,6 +48,7 @@ class Analysis:
         visits_dead: bool = False,
         spells_corners: bool = False,
         equates_names: bool = False,
+        supposed: Supposed | None = None,
     ) -> None:
         self.model, self.assumptions = model, assumptions
         self.dead = graphs.dead_nodes(model)
@@ -49,7 +58,7 @@ class Analysis:
         tensors = TensorFacts() if tensors is None else tensors
         walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
         walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
-        walk = functools.partial(walk, equates_names=equates_names)
+        walk = functools.partial(walk, equates_names=equates_names, supposed=supposed or {})
         self._walker = walk(adopts=False)
         self.failures = self._walker.failures
         self._holders: dict[ir.Graph, dict[Hashable, list[ir.Value]]] = {}
@@ -102,6 +111,11 @@ class Analysis:
     def misinferred(self) -> Collection[ir.Node]:
         """The nodes whose shapes onnx's inference would get wrong, if it knew what we know."""
         return self._walker.misinferred
+
+    @property
+    def certain_calls(self) -> Iterable[Call]:
+        """The nodes that run on every input, also inside functions and decided branches."""
+        return self._walker.certain_calls.values()
 
     def derived(self, make: Callable[[Analysis], _T]) -> _T:
         """What a higher layer concludes from this analysis, made once."""

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._ops.op import Op
 
 InputShapes = Mapping[str, Sequence[int | str | None]]
 DimSizes = Mapping[str, int | range]
-ShapeFunctions = Mapping[str, Callable[..., Any]]
+ShapeFunctions = Mapping[str, "Callable[..., Any] | Op"]
 
 
 class AssumptionKeywords(TypedDict, total=False):
@@ -79,8 +80,8 @@ def _sizes(what: str, sizes: Any) -> int | range:
     return operator.index(sizes)
 
 
-def _function(what: str, function: Any) -> Callable[..., Any]:
-    if not callable(function):
+def _function(what: str, function: Any) -> Callable[..., Any] | Op:
+    if not callable(function) and not isinstance(function, Op):
         raise TypeError(f"{what} must be a function, not {function!r}")
     return function
 

@@ -1,7 +1,8 @@
-"""Users' shape functions for their own ops."""
+"""Users' own ops: a shape function, and perhaps what the op does to each axis."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 import numbers
 from collections.abc import Callable
@@ -15,7 +16,11 @@ from onnx_reshape_rules._dims.poly import Dim, TooLarge
 from onnx_reshape_rules._dims.solver import Impossible, Solver
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.elementwise import broadcast_of, broadcasting_roles, same_shape
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact
+from onnx_reshape_rules._ops.needs import inputs_broadcast
+from onnx_reshape_rules._ops.op import NoRoles, Op, not_stated
+from onnx_reshape_rules._ops.roles import first_axis_of, leading_batch
 
 
 class ShapeFunctionError(ValueError):
@@ -79,7 +84,41 @@ def _dim(size: object) -> Dim | None:
     return int(size) if isinstance(size, numbers.Integral) and not isinstance(size, bool) else None
 
 
-def custom_facts(function: Callable[..., Any], call: Call) -> list[Fact]:
+elementwise = Op(broadcast_of(), broadcasting_roles, needs=inputs_broadcast(), any_order=True)
+"""For an op whose inputs broadcast, and whose every element depends on one element of each.
+
+For example, `shape_functions={"my.Swish": elementwise}`.
+"""
+
+
+def batched(function: Callable[..., Any] | None = None, *, last: int | None = None) -> Op:
+    """For an op that treats leading axes of its first input as a batch.
+
+    Each output starts with the same axes, and any further input serves the whole batch. For
+    example, `shape_functions={"my.Norm": batched(last=1), "my.Patches": batched(patches)}`.
+
+    Args:
+        function: The op's shape function. By default the output has the first input's shape.
+        last: The op works on so many last axes, and takes any number of axes before them. By
+            default it takes one rank only, and its first axis alone is a batch.
+    """
+    if function is not None and not callable(function):
+        raise TypeError(f"batched takes a shape function, not {function!r}")
+    if last is not None and (type(last) is not int or last < 1):
+        raise ValueError(f"last must be a number of axes from 1 up, not {last!r}")
+    shape = same_shape if function is None else functools.partial(_custom_facts, function)
+    roles = first_axis_of(0) if last is None else functools.partial(leading_batch, last=last)
+    return Op(shape, roles, needs=not_stated, any_order=True)
+
+
+def custom_op(given: Callable[..., Any] | Op) -> Op:
+    """The record for one entry of `shape_functions`."""
+    if isinstance(given, Op):
+        return given
+    return Op(functools.partial(_custom_facts, given), NoRoles.UNTESTED, needs=not_stated)
+
+
+def _custom_facts(function: Callable[..., Any], call: Call) -> list[Fact]:
     """Calls `function(*input shapes, **the attributes that it asks for)`."""
     like = Size(call.solver, 0).like
     shapes = [tuple(map(like, call.dims(i))) if fact else None for i, fact in enumerate(call.facts)]

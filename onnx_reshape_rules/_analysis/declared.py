@@ -20,6 +20,7 @@ from onnx_reshape_rules._ops.facts import Fact
 _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "unk", "unknown", "dynamic", "dyn"})
 
 Declared = tuple[int | str | None, ...]
+Supposed = Mapping[ir.Value, Declared]
 
 
 def declared_dims(value: ir.Value) -> Declared | None:
@@ -60,13 +61,19 @@ class DimNames:
     """The dims that each name stands for: one for each input that declares it.
 
     The inputs share one dim if the user's `dims` has the name, or under `equates_names`.
+    `supposed` stands in for what some inputs declare.
     """
 
     def __init__(
-        self, inputs: Iterable[ir.Value], assumptions: Assumptions, *, equates_names: bool
+        self,
+        inputs: Iterable[ir.Value],
+        assumptions: Assumptions,
+        supposed: Supposed,
+        *,
+        equates_names: bool,
     ) -> None:
         self._assumptions, self._unreliable = assumptions, unreliable_names(inputs)
-        self._equates_names = equates_names
+        self._supposed, self._equates_names = supposed, equates_names
         self._empty_by_default = {
             dim
             for value in inputs
@@ -80,7 +87,7 @@ class DimNames:
         self.input_axes: dict[int, tuple[ir.Value, int]] = {}
 
     def input_fact(self, solver: Solver, value: ir.Value) -> Fact:
-        declared = declared_dims(value)
+        declared = self._supposed.get(value, declared_dims(value))
         if declared is None:
             return Fact(dtype=declared_type(value))
         dims = [self._input_dim(solver, value, axis, dim) for axis, dim in enumerate(declared)]
@@ -136,7 +143,7 @@ class DimNames:
             return dim
         with contextlib.suppress(Impossible):
             for size in self._dims[declared] if isinstance(declared, str) else [declared]:
-                dim = scope.solver.require_equal(size, dim)
+                dim = scope.solver.require_equal(size, dim, "its result is declared so")
         return dim
 
     def contradicts(self, solver: Solver, value: ir.Value, fact: Fact) -> bool:

@@ -15,8 +15,8 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.control_flow import CONTROL_FLOW
-from onnx_reshape_rules._analysis.custom import ShapeFunctionError, custom_facts
-from onnx_reshape_rules._analysis.declared import DimNames, declared_dims, declared_type
+from onnx_reshape_rules._analysis.custom import ShapeFunctionError, custom_op
+from onnx_reshape_rules._analysis.declared import DimNames, Supposed, declared_dims, declared_type
 from onnx_reshape_rules._analysis.malformed import ShapeFunctionWarning, onnx_objection
 from onnx_reshape_rules._analysis.merge import merged
 from onnx_reshape_rules._dims.poly import Poly, TooLarge, static
@@ -31,11 +31,11 @@ from onnx_reshape_rules._model.limits import (
     MAX_VISITS_PER_NODE,
     MIN_OPSET,
 )
-from onnx_reshape_rules._ops import TRANSFERS
-from onnx_reshape_rules._ops.call import Call, NotKnown, Scope, Transfer
+from onnx_reshape_rules._ops import OPS
+from onnx_reshape_rules._ops.call import Call, NotKnown, Scope, ShapeFunction
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact, TensorFacts
 from onnx_reshape_rules._ops.misinferred import SUSPECTS, is_misinferred
-from onnx_reshape_rules._ops.types import Source, derived_type, type_sources
+from onnx_reshape_rules._ops.types import TypeSource, derived_type, type_sources
 
 LearnsFrom = Callable[[ir.Node], bool]
 """Whether to conclude anything from the fact that a node runs."""
@@ -45,24 +45,16 @@ _FREE_VISITS = 10_000
 _CRASHES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
-class _Op(NamedTuple):
+class _Treatment(NamedTuple):
     """What holds for all nodes of one op, opset and number of outputs."""
 
-    transfer: Transfer | None
-    types: Sequence[Source | None]
+    shape: ShapeFunction | None
+    types: Sequence[TypeSource | None]
     is_suspect: bool
 
 
 def _unknown(call: Call) -> Fact:
     return UNKNOWN
-
-
-@functools.lru_cache(maxsize=4096)
-def _types(domain: str, op_type: str, version: int, outputs: int) -> Sequence[Source] | None:
-    """None if the op is not understood. `version` is that of its own domain."""
-    if not is_understood(op_type, version, domain):
-        return None
-    return type_sources(domain, op_type, version, outputs)
 
 
 def _reads_an_empty_constant(call: Call) -> bool:
@@ -89,6 +81,7 @@ class Walker:
         probes: bool = False,
         spells_corners: bool = False,
         equates_names: bool = False,
+        supposed: Supposed,
     ) -> None:
         self.facts: dict[ir.Value, Fact] = {}
         self.scopes: dict[ir.Graph, Scope] = {}
@@ -97,13 +90,18 @@ class Walker:
         self.misinferred: dict[ir.Node, None] = {}
         self.doomed: dict[ir.Node, tuple[ir.Node, str]] = {}
         """For each If, a node that would fail in the branch that it never takes, and why."""
+        self.certain_calls: dict[Hashable, Call] = {}
         self._probes = probes
-        self.names = DimNames(model.graph.inputs, assumptions, equates_names=equates_names)
+        self.names = DimNames(
+            model.graph.inputs, assumptions, supposed, equates_names=equates_names
+        )
         self._model, self._assumptions, self._dead, self._adopts = model, assumptions, dead, adopts
         self._learns_from, self._tensors = learns_from, tensors
-        self._visits, self._ops = 0, dict[Hashable, _Op]()
+        self._visits, self._ops = 0, dict[Hashable, _Treatment]()
         solver = Solver(spells_corners=spells_corners)
-        self.main = Scope(solver, model.opset_imports.get("", 0), self.facts, tensors)
+        custom = {op: custom_op(given) for op, given in (assumptions.shape_functions or {}).items()}
+        opset = model.opset_imports.get("", 0)
+        self.main = Scope(solver, opset, self.facts, tensors, custom_ops=custom)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
         self._run(model.graph, self.main, inputs)
         if model.functions:
@@ -154,9 +152,12 @@ class Walker:
         solver.learns = learns and (learns_from is None or learns_from(node))
         call, key = Call(node, scope), (node.op_identifier(), scope.opset, len(outputs))
         op = self._ops.get(key) or self._ops.setdefault(key, self._look_up(call))
-        transfer, types, is_suspect = op
+        shape, types, is_suspect = op
+        solver.source = node
+        if solver.learns and solver is self.main.solver:
+            self.certain_calls[scope.call_path, node] = call
         try:
-            results = self._results(call, transfer)
+            results = self._results(call, shape)
         except Impossible as cause:
             results = []
             if not scope.call_path:
@@ -171,25 +172,23 @@ class Walker:
                 fact = self.names.adopt(scope, value, fact)
             scope.facts[value] = fact
 
-    def _look_up(self, call: Call) -> _Op:
-        node, outputs = call.node, len(call.node.outputs)
-        types = _types(node.domain, node.op_type, self._version(call), outputs)
-        transfer = None if types is None else TRANSFERS.get(node.domain, {}).get(node.op_type)
-        if node.op_identifier() in self._model.functions or self._custom_function(node):
-            transfer = None
+    def _look_up(self, call: Call) -> _Treatment:
+        node, outputs, version = call.node, len(call.node.outputs), self._version(call)
+        name, is_suspect = graphs.qualified_op(node), node.op_type in SUSPECTS
+        if not is_understood(node.op_type, version, node.domain):
+            return _Treatment(None, (None,) * outputs, is_suspect)
+        op = OPS.get(name)
+        types = type_sources(op.types if op else (), node.domain, node.op_type, version, outputs)
+        is_replaced = node.op_identifier() in self._model.functions or name in call.scope.custom_ops
         if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
-            transfer = _unknown
-        return _Op(transfer, types or (None,) * outputs, node.op_type in SUSPECTS)
+            return _Treatment(_unknown, types, is_suspect)
+        return _Treatment(op.shape if op and not is_replaced else None, types, is_suspect)
 
-    def _custom_function(self, node: ir.Node) -> Callable[..., object] | None:
-        functions = self._assumptions.shape_functions
-        return functions.get(graphs.qualified_op(node)) if functions else None
-
-    def _results(self, call: Call, transfer: Transfer | None) -> list[Fact]:
+    def _results(self, call: Call, shape: ShapeFunction | None) -> list[Fact]:
         try:
             known = len(call.solver.unknowns)
-            results = (transfer or self._enter_node)(call)
-            if transfer and self._assumptions.assume_nonempty and _reads_an_empty_constant(call):
+            results = (shape or self._enter_node)(call)
+            if shape and self._assumptions.assume_nonempty and _reads_an_empty_constant(call):
                 call.solver.add_origin(FROM_CONSTANT, since=known)
             if isinstance(results, Fact):
                 return [results] if self._note_sizes(call.solver, results) else []
@@ -205,9 +204,9 @@ class Walker:
             warnings.warn(ShapeFunctionWarning.about(call.node, error), stacklevel=1)
             return []
 
-    def _enter_node(self, call: Call) -> Sequence[Fact]:
+    def _enter_node(self, call: Call) -> Fact | Sequence[Fact]:
         """For a call of a function, control flow, and any op that is not built in."""
-        node, custom = call.node, self._custom_function(call.node)
+        node, custom = call.node, call.scope.custom_ops.get(graphs.qualified_op(call.node))
         function, bodies = self._model.functions.get(node.op_identifier()), graphs.subgraphs(node)
         if not call.scope.call_path:
             self._forget([body for _, body in bodies])
@@ -220,7 +219,7 @@ class Walker:
             self.enter(call, body, call.solver.fork(), ())
         if custom is None:
             raise NotKnown
-        return custom_facts(custom, call)
+        return custom.shape(call)
 
     def _version(self, call: Call) -> int:
         domain = call.node.domain
@@ -251,7 +250,7 @@ class Walker:
                 if nonempty and solver.origin([dim]) == FROM_SIZES and solver.upper(dim) >= 1:
                     solver.assume_at_least(dim, 1)
                 elif solver.lower(dim) < 0:
-                    solver.require_at_least(dim, 0)
+                    solver.require_at_least(dim, 0, "its input is too small for it")
                 elif not self._assumptions.assume_nonempty:
                     solver.sizes.add(dim)
             elif dim < 0:
@@ -298,7 +297,9 @@ class Walker:
                 attributes[name] = None
         path = (*outer.call_path, call.node)
         opset, depth = self._opset_of(function), outer.depth + 1
-        scope = Scope(outer.solver, opset, {}, self._tensors, outer, depth, attributes, path)
+        scope = Scope(
+            outer.solver, opset, {}, self._tensors, outer, depth, attributes, path, outer.custom_ops
+        )
         return self._run(function.graph, scope, [fact or UNKNOWN for fact in call.facts])
 
     def _opset_of(self, function: ir.Function) -> int:
@@ -329,7 +330,9 @@ class Walker:
             for index in range(len(function.inputs)):
                 sources = [(c.solver, c.fact(index) if c.has(index) else UNKNOWN) for c in callers]
                 inputs.append(merged(solver, function, sources, FROM_SIZES))
-        scope = Scope(solver, self._opset_of(function), self.facts, self._tensors, depth=1)
+        scope = dataclasses.replace(
+            self.main, solver=solver, opset=self._opset_of(function), depth=1
+        )
         self._run(function.graph, scope, inputs)
 
     def _initializer_fact(self, value: ir.Value) -> Fact:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from onnx_reshape_rules._dims import operations
+from onnx_reshape_rules._dims.conditions import BROADCASTS
 from onnx_reshape_rules._dims.namesakes import are_namesakes
 from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, divide_exactly, from_terms, variable
 from onnx_reshape_rules._dims.remembering import remembered
@@ -81,7 +82,7 @@ def _require_divisor(solver: Solver, divisor: Dim) -> None:
     if divisor == 0:
         raise Impossible("an integer is divided by 0")
     if solver.lower(divisor) >= 0:
-        solver.require_at_least(divisor, 1)
+        solver.require_at_least(divisor, 1, "it cannot divide by 0")
 
 
 def truncating_divide(solver: Solver, dividend: Dim, divisor: Dim) -> Dim:
@@ -142,10 +143,10 @@ def broadcast(solver: Solver, left: Dim, right: Dim) -> Dim:
         raise Impossible(f"sizes {left} and {right} do not broadcast")
     for size, other in ((left, right), (right, left)):
         if isinstance(size, int):
-            solver.require_at_least(other, min(size, 1))
+            solver.require_at_least(other, min(size, 1), BROADCASTS)
             return size
     if are_namesakes(solver, left, right):
-        return solver.require_equal(left, right)
+        return solver.require_equal(left, right, BROADCASTS)
     for size, other in ((left, right), (right, left)):
         if solver.lower(size) >= 2:
             return size
@@ -170,7 +171,7 @@ def _uncopied(solver: Solver, size: Dim, other: Dim) -> Dim | None:
         return None
     entry, copied = solver.resolve_all(unknown.args)
     if solver.lower(copied) >= 2 and solver.zero_implies(entry, other):
-        solver.require_at_least(entry, 1)
+        solver.require_at_least(entry, 1, BROADCASTS)
     return entry if solver.nonzero(entry) else None
 
 

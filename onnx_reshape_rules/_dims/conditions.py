@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from onnx_reshape_rules._dims.poly import Dim
 
+SAME_COUNT = "its target must hold as many elements as its input"
+BROADCASTS = "its inputs' sizes must be equal, or 1"
+
 
 class Comparison(NamedTuple):
-    """`gap == 0`, or else `gap >= 0`."""
+    """`gap == 0` or `gap >= 0`. With a modulus, `gap % modulus == 0`."""
 
     gap: Dim
     is_equality: bool
+    modulus: int = 0
 
 
 def equal(left: Dim, right: Dim) -> Comparison:
@@ -21,6 +25,10 @@ def equal(left: Dim, right: Dim) -> Comparison:
 
 def at_least(left: Dim, right: Dim) -> Comparison:
     return Comparison(left - right, False)
+
+
+def multiple_of(dim: Dim, modulus: int) -> Comparison:
+    return Comparison(dim, True, modulus)
 
 
 class Condition(NamedTuple):

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 
+from onnx_reshape_rules._dims.conditions import SAME_COUNT
 from onnx_reshape_rules._dims.operations import FLOOR
 from onnx_reshape_rules._dims.poly import (
     Dim,
@@ -42,7 +43,7 @@ def rule_out_copies(solver: Solver, source: Dims, entries: Dims) -> None:
                 possible.update(zeros)
     for axis in doubtful:
         if axis not in possible:
-            solver.require_at_least(entries[axis], 1)
+            solver.require_at_least(entries[axis], 1, SAME_COUNT)
 
 
 def _fails_with_zeros(
@@ -52,9 +53,9 @@ def _fails_with_zeros(
     try:
         for axis in doubtful:
             if axis in zeros:
-                supposed.require_equal(entries[axis], 0)
+                supposed.require_equal(entries[axis], 0, SAME_COUNT)
             else:
-                supposed.require_at_least(entries[axis], 1)
+                supposed.require_at_least(entries[axis], 1, SAME_COUNT)
     except Impossible:
         return True
     result = [
@@ -69,7 +70,7 @@ def require_exact_divisions(solver: Solver, source: Dims, result: Dims) -> None:
     floors = _floors(solver, (*source, *result))
     for index in [i for i in floors if _counts_differ(solver, source, result, floors, inexact=i)]:
         operand, divisor = solver.unknowns[index].args
-        solver.require_equal(operand, variable(index) * divisor)
+        solver.require_equal(operand, variable(index) * divisor, SAME_COUNT)
 
 
 def _floors(solver: Solver, dims: Sequence[Dim]) -> list[int]:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from onnx_reshape_rules._dims.arithmetic import floor_divide, maximum, minimum
+from onnx_reshape_rules._dims.conditions import SAME_COUNT
 from onnx_reshape_rules._dims.operations import DIVIDE, OR_COPY
 from onnx_reshape_rules._dims.poly import (
     Dim,
@@ -61,7 +62,9 @@ def _reshaped(
         if axis == inferred or (isinstance(entry, int) and entry > 0):
             result.append(entry)
             continue
-        solver.require_at_least(entry, -1 if inferred is None else 0)
+        solver.require_at_least(
+            entry, -1 if inferred is None else 0, "its target must hold no negative size"
+        )
         if inferred is None and solver.lower(entry) < 0:
             result.append(opaque(axis))
         elif allowzero or solver.nonzero(entry):
@@ -73,7 +76,9 @@ def _reshaped(
         elif allowzero is None:
             result.append(unexplained(axis))
         elif axis >= len(source):
-            _require_nonzero(solver, entry)
+            _require_nonzero(
+                solver, entry, "a 0 in its target would copy a dim that its input lacks"
+            )
             result.append(entry)
         else:
             result.append(_size_or_copy(solver, entry, source[axis]))
@@ -85,7 +90,7 @@ def _reshaped(
     others = (*result[:inferred], *result[inferred + 1 :])
     if allowzero is False:
         for dim in others:
-            _require_nonzero(solver, dim)
+            _require_nonzero(solver, dim, "its -1 is undetermined if another dim is 0")
     size = None if source is None else _inferred_size(solver, source, others, allowzero)
     result[inferred] = opaque(inferred) if size is None else size
     return tuple(result)
@@ -107,13 +112,13 @@ def _size_or_copy(solver: Solver, entry: Dim, copied: Dim) -> Dim:
     return solver.unknown(OR_COPY, entry, copied)
 
 
-def _require_nonzero(solver: Solver, dim: Dim) -> None:
+def _require_nonzero(solver: Solver, dim: Dim, reason: str) -> None:
     if dim == 0:
         raise Impossible("the -1 is undetermined, because another dim is 0")
     # Not learned for a count of detections: other Reshapes must keep working when it is 0,
     # so that mending this one mends the model.
     if not solver.origin([dim]) & FROM_DATA:
-        solver.require_at_least(dim, 1)
+        solver.require_at_least(dim, 1, reason)
 
 
 def _inferred_size(
@@ -141,8 +146,8 @@ def _inferred_size(
         return solver.unknown(DIVIDE, count, divisor, low=max(0, min(1, solver.lower(count))))
     if isinstance(count, int):
         raise Impossible(f"the element counts differ: {divisor} does not divide {count}")
-    if solver.learns and allowzero is False and not solver.origin([count]) & FROM_DATA:
-        solver.assume_multiple(count, divisor)
+    if allowzero is False and not solver.origin([count]) & FROM_DATA:
+        solver.require_multiple(count, divisor, SAME_COUNT)
     return floor_divide(solver, solver.resolve(count), divisor)
 
 
@@ -153,7 +158,7 @@ def _require_same_count(solver: Solver, source: Dims, result: Dims) -> None:
             if 0 in other:
                 raise Impossible("the element counts differ: only one side is empty")
             for dim in other:
-                _require_nonzero(solver, dim)
+                _require_nonzero(solver, dim, SAME_COUNT)
     if not all(map(solver.nonzero, shared)):
         return
     before, after = (product(dims) for dims in without_common(source, result))
@@ -162,7 +167,7 @@ def _require_same_count(solver: Solver, source: Dims, result: Dims) -> None:
     # A size baked into one target is the user's to mend. Learning it would bake it into all.
     baked = isinstance(before, int) or isinstance(after, int)
     if not (baked and not solver.origin([before, after]) & UNEXPLAINED):
-        solver.require_equal(before, after)
+        solver.require_equal(before, after, SAME_COUNT)
         if solver.learns and solver.resolve(before) != solver.resolve(after):
             require_exact_divisions(solver, solver.resolve_all(source), solver.resolve_all(result))
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMappin
 from typing import Any, TypeVar
 
 from onnx_reshape_rules._dims.bounds import UNBOUNDED, interval_lower, shifted_lower
+from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal, multiple_of
 from onnx_reshape_rules._dims.operations import INPUT, OPAQUE, QUOTIENT, Bound, Operation, Range
 from onnx_reshape_rules._dims.poly import (
     Dim,
@@ -55,6 +56,10 @@ class Solver:
         """
         self.learns = True
         """Whether a requirement is recorded, besides being checked."""
+        self.source: Any = None
+        """The node whose requirements are being stated."""
+        self.learned: list[tuple[Any, Condition]] = []
+        """Each requirement that was recorded, with its source."""
         self.unknowns: list[Unknown] = parent.unknowns if parent else []
         self._is_fork = parent is not None
         self._inputs: list[int] = parent._inputs if parent else []
@@ -245,19 +250,24 @@ class Solver:
     def _is_nonzero_beside(self, dim: Poly, other: Poly) -> bool:
         supposed = self.fork()
         try:
-            supposed.require_at_least(other, 1)
+            supposed.require_at_least(other, 1, "")
         except Impossible:
             return True
         return supposed.nonzero(dim)
 
-    def require_at_least(self, dim: Dim, minimum: int) -> None:
-        """Records what must hold for the model to run."""
+    def require_at_least(self, dim: Dim, minimum: int, reason: str) -> None:
+        """Records what must hold for the source to run, as in "its window must fit its input"."""
         if self.lower(dim) >= minimum:
             return
         if self.upper(dim) < minimum:
-            raise Impossible("a size is out of range")
+            raise Impossible(reason)
         if self.learns:
+            self.learned.append((self.source, condition(reason, at_least(dim, minimum))))
             self.assume_at_least(dim, minimum)
+
+    def require_multiple(self, dim: Dim, modulus: int, reason: str) -> None:
+        if self.learns and self.assume_multiple(dim, modulus):
+            self.learned.append((self.source, condition(reason, multiple_of(dim, modulus))))
 
     def assume_at_least(self, dim: Dim, minimum: int, depth: int = 8) -> None:
         dim = self.resolve(dim)
@@ -283,14 +293,16 @@ class Solver:
                     if self._range(index)[0] == 0 and all(index in term for term in core.terms):
                         self.assume_at_least(variable(index), 1, depth - 1)
 
-    def require_equal(self, left: Dim, right: Dim) -> Dim:
+    def require_equal(self, left: Dim, right: Dim, reason: str) -> Dim:
         """Records that two sizes must agree, and returns the better known of them."""
         if left == right:
             return left
         difference = self.resolve(left - right)
         if self.nonzero(difference):
-            raise Impossible("two sizes that must agree differ")
+            are_numbers = isinstance(left, int) and isinstance(right, int)
+            raise Impossible(f"{reason}, not {left} and {right}" if are_numbers else reason)
         if self.learns and isinstance(difference, Poly):
+            self.learned.append((self.source, condition(reason, equal(difference, 0))))
             self._solve(difference)
         return right if isinstance(right, int) else self.resolve(left)
 

@@ -112,7 +112,10 @@ def same_shape_twice(call: Call) -> list[Fact]:
 
 
 def broadcast_of(*indices: int) -> ShapeFunction:
-    return lambda call: Fact(broadcast_shapes(call.solver, [call.dims(i) for i in indices]))
+    """The inputs at these positions, or else all, broadcast to the output."""
+    return lambda call: Fact(
+        broadcast_shapes(call.solver, [call.dims(i) for i in present(call, indices or None)])
+    )
 
 
 def unary_roles(call: Call) -> Roles:

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_reshape_rules._dims.arithmetic import ceil_divide, floor_divide
 from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal
+from onnx_reshape_rules._dims.namesakes import are_namesakes
 from onnx_reshape_rules._dims.poly import Dim, Dims, static, total
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
@@ -61,8 +62,9 @@ def _is_static(fact: Fact | None) -> bool:
 def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
     """onnxruntime does not compare the shapes of empty inputs, so only full ones must agree."""
     sizes = [dims[axis] for dims in shapes]
-    if all(size == sizes[0] for size in sizes):
-        return sizes[0]
+    agreed = functools.partial(call.solver.require_equal, reason=_must_agree(axis))
+    if all(size == sizes[0] or are_namesakes(call.solver, size, sizes[0]) for size in sizes):
+        return functools.reduce(agreed, sizes)
     full = [dims[axis] for dims in shapes if all(map(call.solver.nonzero, dims))]
     if not full:
         if all(_is_empty_with(call, shapes[0], dims) for dims in shapes[1:]):
@@ -70,10 +72,7 @@ def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
         return call.solver.opaque(
             "joined", axis, len(shapes), call.attr("axis"), *itertools.chain(*shapes)
         )
-    size = full[0]
-    for other in full[1:]:
-        size = call.solver.require_equal(size, other)
-    return size
+    return functools.reduce(agreed, full)
 
 
 def _is_empty_with(call: Call, first: Dims, other: Dims) -> bool:

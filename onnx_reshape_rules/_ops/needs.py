@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from onnx_reshape_rules._dims.arithmetic import floor_divide
-from onnx_reshape_rules._dims.conditions import Condition, condition, equal
-from onnx_reshape_rules._dims.poly import Dim, Dims
+from onnx_reshape_rules._dims.conditions import BROADCASTS, Condition, condition, equal
+from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._ops.call import Call, normalized
 from onnx_reshape_rules._ops.op import Needs
 from onnx_reshape_rules._ops.roles import present
@@ -17,8 +16,7 @@ def broadcastable(*shapes: Dims) -> Iterator[Condition]:
     for one, other in itertools.combinations(dict.fromkeys(shapes), 2):
         for left, right in zip(reversed(one), reversed(other)):
             if left != right and 1 not in (left, right):
-                reason = "its inputs' sizes must be equal, or 1"
-                yield condition(reason, equal(left, right), equal(left, 1), equal(right, 1))
+                yield condition(BROADCASTS, equal(left, right), equal(left, 1), equal(right, 1))
 
 
 def inputs_broadcast(*indices: int) -> Needs:
@@ -45,7 +43,3 @@ def agree(reason: str, *axes: tuple[int, int]) -> Needs:
 
 def all_of(*several: Needs) -> Needs:
     return lambda call: itertools.chain.from_iterable(needs(call) for needs in several)
-
-
-def multiple(call: Call, reason: str, dim: Dim, factor: int) -> Condition:
-    return condition(reason, equal(dim, floor_divide(call.solver, dim, factor) * factor))

@@ -22,7 +22,7 @@ def matmul(call: Call, second: int = 1) -> Fact:
 
 
 def multiplied(call: Call, left: Dims, right: Dims) -> Dims:
-    call.solver.require_equal(left[-1], right[-2 if len(right) > 1 else 0])
+    call.solver.require_equal(left[-1], right[-2 if len(right) > 1 else 0], _INNER)
     batch = broadcast_shapes(call.solver, [left[:-2], right[:-2]])
     return (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
@@ -114,7 +114,7 @@ def gemm(call: Call, second: int = 1) -> Fact:
         left = (*left[:-2], *left[-2:][::-1])
     right = call.maybe_dims(second) or call.fresh_dims(2, second)
     inner, columns = right[::-1] if call.attr("transB", 0) else right
-    call.solver.require_equal(left[-1], inner)
+    call.solver.require_equal(left[-1], inner, _INNER)
     return Fact((*left[:-1], columns))
 
 

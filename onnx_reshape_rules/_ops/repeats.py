@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from onnx_reshape_rules._dims.arithmetic import broadcast_shapes, floor_divide
-from onnx_reshape_rules._dims.conditions import Condition, at_least, condition
+from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, multiple_of
 from onnx_reshape_rules._dims.poly import Dim, static
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._ops.needs import broadcastable, multiple
+from onnx_reshape_rules._ops.needs import broadcastable
 from onnx_reshape_rules._ops.op import Op
 from onnx_reshape_rules._ops.roles import (
     Moves,
@@ -33,7 +33,7 @@ from onnx_reshape_rules._ops.types import FIRST
 def expand(call: Call) -> Fact:
     sizes = call.vector(1)
     for size in sizes:
-        call.solver.require_at_least(size, 0)
+        call.solver.require_at_least(size, 0, "its shape must not be negative")
     dims = broadcast_shapes(call.solver, [call.dims(), sizes])
     return rearranged(call, dims, lambda array: np.broadcast_to(array, static(dims) or ()))
 
@@ -132,7 +132,7 @@ def depth_to_space(call: Call) -> Fact:
 
 def depth_to_space_needs(call: Call) -> Iterator[Condition]:
     reason = "its channels must make whole blocks"
-    yield multiple(call, reason, call.dims()[1], call.attr("blocksize") ** 2)
+    yield condition(reason, multiple_of(call.dims()[1], call.attr("blocksize") ** 2))
 
 
 def space_to_depth(call: Call) -> Fact:
@@ -142,7 +142,9 @@ def space_to_depth(call: Call) -> Fact:
 
 def space_to_depth_needs(call: Call) -> Iterator[Condition]:
     for side in call.dims()[2:]:
-        yield multiple(call, "its sides must make whole blocks", side, call.attr("blocksize"))
+        yield condition(
+            "its sides must make whole blocks", multiple_of(side, call.attr("blocksize"))
+        )
 
 
 _TRIANGLE = functools.partial(last_axes, count=2)

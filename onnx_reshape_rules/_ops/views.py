@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from onnx_reshape_rules._dims.conditions import Condition, condition, equal
+from onnx_reshape_rules._dims.conditions import SAME_COUNT, Condition, condition, equal
 from onnx_reshape_rules._dims.poly import Dims, product, without_common
 from onnx_reshape_rules._dims.reshape import reshaped_dims
 from onnx_reshape_rules._dims.solver import Impossible, Solver
@@ -33,8 +33,7 @@ def reshape_needs(call: Call) -> Iterator[Condition]:
     source, result = call.dims(), call.output_dims()
     before, after = without_common(source, result)
     shared = without_common(source, before)[0]
-    reason = "its target must hold as many elements as its input"
-    yield condition(reason, equal(product(before), product(after))).unless_empty(shared)
+    yield condition(SAME_COUNT, equal(product(before), product(after))).unless_empty(shared)
 
 
 def flatten(call: Call) -> Fact:
@@ -58,7 +57,7 @@ def squeezed(solver: Solver, dims: Dims, axes: Sequence[int] | None) -> Dims:
     if axes:
         dropped = {normalized(axis, len(dims)) for axis in axes}
         for axis in dropped:
-            solver.require_equal(dims[axis], 1)
+            solver.require_equal(dims[axis], 1, "an axis that it drops must have size 1")
     else:
         dropped = {axis for axis, dim in enumerate(dims) if not solver.nonzero(dim - 1)}
         # Runtimes disagree on whether an empty list of axes means all or none.

@@ -74,7 +74,7 @@ def convolved(call: Call, weights: Dims) -> Fact:
     sizes = []
     for size, (extent, stride, before, after) in zip(area, windows_of(call, kernel), strict=True):
         room = size - 1 if is_same_padded(call) else size + (before + after - extent)
-        solver.require_at_least(room, 0)
+        solver.require_at_least(room, 0, _FITS)
         sizes.append(floor_divide(solver, room, stride) + 1)
     return Fact(laid_out(call, (batch, weights[0], *sizes)))
 
@@ -180,7 +180,7 @@ def col2im(call: Call) -> Fact:
 def unfold(call: Call) -> Fact:
     dims, size = call.dims(), call.attr("size")
     axis = normalized(call.attr("dim", -1), len(dims))
-    call.solver.require_at_least(dims[axis], size)
+    call.solver.require_at_least(dims[axis], size, _FITS)
     count = floor_divide(call.solver, dims[axis] - size, call.attr("step", 1)) + 1
     return Fact((*replaced(dims, axis, count), size))
 
@@ -194,6 +194,7 @@ def reorder_output(call: Call) -> Fact:
     return Fact(laid_out(call, replaced(call.dims(), 1, call.attr("channels"))))
 
 
+_FITS = "its window must fit its input"
 _CHANNELS = "its channels must match its weights"
 _IMAGES = first_axis_of(0)
 _QUANTIZED = Op(

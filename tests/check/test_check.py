@@ -80,7 +80,7 @@ def test_allowzero_that_must_stay_gives_the_rules_reason():
             parse("(float[2,2] x) => (float[] y) <int64[1,1] t = {4}> { y = Reshape(x, t) }"),
             "vector",
         ),
-        (chain("2,6", ("Squeeze", [0])), "differ"),
+        (chain("2,6", ("Squeeze", [0])), "must have size 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

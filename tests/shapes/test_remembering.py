@@ -60,7 +60,7 @@ def test_so_do_those_of_an_inner_function_that_was_recalled(span):
 def test_what_a_branch_learns_does_not_leak_through_it(span):
     solver, size = solver_with(high=8)
     branch = solver.fork()
-    branch.require_at_least(size, 2)
+    branch.require_at_least(size, 2, "")
     assert (span(branch, size), span(solver, size)) == ((2, 8), (0, 8))
 
 
@@ -72,8 +72,8 @@ def test_a_new_fact_renews_what_a_reshape_gives():
         return reshaped_dims(solver, (rows, columns), (columns, rows), False, pytest.fail)
 
     assert swapped() != (columns, rows)  # a 0 among them would copy
-    solver.require_at_least(rows, 1)
-    solver.require_at_least(columns, 1)
+    solver.require_at_least(rows, 1, "")
+    solver.require_at_least(columns, 1, "")
     assert swapped() == (columns, rows)
 
 

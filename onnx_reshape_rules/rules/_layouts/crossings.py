@@ -11,7 +11,7 @@ from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._dims.remembering import remembered
 from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot, frame_dims, is_in_order
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import HAS_ROLES, op_of, roles_of
+from onnx_reshape_rules._ops import HAS_ROLES, OPS, op_of, roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.elementwise import broadcasting_roles
 from onnx_reshape_rules._ops.facts import Fact
