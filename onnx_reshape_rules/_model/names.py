@@ -21,16 +21,23 @@ class Names:
             self._uses.update([value.name for value in graphs.values_of(graph)])
             self._uses.update([f"node {node.name}" for node in graph])
 
-    def new(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._suffixes[wanted] += 1
-            name = f"{wanted}_{self._suffixes[wanted]}"
-        self._uses[name] = 1
-        return name
+    def new(self, stem: str) -> str:
+        """A name for a new value. It ends in a version, as `y_reshape_v1`.
+
+        Backends name their own tensors by adding a word to ours. QNN calls the one before a
+        Softmax of `y` `y_reshape`, and fails if the model has that name too.
+        """
+        while True:
+            self._suffixes[stem] += 1
+            if (name := f"{stem}_v{self._suffixes[stem]}") not in self._uses:
+                self._uses[name] = 1
+                return name
 
     def new_node(self, wanted: str) -> str:
-        return self.new(f"node {wanted}").removeprefix("node ")
+        key = f"node {wanted}"
+        key = self.new(key) if key in self._uses else key
+        self._uses[key] = 1
+        return key.removeprefix("node ")
 
     def moved(self, name: str) -> str:
         """The name for something that moves to an outer graph."""

@@ -6,7 +6,7 @@ from onnx_reshape_rules import check, cleanup
 from tests.integration.backends import qnn_partitions
 from tests.rules.models import reshape
 from tests.shapes.op_models import build
-from tests.support import parse
+from tests.support import op_types, parse
 
 WHOLE = (1, [])
 WINDOWS = """r = Relu(x) w = Reshape(r, #[2,2,4,2,4,8]) t = Transpose<perm=[0,1,3,2,4,5]>(w)
@@ -45,3 +45,13 @@ def test_a_rank_that_cannot_be_lowered_is_reported():
 def test_what_the_profile_tolerates_is_taken(model):
     assert not is_reported(model)
     assert qnn_partitions(model) == WHOLE
+
+
+def test_no_new_tensor_has_a_name_that_qnn_makes_up():
+    """It reshapes the input `w3` of an old Softmax to a tensor that it calls `w3_reshape`."""
+    body = """b = Cast<to=9>(mask) f = Flatten(b) u = Unsqueeze<axes=[1,2]>(f)
+        s = Reshape(x, #[1,2,24,24]) w = Where(u, #f-1000, s) w3 = Reshape(w, #[2,24,24])
+        y = Softmax<axis=2>(w3)"""
+    model = build("float[2,24,24] x, float[1,4,6] mask", body, 11)
+    assert op_types(cleanup(model)) == ["Cast", "Reshape", "Where", "Softmax"]
+    assert qnn_partitions(cleanup(model)) == WHOLE

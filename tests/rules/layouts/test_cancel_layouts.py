@@ -64,7 +64,7 @@ def test_two_layouts_before_an_op_become_one_after_it():
 def test_a_restated_op_keeps_its_name_to_itself():
     model = build("float[A,B] x, float[A,B] w", "a = Transpose(x) b = Transpose(w) y = Add(a, b)")
     model.graph.node[-1].name = "sum"
-    assert [node.name for node in nodes(cleanup(model))] == ["sum", "node_y_transpose"]
+    assert [node.name for node in nodes(cleanup(model))] == ["sum", "node_y_transpose_v1"]
 
 
 def test_a_value_inside_that_is_an_output_keeps_its_shape():
