@@ -1,4 +1,13 @@
-"""Another arrangement of a tensor's axes, and how it carries over to the other tensors of an op."""
+"""Frames: other arrangements of a tensor's axes, and how one carries over to an op's other tensors.
+
+A frame lists, for each new axis, the factors of old axes that it is made of. For `[N,6,H]`:
+
+    Transpose 0 2 1      ((N,), (H,), (6,))
+    Reshape to [N,2,3*H] ((N,), (2,), (3, H))
+
+A `Layout` says how elements move. A frame also says which axis each factor came from, which is
+what an op needs to know to work on the new axes.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +83,11 @@ class Slot(NamedTuple):
 
 
 class Crossing:
-    """An op with the dims of its tensors. A *plan* for it is a frame whose axes are its lanes."""
+    """An op with the dims of its tensors, which tells under which frames the op can work.
+
+    A *lane frame* is a frame over the op's lanes in place of one tensor's axes. It fixes the frame
+    of every input and output at once.
+    """
 
     def __init__(self, roles: Roles, dims: dict[Slot, Dims], *, stretches: bool = False) -> None:
         """`stretches` says that the input lines up from the right, as that of Expand does."""
@@ -109,8 +122,8 @@ class Crossing:
         return Piece(lane, 0, next(sizes, 1))
 
     @remembered
-    def plan_for(self, slot: Slot, frame: Frame) -> Frame | None:
-        """The plan under which one tensor gets a frame. None if the op cannot work so."""
+    def lane_frame_for(self, slot: Slot, frame: Frame) -> Frame | None:
+        """The lane frame under which one tensor gets a frame. None if the op cannot work so."""
         lanes = {slot.axis_on(lane): index for index, lane in enumerate(self.roles.lanes)}
         groups = [
             [Piece(lanes[axis], part, size) for axis, part, size in group if size != 1]
@@ -124,8 +137,8 @@ class Crossing:
         for lane in range(len(self._sizes)):
             if lane not in placed and not self._is_unit(lane):
                 self._place(groups, lane, is_axis=lane in lanes.values())
-        plan = tuple(tuple(group) for group in groups if group or not self._keeps_order)
-        return plan if self._is_valid(plan) else None
+        lane_frame = tuple(tuple(group) for group in groups if group or not self._keeps_order)
+        return lane_frame if self._is_valid(lane_frame) else None
 
     def _place(self, groups: list[list[Piece]], lane: int, *, is_axis: bool) -> None:
         """A lane on which the frame says nothing takes a free axis of size 1, or a new one."""
@@ -141,15 +154,15 @@ class Crossing:
             start = len(groups) - sum(p.axis in later for group in groups for p in group)
         groups.insert(start, [self._whole(lane)])
 
-    def _is_valid(self, plan: Frame) -> bool:
-        pieces = [piece for group in plan for piece in group]
-        for group in plan:
+    def _is_valid(self, lane_frame: Frame) -> bool:
+        pieces = [piece for group in lane_frame for piece in group]
+        for group in lane_frame:
             kinds = {self._kinds[piece.axis] for piece in group}
             if len(kinds) > 1 or (None in kinds and not self._stay_whole(group)):
                 return False
-        if self._keeps_order and not is_in_order(plan):
+        if self._keeps_order and not is_in_order(lane_frame):
             return False
-        heads = [group[0].axis if group else None for group in plan]
+        heads = [group[0].axis if group else None for group in lane_frame]
         tails = [lane for lane in heads if lane is None or self._meets_last(lane)]
         return (
             (
@@ -181,10 +194,10 @@ class Crossing:
         )
 
     @remembered
-    def frames_under(self, plan: Frame) -> Mapping[Slot, Frame]:
-        return {slot: self._frame(plan, slot) for slot in self.dims}
+    def frames_under(self, lane_frame: Frame) -> Mapping[Slot, Frame]:
+        return {slot: self._frame(lane_frame, slot) for slot in self.dims}
 
-    def _frame(self, plan: Frame, slot: Slot) -> Frame:
+    def _frame(self, lane_frame: Frame, slot: Slot) -> Frame:
         dims = self.dims[slot]
         frame: list[tuple[Piece, ...]] = []
         lines_up = not slot.is_output and (
@@ -192,7 +205,7 @@ class Crossing:
         )
         # A new axis of size 1 is no business of Gather's index, or of MatMul's vector.
         takes_ones = not self.roles.openings or slot.axis_on(self.roles.openings[0]) is not None
-        for group in plan:
+        for group in lane_frame:
             pieces = []
             for lane, part, size in group:
                 if (axis := slot.axis_on(self.roles.lanes[lane])) is not None:
@@ -208,15 +221,15 @@ class Crossing:
         """Whether this is the input that gives the output its rank."""
         return slot == self._widest
 
-    def compact_plans(self, rank: int) -> Iterator[Frame]:
-        """The plans that only merge lanes, and leave no tensor above `rank`.
+    def merged_lane_frames(self, rank: int) -> Iterator[Frame]:
+        """The lane frames that only merge lanes, and leave no tensor above `rank`.
 
         Lanes of one kind are brought together only if merging neighbours is not enough.
         """
         lanes = [lane for lane in range(len(self._sizes)) if not self._is_unit(lane)]
-        plans = list(self._merging(lanes, rank))
+        lane_frames = list(self._merging(lanes, rank))
         by_kind = sorted(lanes, key=lambda lane: self._kinds.index(self._kinds[lane]))
-        return iter(plans) if plans else self._merging(by_kind, rank)
+        return iter(lane_frames) if lane_frames else self._merging(by_kind, rank)
 
     def _merging(self, lanes: list[int], rank: int) -> Iterator[Frame]:
         joints = [i for i, pair in enumerate(itertools.pairwise(lanes), 1) if self._merge(*pair)]
@@ -226,12 +239,12 @@ class Crossing:
             for merged in choices if len(joints) <= _MAX_JOINTS else [joints[:count]]:
                 bare = _grouped([self._whole(lane) for lane in lanes], merged)
                 # A leading axis of size 1 can decide the order in which a runtime sums.
-                for plan in (bare, ((), *bare)) if has_leading_one else (bare,):
-                    if self._is_valid(plan) and self.rank_under(plan) <= rank:
-                        yield plan
+                for lane_frame in (bare, ((), *bare)) if has_leading_one else (bare,):
+                    if self._is_valid(lane_frame) and self.rank_under(lane_frame) <= rank:
+                        yield lane_frame
 
-    def rank_under(self, plan: Frame) -> int:
-        return max(map(len, self.frames_under(plan).values()))
+    def rank_under(self, lane_frame: Frame) -> int:
+        return max(map(len, self.frames_under(lane_frame).values()))
 
 
 _MAX_JOINTS = 6

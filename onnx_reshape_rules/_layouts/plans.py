@@ -10,10 +10,8 @@ from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._layouts import unit_axes
 from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.batch_size import bakes_batch
-from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._layouts.steps import Declined, Plan, Step
 from onnx_reshape_rules._layouts.target import encode_target
-
-Plan = list[Step]
 
 
 def spell_view(

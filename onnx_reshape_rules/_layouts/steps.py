@@ -1,4 +1,4 @@
-"""The vocabulary of the encoder: one planned node, and a refusal."""
+"""A layout node as plain data, so that it can be planned and judged before it is written."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ class Step(NamedTuple):
     source: Dims | None
     result: Dims | None
     allowzero: bool | None = False
+
+
+Plan = list[Step]
+"""Nodes to be written, each of which takes the result of the one before."""
 
 
 def step_of(view: View) -> Step:

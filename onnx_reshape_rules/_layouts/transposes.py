@@ -9,9 +9,8 @@ from onnx_reshape_rules._dims.poly import Dims, divide_exactly, product
 from onnx_reshape_rules._dims.remembering import remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._layouts.layout import Layout, Perm, Shuffle, inverted, overlaps, permuted
-from onnx_reshape_rules._layouts.steps import Step
+from onnx_reshape_rules._layouts.steps import Plan, Step
 
-Plan = list[Step]
 SpellView = Callable[[Dims, Dims], "Plan | None"]
 """The nodes that change a shape and move no data."""
 

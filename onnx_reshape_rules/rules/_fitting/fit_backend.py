@@ -4,8 +4,8 @@ from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.forms import Form
-from onnx_reshape_rules._layouts.plans import Plan, spell_view
-from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._layouts.plans import spell_view
+from onnx_reshape_rules._layouts.steps import Declined, Plan
 from onnx_reshape_rules._layouts.target import encode_target
 
 

@@ -119,10 +119,10 @@ class CancelLayouts(Rule):
             )
 
         def admits(node: ir.Node, member: Member) -> bool:
-            crossing, plan = member
+            crossing, lane_frame = member
             limit = max(MIN_RANK_LIMIT, *map(len, crossing.dims.values()))
-            return crossing.rank_under(plan) <= limit and (
-                self.rounds or crossings.is_exact(around, node, crossing, plan)
+            return crossing.rank_under(lane_frame) <= limit and (
+                self.rounds or crossings.is_exact(around, node, crossing, lane_frame)
             )
 
         return is_candidate, admits
@@ -171,4 +171,4 @@ def _turns_inward(node: ir.Node, member: Member) -> int:
     if node.op_type not in ("Softmax", "LogSoftmax", "Hardmax"):
         return 0
     along = [lane.role is Role.ALONG for lane in member.crossing.roles.lanes]
-    return along[-1] - any(along[piece.axis] for piece in member.plan[-1])
+    return along[-1] - any(along[piece.axis] for piece in member.lane_frame[-1])

@@ -9,7 +9,7 @@ from onnx_reshape_rules._layouts.batch_size import steps_at_any_batch
 from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._layouts.transposes import fewest_nodes
-from onnx_reshape_rules.rules._layouts.converter import Converter, Route
+from onnx_reshape_rules.rules._layouts.converter import Conversion, Converter
 from onnx_reshape_rules.rules._layouts.gain import require_gain, require_settled_targets
 from onnx_reshape_rules.rules._layouts.links import (
     LAYOUT_OPS,
@@ -76,8 +76,8 @@ def _collapsed(site: Site, run: list[Link], freed: int) -> Patch:
     layout = Layout.of_steps(free, solver)
     vectors = [v for link in run for v in link.node.inputs[1:] if v and link.step.entries is None]
     converter = Converter(site, solver=solver)
-    route = Route(run[0].data, layout, free, converter.dim_writer(vectors, ()))
-    plan = converter.plan(route, None)
+    conversion = Conversion(run[0].data, layout, free, converter.dim_writer(vectors, ()))
+    plan = converter.plan(conversion, None)
     require_gain(site.backend, free[-freed:], plan)
-    result = converter.draft(route, plan)
+    result = converter.draft(conversion, plan)
     return Patch(converter.builder.drafts, {site.node.outputs[0]: result})

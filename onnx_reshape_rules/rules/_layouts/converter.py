@@ -20,8 +20,8 @@ from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.plans import spell_view
-from onnx_reshape_rules._layouts.steps import Declined, Step
-from onnx_reshape_rules._layouts.transposes import CRD, Plan, block_step, spell_layout
+from onnx_reshape_rules._layouts.steps import Declined, Plan, Step
+from onnx_reshape_rules._layouts.transposes import CRD, block_step, spell_layout
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.kernels import has_kernel
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
@@ -30,7 +30,7 @@ _MAX_COPIED_ELEMENTS = 4096
 QUANTISED_PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
-class Route(NamedTuple):
+class Conversion(NamedTuple):
     """From a value that the new graph has, to one that it needs."""
 
     origin: ir.Value
@@ -54,23 +54,25 @@ class Converter:
         sources = sources_in(site.analysis, site.solver, vectors, tensors)
         return DimWriter(self.builder, site.solver, sources)
 
-    def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
-        layout, rank = route.layout, self._rank(route)
+    def plan(self, conversion: Conversion, dtype: ir.DataType | None) -> Plan:
+        layout, rank = conversion.layout, self._rank(conversion)
         if layout.is_identity:
             return []
         if self.lowers and (block := block_step(layout)) and self._takes_block(block, dtype):
             return [block]
-        plan = spell_layout(self.solver, layout, rank, lambda a, b: self._view(route, a, b))
+        plan = spell_layout(self.solver, layout, rank, lambda a, b: self._view(conversion, a, b))
         if plan is None:
             ends = " to ".join(shape_text(self.solver, d) for d in (layout.source, layout.result))
             raise Declined(f"no target is right at every size on the way from {ends}")
         return plan
 
-    def _rank(self, route: Route) -> int:
+    def _rank(self, conversion: Conversion) -> int:
         """The highest at which the new way may transpose."""
         if self.lowers and (limit := self.site.backend.max_rank):
             return limit
-        ranks = [len(step.entries or ()) for step in route.replaced if step.op_type == "Transpose"]
+        ranks = [
+            len(step.entries or ()) for step in conversion.replaced if step.op_type == "Transpose"
+        ]
         return max([MIN_RANK_LIMIT, *ranks])
 
     def _takes_block(self, step: Step, dtype: ir.DataType | None) -> bool:
@@ -78,26 +80,30 @@ class Converter:
         is_there = dtype is not None and has_kernel(step.op_type, dtype, opset)
         return is_there and (opset >= 11 or not is_crd) and self.site.backend.takes([step])
 
-    def _view(self, route: Route, source: Dims, result: Dims) -> Plan | None:
+    def _view(self, conversion: Conversion, source: Dims, result: Dims) -> Plan | None:
         solver, backend = self.solver, self.site.backend
-        plan = _constant_view(solver, source, result, backend, tuple(route.replaced))
-        if self.lowers and any(len(s.result or ()) > self._rank(route) for s in (plan or ())[:-1]):
+        plan = _constant_view(solver, source, result, backend, tuple(conversion.replaced))
+        if self.lowers and any(
+            len(s.result or ()) > self._rank(conversion) for s in (plan or ())[:-1]
+        ):
             plan = None
         # Where the counts agree at some sizes only, a -1 would garble the data at the others.
         if plan is not None and product(source) != product(result):
             plan = None if any(-1 in (step.entries or ()) for step in plan) else plan
-        if plan is not None and (len(plan) == 1 or not route.sizes.is_ready(result)):
+        if plan is not None and (len(plan) == 1 or not conversion.sizes.is_ready(result)):
             return plan
         allowzero = needs_allowzero(solver, source, result)
         step = Step("Reshape", static(result), source, result, allowzero)
-        is_at_hand = route.sizes.can_write(result) if self.lowers else route.sizes.is_ready(result)
+        is_at_hand = (
+            conversion.sizes.can_write(result) if self.lowers else conversion.sizes.is_ready(result)
+        )
         if not is_at_hand or (step.allowzero and self.site.opset < 14):
             return plan
         if self.lowers:
             return plan or [step]
         if plan is not None and backend.refusals([step]):
             return plan
-        return [step] if backend.takes([step], route.replaced) else plan
+        return [step] if backend.takes([step], conversion.replaced) else plan
 
     def respelled(self, step: Step) -> Step:
         """A Reshape with a computed target as one constant node, if there is such a node."""
@@ -106,10 +112,10 @@ class Converter:
         plan = _constant_view(self.solver, step.source, step.result, self.site.backend, (step,))
         return plan[0] if plan and len(plan) == 1 else step
 
-    def constant_for(self, route: Route) -> ir.Value | None:
+    def constant_for(self, conversion: Conversion) -> ir.Value | None:
         """A small constant is laid out anew here and now. So is one that is itself too high."""
-        layout, node = route.layout, route.origin.producer()
-        tensor = None if layout.is_identity else tensor_at_hand(self.site, route.origin)
+        layout, node = conversion.layout, conversion.origin.producer()
+        tensor = None if layout.is_identity else tensor_at_hand(self.site, conversion.origin)
         if tensor is None:
             return None
         if not has_kernel("Expand", tensor.dtype, self.site.opset) or tensor.dtype.is_string():
@@ -126,11 +132,11 @@ class Converter:
         shape = static(layout.result) or ()
         return self.builder.constant(np.ascontiguousarray(array), shape, tensor.dtype)
 
-    def draft(self, route: Route, plan: Plan) -> ir.Value:
-        value = route.origin
+    def draft(self, conversion: Conversion, plan: Plan) -> ir.Value:
+        value = conversion.origin
         for step in plan:
             if (value, step) not in self._drafted:
-                self._drafted[value, step] = self._draft_step(value, step, route.sizes)
+                self._drafted[value, step] = self._draft_step(value, step, conversion.sizes)
                 self.steps.append(step)
             value = self._drafted[value, step]
         return value

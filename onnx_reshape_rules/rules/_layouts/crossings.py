@@ -1,4 +1,4 @@
-"""Which ops a layout may cross, and under which plans their results stay the same to the bit."""
+"""Which ops a layout may cross, and when their results stay the same to the bit."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _shared_crossing(
     outputs: tuple[tuple[int, Dims | None], ...],
     stretches: bool,
 ) -> Crossing | None:
-    """One for all nodes that are alike, so that each plan is worked out once."""
+    """One for all nodes that are alike, so that each lane frame is worked out once."""
     tensors = [(Slot(False, index), dims) for index, dims in zip(roles.data, inputs)]
     tensors += [(Slot(True, index), dims) for index, dims in outputs]
     known = {slot: dims for slot, dims in tensors if dims is not None}
@@ -112,26 +112,28 @@ def is_skip_connection(around: Surroundings, node: ir.Node) -> bool:
     )
 
 
-def is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, plan: Frame) -> bool:
-    """Whether onnxruntime does the same arithmetic for each element under a plan."""
+def is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, lane_frame: Frame) -> bool:
+    """Whether onnxruntime does the same arithmetic for each element under a lane frame."""
     fact = around.site.analysis.current_fact
     data = node.inputs[0]
     dtype = fact(data).dtype if data else None
     op = op_of(call) if (call := around.call(node)) else None
     if (op and op.any_order) or (dtype is not None and not dtype.is_floating_point()):
         return True
-    if node.op_type == "Gemm" or not is_in_order(plan):
+    if node.op_type == "Gemm" or not is_in_order(lane_frame):
         return False
     if node.op_type == "Pow":
-        return _keeps_cubes(around, node, crossing, plan)
+        return _keeps_cubes(around, node, crossing, lane_frame)
     lanes = crossing.roles.lanes
     if node.op_type.startswith("Reduce"):  # the order of summing follows the runs of reduced axes
-        new = (bool(group) and lanes[group[0].axis].role is Role.ALONG for group in plan)
+        new = (bool(group) and lanes[group[0].axis].role is Role.ALONG for group in lane_frame)
         return _runs(lane.role is Role.ALONG for lane in lanes) == _runs(new)
     return True
 
 
-def _keeps_cubes(around: Surroundings, power: ir.Node, crossing: Crossing, plan: Frame) -> bool:
+def _keeps_cubes(
+    around: Surroundings, power: ir.Node, crossing: Crossing, lane_frame: Frame
+) -> bool:
     """A cube is multiplied out if one exponent serves a last axis that is longer than 1."""
     exponent, base = power.inputs[1], Slot(False, 0)
     if exponent is None or not set(around.dims(exponent) or ()) <= {1}:
@@ -139,7 +141,7 @@ def _keeps_cubes(around: Surroundings, power: ir.Node, crossing: Crossing, plan:
     exponents = around.site.analysis.current_fact(exponent).elements
     if exponents and isinstance(exponents[0], int | float) and exponents[0] != 3:
         return True
-    shapes = crossing.dims[base], frame_dims(crossing.frames_under(plan)[base])
+    shapes = crossing.dims[base], frame_dims(crossing.frames_under(lane_frame)[base])
     return all(dims and around.solver.lower(dims[-1]) > 1 for dims in shapes)
 
 

@@ -35,8 +35,8 @@ def takes_more_nodes(region: Region, model: ir.Model) -> bool:
     """Whether the edges without a layout node would need more of them than the other edges have."""
     layouts: set[ir.Node] = set()
     bare: set[ir.Value] = set()
-    for node, (crossing, plan) in region.items():
-        for slot, frame in crossing.frames_under(plan).items():
+    for node, (crossing, lane_frame) in region.items():
+        for slot, frame in crossing.frames_under(lane_frame).items():
             value, others = value_at(node, slot), _beside(node, slot)
             is_bare = value.is_graph_output() if slot.is_output else not others
             for other in others:

@@ -65,7 +65,9 @@ class _HighArea:
                 if node is not None and node not in seen:
                     seen.add(node)
                     pending += self._take(node)
-        self._choices = {n: plans for n, plans in self._choices.items() if self._gains_from(n)}
+        self._choices = {
+            n: lane_frames for n, lane_frames in self._choices.items() if self._gains_from(n)
+        }
 
     def _take(self, node: ir.Node) -> list[ir.Value]:
         """Sorts a node in, and returns the high tensors that lie beyond it."""
@@ -85,13 +87,17 @@ class _HighArea:
     def _members(self, node: ir.Node) -> list[Member]:
         crossing = crossings.crossing_of(self._around, node)
         members = (
-            [Member(crossing, p) for p in crossing.compact_plans(self._limit)] if crossing else []
+            [Member(crossing, p) for p in crossing.merged_lane_frames(self._limit)]
+            if crossing
+            else []
         )
         members = [member for member in members if self._admits(node, member)]
-        return [member for member in members if len(member.plan) == len(members[0].plan)]
+        return [
+            member for member in members if len(member.lane_frame) == len(members[0].lane_frame)
+        ]
 
     def _admits(self, node: ir.Node, member: Member) -> bool:
-        is_low = member.crossing.rank_under(member.plan) <= self._limit
+        is_low = member.crossing.rank_under(member.lane_frame) <= self._limit
         return is_low and crossings.is_exact(self._around, node, *member)
 
     def _gains_from(self, node: ir.Node) -> bool:

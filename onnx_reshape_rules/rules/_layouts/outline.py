@@ -10,9 +10,9 @@ from onnx_reshape_rules._dims.remembering import remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._layouts.layout import Layout
-from onnx_reshape_rules._layouts.steps import Step
-from onnx_reshape_rules._layouts.transposes import Plan, fewest_nodes
-from onnx_reshape_rules.rules._layouts.converter import Converter, Route
+from onnx_reshape_rules._layouts.steps import Plan, Step
+from onnx_reshape_rules._layouts.transposes import fewest_nodes
+from onnx_reshape_rules.rules._layouts.converter import Conversion, Converter
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
 from onnx_reshape_rules.rules._layouts.region import Member, Region
@@ -31,8 +31,8 @@ class Outline(Redraft):
 class _Optimist(Converter):
     """Takes every layout to have a constant spelling, in the fewest nodes."""
 
-    def plan(self, route: Route, dtype: ir.DataType | None) -> Plan:
-        return _fewest_steps(self.solver, route.layout)
+    def plan(self, conversion: Conversion, dtype: ir.DataType | None) -> Plan:
+        return _fewest_steps(self.solver, conversion.layout)
 
     def _draft_step(self, value: ir.Value, step: Step, sizes: DimWriter) -> ir.Value:
         return self.builder.node(step.op_type, value)

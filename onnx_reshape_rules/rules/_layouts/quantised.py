@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._layouts.steps import Declined
-from onnx_reshape_rules._layouts.transposes import Plan
+from onnx_reshape_rules._layouts.steps import Declined, Plan
 from onnx_reshape_rules.rules._layouts.converter import (
     QUANTISED_PAIR,
+    Conversion,
     Converter,
-    Route,
     tensor_at_hand,
 )
 from onnx_reshape_rules.rules._layouts.crossings import is_op
@@ -26,7 +25,7 @@ def is_quantised(source: ir.Node | None, users: Sequence[ir.Node]) -> bool:
 
 def draft_with_pairs(
     converter: Converter,
-    route: Route,
+    conversion: Conversion,
     plan: Plan,
     source: ir.Node | None,
     users: Sequence[ir.Node | None],
@@ -44,10 +43,10 @@ def draft_with_pairs(
             value = converter.builder.node(f"{like.domain}.{op_type}", value, *like.inputs[1:])
         return value
 
-    value = route.origin
+    value = conversion.origin
     for index, step in enumerate(plan):
         value = value if starts_quantised and not index else paired(value)
-        value = converter.draft(route._replace(origin=value), [step])
+        value = converter.draft(conversion._replace(origin=value), [step])
     return value if all(is_op(user, "QuantizeLinear") for user in users) else paired(value)
 
 

@@ -12,10 +12,10 @@ from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._layouts.frames import Slot, layout_of
 from onnx_reshape_rules._layouts.layout import Layout
-from onnx_reshape_rules._layouts.steps import Declined, Step
-from onnx_reshape_rules._layouts.transposes import Plan, plan_cost
+from onnx_reshape_rules._layouts.steps import Declined, Plan, Step
+from onnx_reshape_rules._layouts.transposes import plan_cost
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules.rules._layouts.converter import Converter, Route
+from onnx_reshape_rules.rules._layouts.converter import Conversion, Converter
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import MAX_RUN, Link, Surroundings, sole_tail, users_of
 from onnx_reshape_rules.rules._layouts.quantised import draft_with_pairs, is_quantised
@@ -77,24 +77,26 @@ class Redraft:
     ) -> ir.Value:
         """The value under a layout, by the cheapest way from what the new graph has."""
         converter, dtype = self.converter, self._around.site.analysis.current_fact(value).dtype
-        options: list[tuple[Route, Plan, list[Link]]] = []
+        options: list[tuple[Conversion, Plan, list[Link]]] = []
         whole = self._around.run_to(value)
         reason, sizes = "no way leads to the tensor", self._sizes(value, whole)
         may_fold = not is_op(user, "MatMul")
         for run in self._ways_to(value, whole, is_exit=user is None):
-            route = self._route(run[0].data if run else value, run, wanted, sizes)
-            if may_lack_ones and route.layout.adds_only_leading_ones:
-                route = route._replace(layout=Layout(route.layout.source, route.layout.source))
-            if may_fold and (constant := converter.constant_for(route)):
+            conversion = self._conversion(run[0].data if run else value, run, wanted, sizes)
+            if may_lack_ones and conversion.layout.adds_only_leading_ones:
+                conversion = conversion._replace(
+                    layout=Layout(conversion.layout.source, conversion.layout.source)
+                )
+            if may_fold and (constant := converter.constant_for(conversion)):
                 self._look_through(run)
                 return constant
             try:
-                options.append((route, converter.plan(route, dtype), run))
+                options.append((conversion, converter.plan(conversion, dtype), run))
             except Declined as cause:
                 reason = str(cause)
         if not options:
             raise Declined(reason)
-        route, plan, run = min(options, key=_net_cost) if len(options) > 1 else options[0]
+        conversion, plan, run = min(options, key=_net_cost) if len(options) > 1 else options[0]
         self._look_through(run)
         if len(plan) > len(run):
             source = (run[0].data if run else value).producer()
@@ -102,8 +104,8 @@ class Redraft:
             if is_quantised(source, users):
                 # A graph output is one more user, and must not be quantised on the way.
                 seen = [None] * (user is None and value.is_graph_output())
-                return draft_with_pairs(converter, route, plan, source, [*users, *seen])
-        return converter.draft(route, plan)
+                return draft_with_pairs(converter, conversion, plan, source, [*users, *seen])
+        return converter.draft(conversion, plan)
 
     def _look_through(self, run: list[Link]) -> None:
         for link in run:
@@ -122,15 +124,17 @@ class Redraft:
     def _dims(self, value: ir.Value) -> Dims:
         return self._around.site.shape(value)
 
-    def _route(self, start: ir.Value, run: list[Link], wanted: Layout, sizes: DimWriter) -> Route:
+    def _conversion(
+        self, start: ir.Value, run: list[Link], wanted: Layout, sizes: DimWriter
+    ) -> Conversion:
         layout, node = self._around.composed(run, wanted), start.producer()
         steps = [link.step for link in run]
         if node is None or node not in self._region:
-            return Route(start, layout, steps, sizes)
+            return Conversion(start, layout, steps, sizes)
         slot = Slot(True, start.index() or 0)
         back = layout_of(self._region[node].frame(slot), self._dims(start)).inverse()
         origin = self._restated(node)[slot.position]
-        return Route(origin, back.then(layout, self._around.solver), steps, sizes)
+        return Conversion(origin, back.then(layout, self._around.solver), steps, sizes)
 
     def _restated(self, node: ir.Node) -> Sequence[ir.Value]:
         if node not in self._outputs:
@@ -231,7 +235,7 @@ class Redraft:
         return verdicts[node]
 
 
-def _net_cost(option: tuple[Route, Plan, list[Link]]) -> tuple[int, int]:
+def _net_cost(option: tuple[Conversion, Plan, list[Link]]) -> tuple[int, int]:
     _, plan, run = option
     new, old = plan_cost(plan), plan_cost([link.step for link in sole_tail(run)])
     return new[0] - old[0], new[1] - old[1]

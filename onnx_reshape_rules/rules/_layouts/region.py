@@ -19,10 +19,10 @@ MAX_REGION = 96
 
 class Member(NamedTuple):
     crossing: Crossing
-    plan: Frame
+    lane_frame: Frame
 
     def frame(self, slot: Slot) -> Frame:
-        return self.crossing.frames_under(self.plan)[slot]
+        return self.crossing.frames_under(self.lane_frame)[slot]
 
 
 Region = dict[ir.Node, Member]
@@ -53,16 +53,22 @@ def grow(
             if node in region or len(region) >= MAX_REGION or not candidates(node):
                 continue
             crossing, slot = crossing_of(around, node), Slot(is_output, position)
-            plan = crossing.plan_for(slot, frame) if crossing and slot in crossing.dims else None
-            if crossing and plan is not None and admits(node, member := Member(crossing, plan)):
+            lane_frame = (
+                crossing.lane_frame_for(slot, frame) if crossing and slot in crossing.dims else None
+            )
+            if (
+                crossing
+                and lane_frame is not None
+                and admits(node, member := Member(crossing, lane_frame))
+            ):
                 region[node] = member
                 pending.extend(frames_around(node, member))
 
 
 def frames_around(node: ir.Node, member: Member) -> Iterator[tuple[ir.Value, Frame]]:
     """Scalars fit any frame, and so pass none on."""
-    crossing, plan = member
-    for slot, frame in crossing.frames_under(plan).items():
+    crossing, lane_frame = member
+    for slot, frame in crossing.frames_under(lane_frame).items():
         if crossing.dims[slot]:
             yield value_at(node, slot), frame
 

@@ -7,8 +7,7 @@ from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.batch_size import without_batch_size
 from onnx_reshape_rules._layouts.forms import Form, forms_of
-from onnx_reshape_rules._layouts.plans import Plan
-from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._layouts.steps import Declined, Plan, Step
 from onnx_reshape_rules._layouts.target import encode_target
 
 

@@ -8,8 +8,7 @@ from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.batch_size import Change, batch_free_unit_axes, without_batch_size
-from onnx_reshape_rules._layouts.plans import Plan
-from onnx_reshape_rules._layouts.steps import Declined, Step, step_of
+from onnx_reshape_rules._layouts.steps import Declined, Plan, Step, step_of
 from onnx_reshape_rules._layouts.target import encode_target
 from onnx_reshape_rules._model.graphs import is_crowded, is_unused
 from onnx_reshape_rules.rules._landmarks import shapes_a_mask
