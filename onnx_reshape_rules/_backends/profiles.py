@@ -16,6 +16,11 @@ from onnx_reshape_rules.rules._fitting.slice_whole_shape import SliceWholeShape
 from onnx_reshape_rules.rules._fitting.softmax_on_last_axis import SoftmaxOnLastAxis
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
 from onnx_reshape_rules.rules._fitting.tensor_constant import TensorConstant
+from onnx_reshape_rules.rules._general import drop_no_ops, fusions
+from onnx_reshape_rules.rules._general.casts import SimplifyCast
+from onnx_reshape_rules.rules._general.fold_constants import FoldConstants
+from onnx_reshape_rules.rules._general.merge_equal_nodes import MergeEqualNodes
+from onnx_reshape_rules.rules._general.sequences import UnpackSequence
 from onnx_reshape_rules.rules._layouts.einsum_to_transpose import EinsumToTranspose
 from onnx_reshape_rules.rules._layouts.flatten_scatter import FlattenScatter
 from onnx_reshape_rules.rules._layouts.lower_rank import LowerRank
@@ -86,8 +91,19 @@ PROFILES = {
 
 ROUNDING_RULES: tuple[type[Rule], ...] = (DropMatMulReshapes,)
 """What `optimize` runs before a profile's rules. They may change the last bits of a float."""
+GENERAL_RULES: tuple[type[Rule], ...] = (
+    drop_no_ops.DropNoOp,
+    drop_no_ops.DropIdleInputs,
+    drop_no_ops.DropIdleOutputs,
+    SimplifyCast,
+    fusions.FuseBatchNormalization,
+    fusions.FusePadIntoConv,
+    fusions.FuseClamps,
+    UnpackSequence,
+)
+"""What `optimize` runs after them, followed by FoldConstants."""
 LATE_RULES: tuple[type[Rule], ...] = (SlicesToSplit, CancelAroundProducts)
-"""What `optimize` runs after them."""
+"""What `optimize` runs last."""
 RANK_RULES: tuple[type[Rule], ...] = (EinsumToTranspose, FlattenScatter, SplitFusedHeads, LowerRank)
 """What runs last under a rank limit."""
 
@@ -96,6 +112,8 @@ RULE_NAMES = frozenset(
     for listed in (
         *(profile.rules for profile in PROFILES.values()),
         ROUNDING_RULES,
+        GENERAL_RULES,
+        (FoldConstants, MergeEqualNodes),
         LATE_RULES,
         RANK_RULES,
     )

@@ -15,7 +15,7 @@ def add_assumption_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--trust-annotations",
         action=argparse.BooleanOptionalAction,
-        help="believe declared shapes where the analysis knows nothing (on with --optimize)",
+        help="believe declared shapes where the analysis knows nothing",
     )
     command.add_argument(
         "--freeze-initializers",

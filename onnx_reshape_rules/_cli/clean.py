@@ -16,7 +16,7 @@ from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
-from onnx_reshape_rules._passes.optimize.pipeline import OPTIMIZE_DEFAULTS, Iterations, run_optimize
+from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 
@@ -43,8 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     tolerance = OPTIMIZE_TOLERANCE if arguments.optimize else 0
     verify = functools.partial(compare, arguments, default_tolerance=tolerance)
     verifies = wants_verifying(arguments)
-    keywords = rule_keywords(arguments)
-    options = Options(**{**OPTIMIZE_DEFAULTS, **keywords} if arguments.optimize else keywords)
+    options = Options(**rule_keywords(arguments))
     edit = Edit(arguments.model, arguments.output)
     before = count(edit.model)
     progress(f"rewriting {before.nodes} nodes")

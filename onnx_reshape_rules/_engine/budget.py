@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -31,17 +30,3 @@ class Budget:
             else:
                 culprits = f"{last} fires on its own result, or another rule undoes it"
             raise Unsettled(f"the rules do not settle after {self._whole} rewrites: {culprits}")
-
-
-@contextlib.contextmanager
-def unsettled_unwrapped() -> Iterator[None]:
-    """A pass manager buries each error under one of its own, which names no rule."""
-    try:
-        yield
-    except ir.passes.PassError as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        if isinstance(cause, Unsettled):
-            raise Unsettled(*cause.args) from None
-        raise

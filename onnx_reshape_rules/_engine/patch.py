@@ -18,6 +18,8 @@ class Patch:
     """For each old value, a draft's output or a value that already exists."""
     hoists: ir.Graph | None = None
     """A branch of the site's node, whose nodes move out to take that node's place."""
+    rounds: bool = False
+    """Whether the last bits of a float may change, which only `optimize` allows."""
 
     def existing_values(self) -> Iterator[ir.Value]:
         """The values of the model that the patch relies on."""

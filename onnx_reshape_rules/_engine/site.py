@@ -105,15 +105,19 @@ class Site:
             forms.add(Form.ALLOWZERO_ATTRIBUTE)
         return self.refused & forms
 
-    def replace(self, build: Callable[[Builder], ir.Value]) -> Patch:
+    def replace(self, build: Callable[[Builder], ir.Value], *, rounds: bool = False) -> Patch:
         """The patch that replaces the node's first output by what `build` returns."""
-        return self.replace_all(lambda builder: {self.node.outputs[0]: build(builder)})
+        return self.replace_all(
+            lambda builder: {self.node.outputs[0]: build(builder)}, rounds=rounds
+        )
 
-    def replace_all(self, build: Callable[[Builder], Mapping[ir.Value, ir.Value]]) -> Patch:
+    def replace_all(
+        self, build: Callable[[Builder], Mapping[ir.Value, ir.Value]], *, rounds: bool = False
+    ) -> Patch:
         """The patch that replaces each key of what `build` returns, on any nodes of this graph."""
         builder = Builder(self.opset)
         replacements = build(builder)
-        return Patch(builder.drafts, replacements)
+        return Patch(builder.drafts, replacements, rounds=rounds)
 
     def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Patch:
         if self.node.op_type == "Reshape" or data is not self.node.inputs[0]:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter import _DEFAULT_REWRITE_RULES, MatchResult, RewriteRule
-from onnxscript.rewriter._rewrite_rule import ReplacementSubgraph
-
-DEFAULT_RULES = _DEFAULT_REWRITE_RULES
+from onnxscript.rewriter import MatchResult, RewriteRule
 
 
 def has_uses(value: ir.Value) -> bool:
@@ -38,8 +34,11 @@ def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
             value._add_usage(node, index)
 
 
-def empty_replacement() -> ReplacementSubgraph:
+def empty_replacement() -> Any:
     """What makes onnxscript's rewriter count a rewrite, and leaves it nothing to apply."""
+    # Imported here, so that only `reshape_rules` depends on the name, and `cleanup` does not.
+    from onnxscript.rewriter._rewrite_rule import ReplacementSubgraph
+
     return ReplacementSubgraph(MatchResult(), [], [], [], set())
 
 
@@ -47,12 +46,3 @@ def root_op_type(rule: RewriteRule) -> str | None:
     """The op at which a rule's pattern starts. None if it can start at several."""
     identifier = rule._target_pattern.output_nodes[0].op_identifier()
     return identifier[1] if identifier else None
-
-
-def unshared_parts(rule: RewriteRule) -> tuple[Any, Callable[..., Any], Callable[..., Any]]:
-    """A rule's pattern, rewrite and check, on a copy of any object that holds their state."""
-    rewrite, check = rule._replacement_pattern._function, rule._condition_function
-    if hasattr(rewrite, "__self__"):
-        owner = copy.copy(rewrite.__self__)
-        rewrite, check = owner.rewrite, owner.check
-    return rule._target_pattern, rewrite, check

@@ -76,12 +76,13 @@ class Options(Assumptions):
         self,
         *,
         before: Sequence[type[Rule]] = (),
-        after: Sequence[type[Rule]] = (),
+        after: Sequence[type[Rule] | Rule] = (),
         with_patterns: bool = True,
     ) -> list[Proposer]:
         """Fresh rules for one run. On each node, the first that applies is applied."""
         last = () if self.target.max_rank is None else RANK_RULES
-        listed = [rule() for rule in (*before, *profile_named(self.backend).rules, *after, *last)]
+        given = (*before, *profile_named(self.backend).rules, *after, *last)
+        listed = [rule() if isinstance(rule, type) else rule for rule in given]
         patterns = map(_for_the_engine, self.pattern_rules) if with_patterns else ()
         return [*(r for r in listed if r.name not in self.skip), *self.own_rules, *patterns]
 
@@ -129,16 +130,13 @@ def _rule_names(names: Iterable[str], known: frozenset[str]) -> tuple[str, ...]:
     return listed
 
 
-def lists_options(kind: type[Assumptions], **defaults: Any) -> Callable[[_Function], _Function]:
+def lists_options(kind: type[Assumptions]) -> Callable[[_Function], _Function]:
     """Spells out a function's `**options` for `help` and `inspect.signature`."""
 
     def decorate(function: _Function) -> _Function:
         signature = inspect.signature(function)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        options = [
-            option.replace(default=defaults.get(name, option.default))
-            for name, option in inspect.signature(kind).parameters.items()
-        ]
+        options = inspect.signature(kind).parameters.values()
         function.__signature__ = signature.replace(parameters=[*own, *options])  # type: ignore[attr-defined]
         return function
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._engine.site import Site
-from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._model.graphs import constant_tensor, is_hub
 
 # From the mask to the scores, as transformers 5 exports them, with and without a mask input.
@@ -54,12 +53,11 @@ def shapes_a_mask(site: Site, node: ir.Node) -> bool:
     )
 
 
-def mask_expands(graph: ir.Graph, backend: Backend) -> set[ir.Node]:
-    """Under static sizes these do nothing, and onnxscript's passes would drop them."""
-    return set(filter(_expands_a_mask_input, graph)) if backend.keeps_landmarks else set()
-
-
-def _expands_a_mask_input(node: ir.Node) -> bool:
+def expands_a_mask_input(site: Site) -> bool:
+    """Under static sizes such an Expand does nothing, and must stay all the same."""
+    node = site.node
+    if not site.backend.keeps_landmarks:
+        return False
     *before, expand, after = _MASK_PATHS[0]
     starts = _ends(node, before[::-1], _before) if node.op_type == expand else []
     reads_an_input = any(not _before(start) for start in starts)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import re
 
 import numpy as np
 import onnx
@@ -19,7 +20,6 @@ from onnx_reshape_rules import (
     optimize,
     reshape_rules,
 )
-from onnx_reshape_rules._engine.budget import unsettled_unwrapped
 from onnx_reshape_rules.rules import Flatten2Reshape
 from tests.rules.models import chain
 from tests.support import (
@@ -176,9 +176,12 @@ def test_a_rule_must_name_its_ops_and_return_a_patch():
 def unsettled(entry_point, message):
     """onnxscript's `rewrite` wraps any error in one of its own."""
     is_wrapped = entry_point is ENTRY_POINTS["rewrite"]
-    unwrapped = unsettled_unwrapped() if is_wrapped else contextlib.nullcontext()
-    with pytest.raises(ValueError, match=message), unwrapped:
+    with pytest.raises(ir.passes.PassError if is_wrapped else ValueError) as raised:
         yield
+    error = raised.value
+    while error.__cause__ is not None:
+        error = error.__cause__
+    assert isinstance(error, ValueError) and re.search(message, str(error))
 
 
 @pytest.mark.parametrize("entry_point", [*ENTRY_POINTS.values(), check])

@@ -1,4 +1,3 @@
-import ast
 import inspect
 
 import numpy as np
@@ -8,7 +7,6 @@ import pytest
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import optimize
-from onnx_reshape_rules._passes.optimize import pipeline, upstream
 from tests.rules.models import flat_lines
 from tests.shapes.op_models import build
 from tests.support import assert_contract, feeds_at, op_types, parse
@@ -25,37 +23,6 @@ def test_the_arguments_are_onnxscripts():
     ours = inspect.signature(optimize).parameters
     for name, theirs in inspect.signature(onnxscript.optimizer.optimize).parameters.items():
         assert (ours[name].kind, ours[name].default) == (theirs.kind, theirs.default)
-
-
-def test_the_pipeline_that_we_mirror_is_unchanged():
-    """If this fails, bring `_optimize/pipeline.py` in line with the new onnxscript."""
-    tree = ast.parse(inspect.getsource(onnxscript.optimizer.optimize_ir))
-    calls = sorted((n for n in ast.walk(tree) if isinstance(n, ast.Call)), key=lambda n: n.lineno)
-    names = [call.func.attr for call in calls if isinstance(call.func, ast.Attribute)]
-    assert names == [
-        *("PassManager", "FoldConstantsPass", "RewritePass", "RemoveUnusedNodesPass"),
-        *("RemoveUnusedFunctionsPass", "RemoveUnusedOpsetsPass"),
-        *(type(step).__name__ for step in pipeline.closing_passes()),
-        *("InlinePass", "Sequential"),
-    ]
-    assert "(lift_all_constants=True, size_limit=0)" in ast.unparse(tree)
-
-
-def test_the_default_rules_are_those_that_we_reviewed():
-    """If this fails, look at each new rule for faults before adding it here."""
-    assert all(rule in upstream.DEFAULT_RULES for rule in upstream.FAULTY_RULES)
-    assert len(upstream.FAULTY_RULES) == (6 if onnxscript.__version__ == "0.7.1" else 7)
-    kept = upstream.kept_rules(lambda node, opset: False)
-    assert len(kept) == 39
-    reviewed = """CastCast CastIdentity ExpandIdentity FuseBatchNormIntoConv
-        FuseBatchNormIntoConvTranspose FuseBatchNormIntoGemm FuseConvIntegerPad
-        FuseConvPad FuseMaxMinToClip FuseMinMaxToClip FuseSuccessiveClip
-        FuseSuccessiveClipRelu FuseSuccessiveMax FuseSuccessiveMin FuseSuccessiveRelu
-        FuseSuccessiveReluClip NormalizePadFormatConv NormalizePadFormatConvInteger
-        RemoveOptionalBiasFromConv RemoveOptionalBiasFromConvTranspose
-        RemoveOptionalBiasFromGemm RemoveOptionalBiasFromQLinearConv ScatterAllDynamic
-        ScatterAllStatic SqueezeReshape1d TransposeIdentity TransposeTranspose"""
-    assert {rule.name for rule in kept} - {None} == set(reviewed.split())
 
 
 def test_the_general_optimisations_still_happen():

@@ -14,6 +14,8 @@ _PACKED = {"ConvTranspose": (1,), "Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "
 
 def require_same_packing(site: Site, patch: Patch) -> None:
     """Weights that are computed, even by an Identity, must not become a constant."""
+    if patch.rounds:
+        return
     swaps = [
         (user, old, new)
         for old, new in patch.replacements.items()

@@ -1,49 +1,48 @@
+"""`optimize`: the rules of `cleanup` and the general ones, in turn with merging equal nodes."""
+
 from __future__ import annotations
 
+import contextlib
 import copy
-import dataclasses
-from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import onnx
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
-import onnxscript.optimizer
-from onnxscript.rewriter import RewritePass, RewriteRule
+from onnxscript.rewriter import RewriteRuleSet
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._backends.profiles import LATE_RULES, ROUNDING_RULES
-from onnx_reshape_rules._engine.budget import Budget, unsettled_unwrapped
+from onnx_reshape_rules._backends.profiles import GENERAL_RULES, LATE_RULES, ROUNDING_RULES
+from onnx_reshape_rules._engine.budget import Budget
+from onnx_reshape_rules._engine.engine import Engine, proposal
 from onnx_reshape_rules._engine.foreign import Bounded
-from onnx_reshape_rules._engine.harm.targets import ShieldedTargets
 from onnx_reshape_rules._engine.sweep import Settled, settle
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.opsets import has_one_version_of_each_opset
+from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.protos import ModelT, transformed
-from onnx_reshape_rules._passes.optimize import legality, safety, shields
-from onnx_reshape_rules._passes.optimize.misfolded import is_misevaluated
-from onnx_reshape_rules._passes.optimize.misread import is_misread_by_rules
-from onnx_reshape_rules._passes.optimize.upstream import kept_rules
+from onnx_reshape_rules._passes.annotate.run import annotate
+from onnx_reshape_rules._passes.optimize.initializers import share_initializers
+from onnx_reshape_rules._passes.optimize.inlining import inline_functions
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
-from onnx_reshape_rules.rules._landmarks import mask_expands
+from onnx_reshape_rules.rules._general import fold_constants
+from onnx_reshape_rules.rules._general.merge_equal_nodes import MergeEqualNodes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_EXTRA_ROUNDS = 3  # no fixed point: on two equal outputs, merging and fusing undo each other
-
 
 @dataclass(frozen=True)
 class Iterations:
-    """onnxscript's own arguments."""
+    """The arguments that `optimize` shares with onnxscript's."""
 
     num_iterations: int = 2
     onnx_shape_inference: bool = True
     stop_if_no_change: bool = True
-    input_size_limit: int = 8192
-    output_size_limit: int = 512 * 512
+    input_size_limit: int = fold_constants.INPUT_SIZE_LIMIT
+    output_size_limit: int = fold_constants.OUTPUT_SIZE_LIMIT
     inline: bool = True
 
     def __post_init__(self) -> None:
@@ -52,24 +51,8 @@ class Iterations:
             if not isinstance(number, int | float if "limit" in name else int) or number < 0:
                 raise ValueError(f"{name} must be an int that is not negative, not {number!r}")
 
-    def as_pass(self, rules: Sequence[RewriteRule], unfolded: Set[ir.Value]) -> ir.passes.PassBase:
-        return ir.passes.PassManager(
-            [
-                _ShieldedFolder(self, unfolded),
-                RewritePass(rules),
-                passes.RemoveUnusedNodesPass(),
-                passes.RemoveUnusedFunctionsPass(),
-                passes.RemoveUnusedOpsetsPass(),
-            ],
-            steps=self.num_iterations,
-            early_stop=self.stop_if_no_change,
-        )
 
-
-OPTIMIZE_DEFAULTS: dict[str, Any] = {"trust_annotations": True}
-
-
-@lists_options(Options, **OPTIMIZE_DEFAULTS)
+@lists_options(Options)
 def optimize(
     model: ModelT,
     num_iterations: int = Iterations.num_iterations,
@@ -81,117 +64,88 @@ def optimize(
     inline: bool = Iterations.inline,
     **options: Unpack[Keywords],
 ) -> ModelT:
-    """A drop-in for `onnxscript.optimizer.optimize`, with its faulty rules replaced by ours.
+    """A drop-in for `onnxscript.optimizer.optimize`: `cleanup`, with folding, fusing and merging.
 
-    The arguments up to `inline` are onnxscript's, and the others are `cleanup`'s. Those of the
-    `extra_rules` that are onnxscript's kind run after its default rules in each iteration.
+    Args:
+        model: A ModelProto, which is left alone, or an ir.Model, which is changed in place.
+        num_iterations: How often equal nodes are merged and onnxscript's kind of `extra_rules`
+            run, each time followed by all other rules. At 0, nothing is folded or fused either.
+        onnx_shape_inference: Show proven shapes to onnxscript's kind of `extra_rules`.
+        stop_if_no_change: End at the first iteration that changes nothing.
+        input_size_limit: Fold no node that reads a tensor with more elements.
+        output_size_limit: Fold no node that gives a tensor with more elements.
+        inline: Replace each call of a function by its body.
+        options: Those of `cleanup`.
     """
-    keywords: dict[str, Any] = {**OPTIMIZE_DEFAULTS, **options}
-    chosen = Options(**keywords)
+    chosen = Options(**options)
     limits = input_size_limit, output_size_limit
     iterations = Iterations(
         num_iterations, onnx_shape_inference, stop_if_no_change, *limits, inline
     )
-    if isinstance(model, onnx.ModelProto):
-        model = copy.deepcopy(model)  # the passes rename tensors, which would write through
+    if isinstance(model, onnx.ModelProto) and chosen.pattern_rules:
+        model = copy.deepcopy(model)  # onnxscript's rewriter renames tensors in place
     return transformed(model, lambda m: run_optimize(m, chosen, iterations).log())
 
 
 def run_optimize(
     model: ir.Model, options: Options, iterations: Iterations, *, explains: bool = False
 ) -> Outcome:
-    fixed = safety.outputs_with_a_fixed_batch(model)
     outcome = start(model, options)
-    if iterations.inline and has_one_version_of_each_opset(model):
-        passes.InlinePass()(model)
-    ours = options.rules(before=ROUNDING_RULES, after=LATE_RULES, with_patterns=False)
+    if iterations.inline:
+        inline_functions(model)
+    if model.opset_imports.get("", MIN_OPSET) < MIN_OPSET:
+        outcome.notices.append(f"Not optimised: the rules need opset {MIN_OPSET} or later.")
+    folder = fold_constants.FoldConstants(iterations.input_size_limit, iterations.output_size_limit)
+    general = (*GENERAL_RULES, folder) if iterations.num_iterations else ()
+    rules = options.rules(before=ROUNDING_RULES, after=(*general, *LATE_RULES), with_patterns=False)
 
-    def run_ours(believed: Options) -> Settled:
-        settled = settle(model, ours, believed, options.target, explains=explains)
+    def run_rules() -> Analysis:
+        settled = settle(model, rules, options, options.target, explains=explains)
         outcome.add(settled)
-        return settled
+        share_initializers(settled.analysis)
+        return settled.analysis
 
-    if safety.would_trust_a_stale_batch(model, options, fixed):
-        options = dataclasses.replace(options, trust_annotations=False)
-    # Ours go first: they use what the original's running implies, and leave less to misfold.
-    analysis = run_ours(options).analysis
-    if obstacle := safety.obstacle(analysis):
-        outcome.notices.append(f"Not optimised: {obstacle}.")
-        return outcome.finished(analysis, options.target)
-    options = dataclasses.replace(options, trust_annotations=analysis.uses_annotations)
-    if any(v.const_value is not None and not v.const_value.size for v in model.graph.inputs):
-        options = dataclasses.replace(options, assume_nonempty=False)  # the default gets hidden
-    with safety.passing_the_checker(analysis, outcome), safety.isolated_outputs(analysis):
-        _run_onnxscript(analysis, options, iterations, lambda: run_ours(options).modified)
-        legality.restore(model)
-    if not options.target.has_demands:
-        return outcome
-    return outcome.finished(Analysis(model, options), options.target)
-
-
-def _run_onnxscript(
-    analysis: Analysis, options: Options, iterations: Iterations, run_ours: Callable[[], bool]
-) -> None:
-    model, landmarks = analysis.model, mask_expands(analysis.model.graph, options.target)
-    unfolded = analysis.derived(ShieldedTargets).unfolded | {node.outputs[0] for node in landmarks}
-    # The folder copies shapes from a branch to the values outside it, so nothing may be learned.
-    plain = dataclasses.replace(options, assume_nonempty=False)
-    analysis = Analysis(model, plain, learns_from=lambda node: False)
-    shields.encode_strings(model)
-    with shields.hidden_aliases(model.graph), shields.hidden_weights(model):
-        with shields.proven_annotations(analysis), unsettled_unwrapped():
-            iterations.as_pass(_pattern_rules(model, options, landmarks), unfolded)(model)
-        run_ours()
-        merged = _close(model)
-        # Merging tells the analysis that sizes are equal, which can give our rules more to do.
-        for _ in range(_EXTRA_ROUNDS):
-            if not merged or not run_ours():
-                break
-            merged = _close(model)
+    analysis = run_rules()
+    for _ in range(iterations.num_iterations):
+        merged = _merge_equal_nodes(analysis, options, explains)
+        outcome.add(merged)
+        matched = _run_patterns(model, options, iterations.onnx_shape_inference)
+        if merged.modified or matched:
+            analysis = run_rules()
+        elif iterations.stop_if_no_change:
+            break
+    if model.functions:
+        passes.RemoveUnusedFunctionsPass()(model)
+    if len(model.opset_imports) > 1:
+        passes.RemoveUnusedOpsetsPass()(model)
+    return outcome.finished(analysis, options.target)
 
 
-def _pattern_rules(model: ir.Model, options: Options, spared: Set[ir.Node]) -> list[RewriteRule]:
-    rules = kept_rules(lambda node, opset: node in spared or is_misread_by_rules(node, opset))
-    if not (extra := options.pattern_rules):
-        return rules
-    budget = Budget(graphs.all_graphs(model))
-    return [Bounded(rule, lambda _: budget) for rule in (*rules, *extra)]
+def _merge_equal_nodes(analysis: Analysis, options: Options, explains: bool) -> Settled:
+    """Goes from inputs to outputs, so that two equal chains merge in one pass."""
+    engine, rule = Engine(analysis, options.target, explains=explains), MergeEqualNodes()
+    for node in () if rule.name in options.skip else list(graphs.all_nodes(analysis.model)):
+        if not graphs.is_unused(node) and rule.repeats(node):
+            with contextlib.suppress(Declined):
+                site = engine.site(node)
+                engine.apply(rule, site, proposal(rule, site))
+    engine.flush()
+    if engine.rewrites:
+        engine.separate_names()
+    return Settled(bool(engine.rewrites), analysis, engine.changes)
 
 
-def _close(model: ir.Model) -> bool:
-    """Runs onnxscript's last passes, and says whether they merged any nodes."""
-    merged = False
-    with shields.kept_declarations(model.graph), shields.distinct_draws(model):
-        for step in closing_passes():
-            modified = step(model).modified
-            merged |= modified and isinstance(step, passes.CommonSubexpressionEliminationPass)
-    return merged
-
-
-def closing_passes() -> list[ir.passes.PassBase]:
-    return [
-        passes.RemoveUnusedNodesPass(),
-        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
-        passes.LiftSubgraphInitializersToMainGraphPass(),
-        passes.DeduplicateInitializersPass(),
-        passes.CommonSubexpressionEliminationPass(),
-        passes.OutputFixPass(),
-        passes.NameFixPass(),
-    ]
-
-
-class _ShieldedFolder(ir.passes.InPlacePass):
-    def __init__(self, settings: Iterations, unfolded: Set[ir.Value]) -> None:
-        super().__init__()
-        self._settings, self._unfolded = settings, unfolded
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        opset = model.opset_imports.get("", 0)
-        with shields.hidden_from_folder(model, self._unfolded):
-            return onnxscript.optimizer.fold_constants_ir(
-                model,
-                onnx_shape_inference=self._settings.onnx_shape_inference,
-                input_size_limit=self._settings.input_size_limit,
-                output_size_limit=self._settings.output_size_limit,
-                should_fold=lambda node: False if is_misevaluated(node, opset) else None,
-            )
+def _run_patterns(model: ir.Model, options: Options, shows_shapes: bool) -> bool:
+    """Runs the user's rules of onnxscript's kind, and says whether any fired."""
+    if not options.pattern_rules:
+        return False
+    all_graphs = graphs.all_graphs(model)
+    budget, outputs = Budget(all_graphs), [value.shape for value in model.graph.outputs]
+    declared = {value: value.shape for graph in all_graphs for value in graphs.values_of(graph)}
+    if shows_shapes:
+        annotate(model, options)
+    rules = RewriteRuleSet([Bounded(rule, lambda _: budget) for rule in options.pattern_rules])
+    count = rules.apply_to_model(model)
+    for value, shape in (*declared.items(), *zip(model.graph.outputs, outputs)):
+        value.shape = shape
+    return bool(count)

@@ -1,0 +1,62 @@
+"""Turning Constant nodes into initializers, and keeping one of each small tensor."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._model import graphs, private
+from onnx_reshape_rules.rules._general.constants import stored_tensor
+from onnx_reshape_rules.rules._general.merge_equal_nodes import tensor_key
+
+
+def share_initializers(analysis: Analysis) -> None:
+    """Functions hold no initializers, and before IR 4 each would have to be an input."""
+    model = analysis.model
+    if model.ir_version < 4:
+        return
+    replacements: dict[ir.Value | None, ir.Value] = {}
+    for graph in graphs.nested_graphs(model.graph):
+        if analysis.scope(graph) is not None:
+            replacements.update(_share(graph, model))
+    for node in dict.fromkeys(user for old in replacements if old for user, _ in old.uses()):
+        private.set_inputs(node, [replacements.get(value, value) for value in node.inputs])
+
+
+def _share(graph: ir.Graph, model: ir.Model) -> dict[ir.Value, ir.Value]:
+    """Returns the initializer that takes the place of each value that has left the graph."""
+    named = set(graphs.quantization_parameters(graph))
+    constants = [node.outputs[0] for node in graph if node.op_type == "Constant"]
+    first: dict[Hashable, ir.Value] = {}
+    replacements, lifted = {}, []
+    for value in (*graph.initializers.values(), *constants):
+        if value.is_graph_output() or value.is_graph_input() or value.meta or value in named:
+            continue
+        if (tensor := stored_tensor(value, model)) is None:
+            continue
+        key, node = tensor_key(tensor) or value, value.producer()
+        if node is not None:
+            lifted.append(node)
+        if key in first:
+            replacements[value] = first[key]
+            graph.initializers.pop(str(value.name), None)
+        elif node is None:
+            first[key] = value
+        else:
+            first[key] = replacements[value] = _initializer(value, tensor)
+            graph.initializers.add(first[key])
+    graph.remove(lifted)
+    return replacements
+
+
+def _initializer(output: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:
+    # Saving names the tensor, which the caller's ModelProto or an inlined copy may share.
+    is_proto = isinstance(tensor, ir.TensorProtoTensor)
+    own = ir.TensorProtoTensor(copy.deepcopy(tensor.raw)) if is_proto else copy.copy(tensor)
+    value = ir.Value(name=output.name, doc_string=output.doc_string, const_value=own)
+    value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+    value.metadata_props.update(output.metadata_props)
+    return value
