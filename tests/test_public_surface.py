@@ -38,7 +38,6 @@ SIGNATURES = {
             "output_size_limit": 512 * 512,
             "inline": True,
             "extra_rules": (),
-            "trust_annotations": True,
         },
     ),
     "verify": (

@@ -316,11 +316,6 @@ def test_the_rule_says_why_it_declines(name, rule, reason):
     assert reason in refusal(rule, fault(name)[0])
 
 
-def test_optimize_says_when_it_leaves_a_model_to_our_rules(caplog):
-    optimize(fault("maxpool-ceil-inference")[0])
-    assert "Not optimised: onnx infers a wrong shape for MaxPool" in caplog.text
-
-
 @each_entry_point
 def test_float16_differs_only_where_onnxruntime_skips_a_rounding(entry_point):
     model, feeds = fault("float16-rounding-point")

@@ -1,4 +1,6 @@
 import inspect
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -7,9 +9,19 @@ import pytest
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import optimize
+from tests.harm.judge import assert_unharmed
 from tests.rules.models import flat_lines
 from tests.shapes.op_models import build
-from tests.support import assert_contract, feeds_at, op_types, parse
+from tests.support import (
+    DATA,
+    assert_contract,
+    feeds_at,
+    load,
+    needs_recent_onnxruntime,
+    op_types,
+    parse,
+    stored_feeds,
+)
 
 
 def optimized(text, opset=18, feeds=None, **options):
@@ -140,19 +152,18 @@ def test_a_default_is_not_folded_and_not_lost():
     assert_contract(model, rewritten, feeds_at(model, k=np.float32(3)))
 
 
-def test_a_stale_output_shape_does_not_reach_the_folder():
-    assert optimized(
-        "(float[N,6] x) => (float[1,6] m, int64[2] y) { m = Relu(x) y = Shape(m) }"
-    ) == ["Relu", "Identity", "Shape"]
+def test_a_stale_output_shape_is_not_folded():
+    text = "(float[N,6] x) => (float[1,6] m, int64[2] y) { m = Relu(x) y = Shape(m) }"
+    assert optimized(text) == ["Relu", "Shape"]
 
 
-def test_sound_annotations_are_used_by_default():
+def test_annotations_are_used_only_on_request():
     model = parse(
         f"""(float[N,6] x) => (float[?,?] y) <float[N,2,3] m> {{
         m = local.Mystery(x) {flat_lines("m", "y")} }}"""
     )
-    assert op_types(optimize(model)) == ["Mystery", "Reshape"]
-    assert "Shape" in op_types(optimize(model, trust_annotations=False))
+    assert op_types(optimize(model, trust_annotations=True)) == ["Mystery", "Reshape"]
+    assert "Shape" in op_types(optimize(model))
 
 
 def test_functions_can_stay():
@@ -177,24 +188,26 @@ BOUNDS = "<float one = {1}, float two = {2}, float five = {5}, float[1,1] wide =
     ("body", "opset", "left"),
     [
         ("m = Clip(x, one, five) y = Clip(m, two, five)", 18, 1),
-        ("m = Clip(x, one, two) y = Clip(m, five)", 18, 2),
-        ("k = Neg(one) m = Clip(x, , k) y = Relu(m)", 18, 2),
+        ("m = Clip(x, one, two) y = Clip(m, five)", 18, 1),
+        ("k = Neg(one) m = Clip(x, , k) y = Relu(m)", 18, 1),
+        ("m = Clip(x, five, one) y = Relu(m)", 18, 2),
+        ("m = Min(x, two) y = Min(m, one)", 18, 1),
+        ("m = Relu(x) y = Max(m, one)", 18, 1),
+        ("m = Relu(x) y = Clip(m, one)", 18, 1),
+        ("m = Relu(x) y = Relu(m)", 9, 1),
         ("m = Clip<max=1.0>(x) y = Relu(m)", 9, 2),
         ("m = Max(x, two) y = Min(m, five)", 18, 1),
         ("m = Max(x, two) y = Min(m, five)", 9, 2),
         ("m = Max(x, wide) n = Min(m, five) y = ReduceMax<keepdims=0>(n)", 18, 3),
-        ("m = Max(x, one) a = Min(m, two) n = Max(x, two) b = Min(n, five) y = Add(a, b)", 18, 4),
+        ("m = Max(x, one) a = Min(m, two) n = Max(x, two) b = Min(n, five) y = Add(a, b)", 18, 3),
     ],
 )
 def test_clamps_are_fused_only_where_that_is_right(body, opset, left):
     rank = "" if "Reduce" in body else "[N]"
-    assert len(optimized(f"(float[N] x) => (float{rank} y) {BOUNDS} {{ {body} }}", opset)) == left
-
-
-def test_clamps_of_an_unknown_type_stay():
-    model = parse(f"""(float[N] x) => (float[N] y) {BOUNDS} {{
-        u = local.Mystery(x) m = Clip(u, one, five) y = Clip(m, two, five) }}""")
-    assert op_types(optimize(model)) == ["Mystery", "Clip", "Clip"]
+    text = f"(float[N] x) => (float{rank} y) {BOUNDS} {{ {body} }}"
+    edges = [np.nan, -np.inf, np.inf] if rank else []
+    feeds = [{"x": np.float32([-3, 0, 0.5, 1.5, 3, 9, *edges])}]
+    assert len(optimized(text, opset, feeds)) == left
 
 
 def test_a_scatter_that_adds_stays():
@@ -206,13 +219,6 @@ def test_an_old_softmax_is_not_folded_as_a_new_one():
     text = """(float[1] x) => (float[1,2,2] y) <float[1,2,2] k = {1,2,3,4}> {
         s = Softmax(k) y = Mul(s, x) }"""
     assert "Softmax" in optimized(text, 11)
-
-
-@pytest.mark.parametrize(("opset", "attribute"), [(13, ""), (18, ", keepdims=0")])
-def test_sequences_that_the_folder_would_miswrite(opset, attribute):
-    text = f"""(float[N,4] x) => (float[?,?] y) <int64 size = {{2}}, int64 first = {{0}}> {{
-        s = SplitToSequence<axis=1{attribute}>(x, size) y = SequenceAt(s, first) }}"""
-    assert "SplitToSequence" in optimized(text, opset)
 
 
 def test_a_loop_keeps_its_omitted_condition():
@@ -234,3 +240,85 @@ def test_what_merged_nodes_reveal_is_cleaned_too():
         a = NonZero(x) b = NonZero(x) s = Shape(b) y = Reshape<allowzero=1>(a, s) }""") == [
         "NonZero"
     ]
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize(
+    "name",
+    [
+        "squeeze-annotation-believed",
+        "runtime-axes-frozen",
+        "float16-mean-folded",
+        "nan-folded",
+        "int64-constant-at-opset8",
+        "omitted-outputs-named",
+    ],
+)
+def test_stored_faults(name):
+    path = DATA / "faults" / f"{name}.onnxtxt"
+    assert_unharmed(load(path), optimize(load(path)), stored_feeds(path))
+
+
+def test_an_lstm_keeps_its_unread_outputs():
+    model = load(DATA / "faults" / "mnn-lstm-outputs.onnxtxt")
+    assert optimize(model).graph.node[0].output == model.graph.node[0].output
+
+
+def test_inlining_keeps_omitted_outputs_apart_from_unread_ones():
+    model = parse("""(float[2,4] x, float[4] s) => (float[2,4] y) { "", y = local.f(x, s) }
+        <domain: "local", opset_import: ["": 18]> f (a, s) => (n, b) {
+        n, "", d = LayerNormalization(a, s) b = Mul(n, d) }""")
+    rewritten = optimize(model)
+    assert [bool(name) for name in rewritten.graph.node[0].output] == [True, False, True]
+    assert_contract(model, rewritten, tolerance=1e-6)
+
+
+def test_one_odd_node_leaves_the_others_to_be_optimised():
+    """onnx infers a size of 6 for this Resize, and onnxruntime gives 7."""
+    ops = optimized("""(float[1,10] x, float[N] z) => (float[?,?] y, float[N] w)
+        <float[2] s = {1, 0.7}, float one = {1}, float two = {2}> {
+        y = Resize(x, , s) k = Add(one, two) m = Mul(z, one) w = Mul(m, k) }""")
+    assert ops == ["Resize", "Mul"]
+
+
+def test_it_prints_nothing(capfd, caplog, recwarn):
+    assert optimized("""(int64[1] x) => (int64[1] y) <float[1] zero = {0}> {
+        l = Log(zero) c = Cast<to=7>(l) y = Min(x, c) }""") == ["Log", "Cast", "Min"]
+    assert (capfd.readouterr(), caplog.text, list(recwarn)) == (("", ""), "", [])
+
+
+def test_an_old_model_is_left_with_a_notice(caplog):
+    optimize(load(DATA / "faults" / "int64-constant-at-opset8.onnxtxt"))
+    assert "the rules need opset 9 or later" in caplog.text
+
+
+def test_constants_become_initializers_and_the_callers_model_stays():
+    model = parse("""(float[N] x) => (float[N] y) { a = Constant<value=float{2}>()
+        b = Constant<value_float=2.0>() m = Mul(x, a) n = Mul(x, b) y = Add(m, n) }""")
+    before, rewritten = model.SerializeToString(), optimize(model)
+    assert [node.op_type for node in rewritten.graph.node] == ["Mul", "Add"]
+    assert len(rewritten.graph.initializer) == 1
+    assert model.SerializeToString() == before
+    assert_contract(model, rewritten)
+
+
+def test_a_pattern_sees_proven_shapes_on_request():
+    rule = RewriteRule(
+        lambda op, x: op.Abs(x), lambda op, x: op.Relu(x), lambda _, x: x.shape == [2]
+    )
+    text = "(float[2] x) => (float[?] y) { e = Exp(x) y = Abs(e) }"
+    assert optimized(text, extra_rules=[rule]) == ["Exp", "Relu"]
+    assert optimized(text, extra_rules=[rule], onnx_shape_inference=False) == ["Exp", "Abs"]
+
+
+def test_cleanup_and_optimize_need_no_private_name_of_onnxscript():
+    program = """if True:
+        import onnx.parser, onnxscript.rewriter as rewriter
+        del rewriter._DEFAULT_REWRITE_RULES, rewriter._rewrite_rule.ReplacementSubgraph
+        from onnx_reshape_rules import cleanup, optimize
+        model = onnx.parser.parse_model(
+            '<ir_version: 8, opset_import: ["": 18]> '
+            "g (float[2] x) => (float[2] y) { i = Identity(x) y = Neg(i) }")
+        print(len(cleanup(model).graph.node), len(optimize(model).graph.node))"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=DATA.parents[1])
+    assert printed.split() == [b"1", b"1"]

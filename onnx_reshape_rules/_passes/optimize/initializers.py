@@ -18,12 +18,16 @@ def share_initializers(analysis: Analysis) -> None:
     model = analysis.model
     if model.ir_version < 4:
         return
-    replacements: dict[ir.Value | None, ir.Value] = {}
+    replacements: dict[ir.Value, ir.Value] = {}
     for graph in graphs.nested_graphs(model.graph):
         if analysis.scope(graph) is not None:
             replacements.update(_share(graph, model))
-    for node in dict.fromkeys(user for old in replacements if old for user, _ in old.uses()):
-        private.set_inputs(node, [replacements.get(value, value) for value in node.inputs])
+    for new in replacements.values():
+        analysis.current_fact(new)  # so that the analysis stays true of the model
+    for node in dict.fromkeys(user for old in replacements for user, _ in old.uses()):
+        private.set_inputs(
+            node, [value and replacements.get(value, value) for value in node.inputs]
+        )
 
 
 def _share(graph: ir.Graph, model: ir.Model) -> dict[ir.Value, ir.Value]:
@@ -57,6 +61,6 @@ def _initializer(output: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:
     is_proto = isinstance(tensor, ir.TensorProtoTensor)
     own = ir.TensorProtoTensor(copy.deepcopy(tensor.raw)) if is_proto else copy.copy(tensor)
     value = ir.Value(name=output.name, doc_string=output.doc_string, const_value=own)
-    value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+    value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     value.metadata_props.update(output.metadata_props)
     return value

@@ -17,6 +17,7 @@ from onnx_reshape_rules._backends.profiles import GENERAL_RULES, LATE_RULES, ROU
 from onnx_reshape_rules._engine.budget import Budget
 from onnx_reshape_rules._engine.engine import Engine, proposal
 from onnx_reshape_rules._engine.foreign import Bounded
+from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.sweep import Settled, settle
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
@@ -96,7 +97,7 @@ def run_optimize(
     if model.opset_imports.get("", MIN_OPSET) < MIN_OPSET:
         outcome.notices.append(f"Not optimised: the rules need opset {MIN_OPSET} or later.")
     folder = fold_constants.FoldConstants(iterations.input_size_limit, iterations.output_size_limit)
-    general = (*GENERAL_RULES, folder) if iterations.num_iterations else ()
+    general: list[type[Rule] | Rule] = [*GENERAL_RULES, folder] if iterations.num_iterations else []
     rules = options.rules(before=ROUNDING_RULES, after=(*general, *LATE_RULES), with_patterns=False)
 
     def run_rules() -> Analysis:

@@ -68,7 +68,7 @@ def has_one_reader(value: ir.Value) -> bool:
 def sole_producer(site: Site, *op_types: str) -> ir.Node:
     """The node that gives the site its first input, if it is one of these ops and only feeds it."""
     data = site.node.inputs[0]
-    node = data and data.producer()
+    node = data.producer() if data else None
     if not data or node is None or node.domain or node.op_type not in op_types:
         raise Declined(f"the input comes from no {' or '.join(op_types)}")
     if node.graph is not site.node.graph or not has_one_reader(data):

@@ -106,7 +106,7 @@ def is_near_a_step(node: ir.Node, inputs: Arrays, opset: int, index: int) -> boo
         _run(node, [*inputs[:index], np.asarray(shaken, array.dtype), *inputs[index + 1 :]], opset)
         for shaken in (array * (1 + noise), array * (1 - noise))
     ]
-    return not np.array_equal(*results)
+    return not np.array_equal(results[0][0], results[1][0])
 
 
 def _run(node: ir.Node, inputs: Arrays, opset: int) -> list[np.ndarray]:
@@ -149,6 +149,7 @@ def _interpolates_plainly(node: ir.Node, inputs: Arrays) -> bool:
 def _require_ordinary(node: ir.Node, inputs: Arrays, opset: int, result: np.ndarray) -> None:
     """Runtimes differ on NaN, on infinity, on overflow, and on a reduction of nothing."""
     given = [array for array in inputs if array is not None]
+    is_in_range: bool | np.bool_
     if node.op_type == "Cast":
         if _T.from_numpy(result.dtype) not in _PLAIN or np.isnan(given[0]).any():
             raise Declined("the Cast is of a NaN, or to a type that is not folded")
@@ -164,6 +165,9 @@ def _require_ordinary(node: ir.Node, inputs: Arrays, opset: int, result: np.ndar
         is_in_range = np.all(given[1] > 0)
     else:
         is_in_range = all(np.isfinite(array).all() for array in (*given, result))
+        if result.dtype == np.float16:  # onnxruntime computes in float32, and may not underflow
+            wide = [None if array is None else array.astype(np.float32) for array in inputs]
+            is_in_range &= np.allclose(result, _run(node, wide, opset)[0], 1e-3, 0)
     if not is_in_range:
         raise Declined("a number is not finite, or leaves the range of its type")
 

@@ -32,7 +32,7 @@ class FoldConstants(Rule):
     """
 
     op_types = (
-        *(op for op in FOLDED if op not in ("ConstantOfShape", "Identity")),
+        *(op for op in FOLDED if op != "ConstantOfShape"),
         "Shape",
         "Size",
     )
@@ -112,7 +112,7 @@ class _Evaluated:
             if fact.dtype is None or (shape := static(fact.dims)) is None:
                 raise Declined("the type or the shape of the result is not proven")
             outputs.append((fact.dtype, shape))
-        inputs = [value and self._arrays[value] for value in node.inputs]
+        inputs = [self._arrays[value] if value else None for value in node.inputs]
         is_layout = node.op_type == "Transpose" or node.op_type in VIEW_OPS
         if not (is_layout and self._is_sole_copy(node.inputs[0])) and (
             any(array is not None and array.size > input_limit for array in inputs)

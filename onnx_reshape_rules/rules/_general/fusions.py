@@ -118,11 +118,13 @@ class FuseClamps(Rule):
         low, high = (min(max(bound, floor), ceiling) for bound in _bounds(site, inner))
 
         def build(builder: Builder) -> ir.Value:
-            bounds = [builder.constant(bound, (), dtype) for bound in (low, high)]
-            if math.inf in (-low, high):
-                op_type, bound = ("Max", bounds[0]) if high == math.inf else ("Min", bounds[1])
-                return builder.node(op_type, data, bound)
-            return builder.node("Clip", data, *bounds)
+            lower, upper = (
+                None if math.isinf(bound) else builder.constant(bound, (), dtype)
+                for bound in (low, high)
+            )
+            if (lower and upper) or "Clip" in (inner.op_type, outer.op_type):
+                return builder.node("Clip", data, lower, *filter(None, [upper]))
+            return builder.node("Max" if lower else "Min", data, lower or upper)
 
         return site.replace(build)
 
@@ -138,6 +140,6 @@ def _bounds(site: Site, clamp: ir.Node) -> tuple[float, float]:
     lower, upper = [None, *given] if clamp.op_type == "Min" else [*given, None, None][:2]
     low = -math.inf if lower is None else lower.item()
     high = math.inf if upper is None else upper.item()
-    if not low <= high:
-        raise Declined("the bounds are crossed, or one is NaN")
+    if low > high or not all(array is None or np.isfinite(array) for array in given):
+        raise Declined("the bounds are crossed, or one is not finite")
     return low, high

@@ -46,7 +46,7 @@ def _node_key(node: ir.Node) -> Hashable:
     """Equal for nodes that give the same. None for a node that must not be merged."""
     if node.domain or node.op_type in graphs.RANDOM_OPS or node.op_type == "Identity":
         return None
-    attributes = []
+    attributes: list[Hashable] = []
     for name, attr in node.attributes.items():
         if attr.type in _PLAIN_ATTRIBUTES:
             attributes.append((name, attr.ref_attr_name, repr(attr.value)))  # 0.0 == -0.0

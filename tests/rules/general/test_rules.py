@@ -1,4 +1,4 @@
-"""What onnxscript's rules and folder would break, beside the forms that they get right."""
+"""The rules that only `optimize` runs: where each fires, and where it must not."""
 
 import numpy as np
 import pytest
@@ -44,29 +44,100 @@ def test_a_pad_of_zeros_is_no_padding_with_the_zero_point(zero, ops):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "mode"), [(1, b"SAME_UPPER"), (2, b"SAME_UPPER"), (3, b"NOTSET")]
+    ("pad", "conv", "is_fused"),
+    [
+        ("Pad(x, #[1,2], , #[-1])", "Conv<pads=[1,0,0,2]>", True),
+        ("Pad(x, #[0,0,1,1,0,0,1,1])", 'Conv<auto_pad="VALID">', True),
+        ("Pad(x, #[0,0,1,1,0,0,1,1])", 'Conv<auto_pad="SAME_UPPER", strides=[4,4]>', False),
+        ("Pad(x, #[0,0,1,1,0,0,1,1], #f2)", "Conv", False),
+        ('Pad<mode="edge">(x, #[0,0,1,1,0,0,1,1])', "Conv", False),
+        ("Pad(x, #[0,0,-1,1,0,0,1,1])", "Conv", False),
+        ("Pad(x, #[1,0,1,1,0,0,1,1])", "Conv", False),
+    ],
 )
-def test_same_padding_is_spelled_out_only_where_onnxruntime_does_not_crop(kernel, mode):
-    body = 'y = Conv<auto_pad="SAME_UPPER", strides=[4,4]>(x, w)'
-    model = build(IMAGE, body, w=(2, 2, kernel, kernel))
+def test_only_zeros_around_the_image_become_padding(pad, conv, is_fused):
+    model = build(IMAGE, f"p = {pad} y = {conv}(p, w)", w=(2, 2, 3, 3))
+    assert (ops_left(model) == "Conv") == is_fused
+
+
+@pytest.mark.parametrize(
+    ("inputs", "layer", "shape"),
+    [
+        (IMAGE, "ConvTranspose<group=2>(x, w)", (2, 2, 3, 3)),
+        (IMAGE, "Conv<group=2>(x, w)", (4, 1, 3, 3)),
+        ("float[N,4] x", "Gemm<alpha=2.0, beta=3.0>(x, w, b)", (4, 4)),
+        ("float[N,4] x", "Gemm<transB=1>(x, w, #f2)", (4, 4)),
+    ],
+)
+def test_each_channel_gets_its_own_factor(inputs, layer, shape):
+    body = f"c = {layer} y = BatchNormalization(c, g, b, m, v)"
+    model = build(inputs, body, w=shape, g=(4,), b=(4,), m=(4,), v=np.float32([1, 2, 3, 4]))
+    assert ops_left(model) == layer.partition("<")[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("t = Mul(#f1, x)", ""),
+        ("t = Div(#f1, x)", "Div"),
+        ("t = Sub(x, #f0)", ""),
+        ("t = Sub(#f0, x)", "Sub"),
+        ("t = Add(x, #f0)", "Add"),
+        ("t = Cast<to=1>(x)", ""),
+        ("t = CastLike(x, #f1)", ""),
+        ("t = Concat<axis=0>(x)", ""),
+        ("t, mask = Dropout(x)", ""),
+        ("s = Shape(x) t = Expand(x, s)", ""),
+        ("t = Expand(x, #[1,1,1])", "Expand"),
+        ("t = Slice(x, #[0], #[9], #[1])", ""),
+        ("t = Slice(x, #[-1], #[-9], #[1], #[-1])", "Slice"),
+        ("e = Slice(x, #[0], #[0], #[1]) t = Concat<axis=1>(e, x)", ""),
+        (
+            """s = Shape(x) n = Gather(s, #0) r = Range(#0, n, #1) i = Unsqueeze(r, #[-1])
+            z = Neg(x) t = ScatterND(z, i, x)""",
+            "",
+        ),
+        ("t, mean, spread = LayerNormalization(x, #f[1,2,3])", "LayerNormalization"),
+        ("s = SplitToSequence<axis=1, keepdims=0>(x) t = SequenceAt(s, #-1)", "Split Squeeze"),
+        ("s = SplitToSequence<axis=1>(x, #2) t = SequenceAt(s, #1)", "Split"),
+        ("s = SequenceConstruct(x, x) t = ConcatFromSequence<axis=-1>(s)", "Concat"),
+        (
+            "s = SequenceConstruct(x, x) t = ConcatFromSequence<axis=-1, new_axis=1>(s)",
+            "Unsqueeze Concat",
+        ),
+    ],
+)
+def test_what_changes_nothing_goes(body, left):
+    """The Reciprocal tells -0 from 0."""
+    model = build("float[N,3] x", f"{body} y = Reciprocal(t)")
+    feeds = [*real_feeds(model), {"x": np.float32([[0.0, -0.0, 2]])}]
+    assert ops_left(model, feeds) == f"{left} Reciprocal".strip()
+    assert all(len(n.output) == 1 or n.op_type == "Split" for n in optimize(model).graph.node)
+
+
+@pytest.mark.parametrize(("bias", "inputs"), [("#f[0,0]", 2), ("#f[0,1]", 3)])
+def test_a_bias_of_zeros_goes(bias, inputs):
+    model = build(IMAGE, f"y = Conv(x, w, {bias})", w=(2, 2, 3, 3))
     assert ops_left(model) == "Conv"
-    assert mode in [attr.s for attr in optimize(model).graph.node[0].attribute]
+    assert len(optimize(model).graph.node[0].input) == inputs
 
 
-def test_same_padding_with_dilations_stays():
-    """onnxruntime does not run it, and pads for the plain kernel would be wrong elsewhere."""
-    model = parse("""(float[N,1,6] x) => (float[N,1,6] y) <float[1,1,2] w = {1,2}> {
-        y = Conv<auto_pad="SAME_UPPER", dilations=[2]>(x, w) }""")
-    assert optimize(model).graph.node[0].attribute == model.graph.node[0].attribute
+@pytest.mark.parametrize(("kind", "left"), [("float16", "Neg"), ("double", "Cast Cast Neg")])
+def test_casts_join_only_if_the_first_loses_nothing(kind, left):
+    model = build(f"{kind}[N] x", "a = Cast<to=1>(x) b = Cast<to=10>(a) y = Neg(b)")
+    assert ops_left(model) == left
 
 
 @pytest.mark.parametrize(
     ("body", "outputs", "is_fused"),
     [
         (f"c = Conv(x, w) {NORMALISED}", "y", True),
-        (f'c = Conv(x, w, "") {NORMALISED}', "y", False),
+        (f'c = Conv(x, w, "") {NORMALISED}', "y", True),
         (f"c = Conv(x, w) {NORMALISED}", "y w", False),
-        (f"c = Conv(x, w) {NORMALISED} z = Add(x, w_bias)", "y z", False),
+        (f"c = Conv(x, w) {NORMALISED} z = Add(x, w_bias)", "y z", True),
+        (f"c = Conv(x, w, g) {NORMALISED}", "y", True),
+        (f"c = ConvTranspose(x, w, g) {NORMALISED}", "y", True),
+        (f"c = Conv(x, w) {NORMALISED} z = Conv(c, w)", "y z", False),
         ("c = Conv(x, w) y, m, v = BatchNormalization<training_mode=1>(c, g, g, g, g)", "y", False),
     ],
 )
@@ -83,10 +154,10 @@ def test_a_gemm_whose_weights_are_its_bias_keeps_its_normalisation():
     assert ops_left(model) == "Gemm BatchNormalization"
 
 
-def test_half_weights_are_not_fused_with_float_statistics():
+def test_half_weights_are_fused_with_float_statistics():
     weights = {"w": np.ones((2, 2, 1, 1), "f2"), "g": POSITIVE}
     model = build("float16[N,2,3,3] x", f"c = Conv(x, w) {NORMALISED}", **weights)
-    assert ops_left(model, tolerance=1e-2) == "Conv BatchNormalization"
+    assert ops_left(model, tolerance=1e-2) == "Conv"
 
 
 @pytest.mark.parametrize(
@@ -106,7 +177,7 @@ def test_a_cast_like_keeps_its_saturation(saturate):
         c = CastLike<saturate={saturate}>(a, l) y = Cast<to=1>(c) }}""",
         19,
     )
-    assert ("CastLike" in ops_left(model, feeds_at(model, (5,)))) != saturate
+    assert ops_left(model, feeds_at(model, (5,))) == "Mul Cast Cast"
 
 
 @pytest.mark.parametrize(
@@ -131,8 +202,6 @@ def test_a_sequence_of_an_unknown_length_or_of_none_stays(width, length, stays):
         ("OneHot(k, #f2.7, #f[0,1])", 18, (5,)),
         ("Resize(k, , #f[1,1,1,0.7])", 18, (1, 1, 2, 15)),
         ("Slice(k, #[-7], #[-7], #[0], #[-1])", 18, (3,)),
-        ("Unsqueeze<axes=[2,0]>(k)", 11, (2, 3)),
-        ("Squeeze<axes=[-3,-1]>(k)", 11, (1, 1, 1, 2, 1)),
         ("RoiAlign(k, box, #[0])", 11, (1, 1, 2, 2)),
         ('Resize<mode="linear">(whole, , #f[1,2])', 18, ()),
         ("Clip(k, #f[0], #f[1])", 18, ()),
@@ -152,7 +221,6 @@ def test_what_the_reference_computes_otherwise_is_not_folded(op, opset, shape):
     [
         "Slice(k, #[-1], #[-99], #[3], #[-1])",
         'Resize<mode="linear">(k, , #f[1,1,2,2])',
-        "BatchNormalization(k, g, g, g, g)",
         "ReduceMean(k)",
         "Unsqueeze(k, #[2,0])",
     ],
@@ -208,7 +276,7 @@ def test_an_old_dropout_of_a_constant_is_folded():
 
 @pytest.mark.parametrize(
     ("weight", "variance", "epsilon", "is_fused"),
-    [(2, 1, 1e-5, True), (0, 0, 1e-8, False), (3000, 1e-3, 1e-5, False)],
+    [(2, 1, 1e-5, True), (0, 0, 1e-8, True), (3000, 1e-3, 1e-5, False)],
 )
 def test_half_weights_are_fused_only_within_their_range(weight, variance, epsilon, is_fused):
     body = f"c = Conv(x, w) y = BatchNormalization<epsilon={epsilon:.9f}>(c, g, z, z, v)"
@@ -223,9 +291,9 @@ def test_clips_whose_bounds_are_vectors_stay():
     assert ops_left(model) == "Clip Clip"
 
 
-def test_parts_given_as_int32_make_no_split():
+def test_parts_given_as_int32_make_a_split_of_int64():
     body = "s = SplitToSequence<axis=1>(x, parts) y = SequenceAt(s, #1)"
-    assert "SplitToSequence" in ops_left(build("float[N,4] x", body, parts=np.int32([1, 3])))
+    assert ops_left(build("float[N,4] x", body, parts=np.int32([1, 3]))) == "Split"
 
 
 def test_a_branch_of_an_old_model_gets_no_initializer():
