@@ -13,7 +13,7 @@ import onnx
 
 from benchmarks.common import print_header, print_row, require_installed
 from benchmarks.tools import OURS, PEERS
-from tests.harm.judge import FUSION_TOLERANCE
+from tests.judge import FUSION_TOLERANCE
 from tests.programs import random_program
 from tests.properties import expected_runs
 from tests.support import assert_outputs

@@ -14,7 +14,7 @@ from onnx_reshape_rules import check, cleanup, infer_shapes, optimize, rules
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
 from onnx_reshape_rules._backends.profiles import PROFILES, RULE_NAMES
-from tests.harm.judge import FUSION_TOLERANCE, optimised_runs, passes_checker
+from tests.judge import FUSION_TOLERANCE, optimised_runs, passes_checker
 from tests.programs.declarations import redeclared
 from tests.shapes.claims import all_tensors, assert_claims_hold
 from tests.shapes.op_models import sizes_for

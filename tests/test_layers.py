@@ -13,6 +13,7 @@ LAYERS = [
     {"_analysis"},
     {"_layouts"},
     {"_emit"},
+    {"_runtimes"},
     {"_engine"},
     {"rules"},
     {"_backends"},

@@ -107,10 +107,12 @@ class Analysis:
         """With `visits_dead`: for an If, what would fail in the branch that it never takes."""
         return self._walker.doomed
 
-    @property
-    def misinferred(self) -> Collection[ir.Node]:
-        """The nodes whose shapes onnx's inference would get wrong, if it knew what we know."""
-        return self._walker.misinferred
+    def calls_of(self, op_types: Collection[str]) -> Iterator[Call]:
+        """The nodes of these ops that can run. One in a function comes once for each call, too."""
+        for graph, scope in (*self._walker.scopes.items(), *self._walker.called):
+            for node in graph:
+                if node.op_type in op_types and node not in self.dead:
+                    yield Call(node, scope)
 
     @property
     def certain_calls(self) -> Iterable[Call]:

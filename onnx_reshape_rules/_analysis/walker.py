@@ -23,7 +23,6 @@ from onnx_reshape_rules._dims.poly import Poly, TooLarge, static
 from onnx_reshape_rules._dims.solver import FROM_SIZES, Impossible, Solver
 from onnx_reshape_rules._dims.unknowns import FROM_CONSTANT
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.kernels import is_understood
 from onnx_reshape_rules._model.limits import (
     INT64_MAX,
     MAX_CALL_DEPTH,
@@ -31,10 +30,10 @@ from onnx_reshape_rules._model.limits import (
     MAX_VISITS_PER_NODE,
     MIN_OPSET,
 )
+from onnx_reshape_rules._model.opsets import is_understood
 from onnx_reshape_rules._ops import OPS
 from onnx_reshape_rules._ops.call import Call, NotKnown, Scope, ShapeFunction
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact, TensorFacts
-from onnx_reshape_rules._ops.misinferred import SUSPECTS, is_misinferred
 from onnx_reshape_rules._ops.types import TypeSource, derived_type, type_sources
 
 LearnsFrom = Callable[[ir.Node], bool]
@@ -50,7 +49,6 @@ class _Treatment(NamedTuple):
 
     shape: ShapeFunction | None
     types: Sequence[TypeSource | None]
-    is_suspect: bool
 
 
 def _unknown(call: Call) -> Fact:
@@ -87,7 +85,8 @@ class Walker:
         self.scopes: dict[ir.Graph, Scope] = {}
         self.failures: dict[ir.Node, str] = {}
         """The nodes that fail on every input, and why."""
-        self.misinferred: dict[ir.Node, None] = {}
+        self.called: list[tuple[ir.Graph, Scope]] = []
+        """The graphs inside functions, once for each call that was followed."""
         self.doomed: dict[ir.Node, tuple[ir.Node, str]] = {}
         """For each If, a node that would fail in the branch that it never takes, and why."""
         self.certain_calls: dict[Hashable, Call] = {}
@@ -128,6 +127,8 @@ class Walker:
         owns_solver = scope.parent is None or scope.parent.solver is not solver
         if not scope.call_path:
             self.scopes[graph] = scope
+        else:
+            self.called.append((graph, scope))
         for value in graph.initializers.values():
             facts[value] = self._initializer_fact(value)
         for index, value in enumerate(graph.inputs):
@@ -152,7 +153,7 @@ class Walker:
         solver.learns = learns and (learns_from is None or learns_from(node))
         call, key = Call(node, scope), (node.op_identifier(), scope.opset, len(outputs))
         op = self._ops.get(key) or self._ops.setdefault(key, self._look_up(call))
-        shape, types, is_suspect = op
+        shape, types = op
         solver.source = node
         if solver.learns and solver is self.main.solver:
             self.certain_calls[scope.call_path, node] = call
@@ -162,8 +163,6 @@ class Walker:
             results = []
             if not scope.call_path:
                 self.failures[node] = str(cause)
-        if is_suspect and is_misinferred(call):
-            self.misinferred[node] = None
         for index, value in enumerate(outputs):
             fact = results[index] if index < len(results) else UNKNOWN
             if fact.dtype is None:
@@ -174,15 +173,15 @@ class Walker:
 
     def _look_up(self, call: Call) -> _Treatment:
         node, outputs, version = call.node, len(call.node.outputs), self._version(call)
-        name, is_suspect = graphs.qualified_op(node), node.op_type in SUSPECTS
+        name = graphs.qualified_op(node)
         if not is_understood(node.op_type, version, node.domain):
-            return _Treatment(None, (None,) * outputs, is_suspect)
+            return _Treatment(None, (None,) * outputs)
         op = OPS.get(name)
         types = type_sources(op.types if op else (), node.domain, node.op_type, version, outputs)
         is_replaced = node.op_identifier() in self._model.functions or name in call.scope.custom_ops
         if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
-            return _Treatment(_unknown, types, is_suspect)
-        return _Treatment(op.shape if op and not is_replaced else None, types, is_suspect)
+            return _Treatment(_unknown, types)
+        return _Treatment(op.shape if op and not is_replaced else None, types)
 
     def _results(self, call: Call, shape: ShapeFunction | None) -> list[Fact]:
         try:

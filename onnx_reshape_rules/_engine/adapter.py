@@ -12,15 +12,15 @@ from onnxscript.rewriter.pattern import PatternMatcher, SimplePatternMatcher
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.engine import Engine, proposal
 from onnx_reshape_rules._engine.foreign import expose_constants
-from onnx_reshape_rules._engine.harm.annotations import drop_stale_annotations
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.site import Proposer, Site
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_stale_annotations
 
 
 class RewriterRun(threading.local):

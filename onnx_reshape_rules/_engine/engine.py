@@ -10,12 +10,11 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import TooLarge
 from onnx_reshape_rules._emit.builder import Draft
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.budget import Budget
 from onnx_reshape_rules._engine.changes import Change, Journal
 from onnx_reshape_rules._engine.harm import require_harmless
-from onnx_reshape_rules._engine.harm.annotations import drop_doubtful_sizes
 from onnx_reshape_rules._engine.harm.outputs import DoubtfulOutputs
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.placement import Malformed, place
 from onnx_reshape_rules._engine.site import Proposer, Site
 from onnx_reshape_rules._layouts.backend import Backend
@@ -23,6 +22,7 @@ from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_doubtful_sizes
 
 
 class Engine:

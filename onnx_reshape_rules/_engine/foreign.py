@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules._emit.builder import Builder, Draft
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.budget import Budget
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._engine.sweep import ANY_OP
 from onnx_reshape_rules._layouts.steps import Declined

@@ -12,10 +12,11 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._analysis.malformed import onnx_objection
-from onnx_reshape_rules._analysis.misjudged import misjudged
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import Pruning, readings
+from onnx_reshape_rules._runtimes.onnx_wrong_shapes import wrongly_inferred
+from onnx_reshape_rules._runtimes.onnx_wrong_sizes import misjudged
+from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, readings
 
 Shapes = Mapping[ir.Value, ir.Shape | None]
 _Declarations = Mapping[ir.Value, tuple[ir.TypeProtocol | None, ir.Shape | None]]
@@ -72,10 +73,10 @@ def _failure(model: ir.Model, node: ir.Node, cause: str) -> str:
 def load_fault(analysis: Analysis, unpinned: Shapes, prunes: bool) -> str | None:
     """What a runtime's inference does to the model that it did not do with the old shapes."""
     model = analysis.model
-    pruning = _pruning(analysis) if prunes and not analysis.misinferred else None
+    pruning = _pruning(analysis) if prunes and not analysis.derived(wrongly_inferred) else None
     with _declared(_revealed(analysis)):
         now = readings(model, pruning)
-    if now.are_clean and not analysis.misinferred:
+    if now.are_clean and not analysis.derived(wrongly_inferred):
         return None
     with _declared(_with_types(unpinned)):
         before = readings(model, pruning)
@@ -91,7 +92,9 @@ def load_fault(analysis: Analysis, unpinned: Shapes, prunes: bool) -> str | None
 
 def _revealed(analysis: Analysis) -> _Declarations:
     """What an optimiser that folds the pinned sizes may learn of a misinferred node's inputs."""
-    inputs = {v for node in analysis.misinferred for v in node.inputs if v and v.producer()}
+    inputs = {
+        v for node in analysis.derived(wrongly_inferred) for v in node.inputs if v and v.producer()
+    }
     return {
         value: (ir.TensorType(dtype), ir.Shape([d if isinstance(d, int) else None for d in dims]))
         for value in inputs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnx_reshape_rules._emit.builder import Draft
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.order import Order
 

@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnxscript.rewriter import MatchContext, MatchResult, RewriteRule, RewriteRuleClassBase
 
 from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.adapter import Adapter, RewriterRun
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import View, view_of
 from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, static
 from onnx_reshape_rules._emit.builder import Builder
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._layouts.forms import Form, Forms, forms_of
 from onnx_reshape_rules._layouts.steps import Declined, Step, step_of

@@ -12,10 +12,9 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.changes import Change
 from onnx_reshape_rules._engine.engine import Engine, proposal
-from onnx_reshape_rules._engine.harm.annotations import drop_stale_annotations
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Proposer
 from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.steps import Declined
@@ -23,6 +22,7 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._ops.facts import TensorFacts
 from onnx_reshape_rules._ops.scalars import COMPUTED
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_stale_annotations
 
 ANY_OP = "*"
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import infer_shapes
-from tests.harm.judge import FUSION_TOLERANCE, optimised_runs
+from tests.judge import FUSION_TOLERANCE, optimised_runs
 from tests.shapes.written import (
     annotations,
     assert_bodies_are_right,

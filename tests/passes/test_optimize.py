@@ -9,7 +9,7 @@ import pytest
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import optimize
-from tests.harm.judge import assert_unharmed
+from tests.judge import assert_unharmed
 from tests.rules.models import flat_lines
 from tests.shapes.op_models import build
 from tests.support import (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.harm.blind_spots import BlindSpots
 from onnx_reshape_rules._engine.harm.checker import Rehearsal
 from onnx_reshape_rules._engine.harm.ops import require_runnable
@@ -10,7 +11,6 @@ from onnx_reshape_rules._engine.harm.quantised import LooseEnds
 from onnx_reshape_rules._engine.harm.restated import require_same_shapes
 from onnx_reshape_rules._engine.harm.targets import ShieldedTargets
 from onnx_reshape_rules._engine.harm.weights import require_same_packing
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 
 

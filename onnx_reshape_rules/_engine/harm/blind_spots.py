@@ -7,9 +7,10 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._runtimes.onnx_wrong_shapes import wrongly_inferred
 
 
 class BlindSpots:
@@ -17,7 +18,7 @@ class BlindSpots:
     that leads there could start that flow, or let it meet a right shape."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self.culprit = next(iter(analysis.misinferred), None)
+        self.culprit = next(iter(analysis.derived(wrongly_inferred)), None)
         self.held_back: set[ir.Value] = set()
         """The values of which the inference must learn nothing new."""
         self._misled: set[ir.Value] = set()
@@ -25,10 +26,14 @@ class BlindSpots:
             return
         main = analysis.model.graph
         for graph in graphs.all_graphs(analysis.model):
-            if graph is not main or any(node.graph is not main for node in analysis.misinferred):
+            if graph is not main or any(
+                n.graph is not main for n in analysis.derived(wrongly_inferred)
+            ):
                 self.held_back.update(graphs.values_of(graph))
         for node in main:
-            if node in analysis.misinferred or not self._misled.isdisjoint(graphs.read_by(node)):
+            if node in analysis.derived(wrongly_inferred) or not self._misled.isdisjoint(
+                graphs.read_by(node)
+            ):
                 self.held_back.update(node.outputs)
                 if not _forgets(analysis, node):
                     self._misled.update(node.outputs)

@@ -12,12 +12,12 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.harm.inference import Inference
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import REFUSALS
+from onnx_reshape_rules._runtimes.onnxruntime_loading import REFUSALS
 
 REASON = "a negative or false size is declared, and onnx's checker"
 

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import REFUSALS
 from onnx_reshape_rules._ops.creation import listed_tensor
 from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._runtimes.onnxruntime_loading import REFUSALS
 
 _MADE_UP = "unk__"
 

@@ -9,16 +9,11 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._emit.builder import Draft
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
-from onnx_reshape_rules._model.kernels import (
-    KERNELS,
-    data_index,
-    has_kernel,
-    is_understood,
-    schema_of,
-)
+from onnx_reshape_rules._model.opsets import is_understood, schema_of
+from onnx_reshape_rules._runtimes.onnxruntime_kernels import KERNELS, data_index, has_kernel
 
 TypeOf = Callable[[ir.Value], ir.DataType | None]
 

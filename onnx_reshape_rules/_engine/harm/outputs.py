@@ -11,9 +11,9 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.harm.preview import MAY_BE_IDLE, UNPATCHED, Preview
 from onnx_reshape_rules._engine.harm.quantised import may_get_quantised
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names

@@ -7,7 +7,7 @@ from collections import defaultdict
 import onnx_ir as ir
 
 from onnx_reshape_rules._emit.builder import Draft
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 
 Maker = ir.Node | Draft
 

@@ -14,8 +14,8 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.harm.preview import MAY_BE_IDLE, UNPATCHED, Maker, Preview
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.graphs import is_crowded
 

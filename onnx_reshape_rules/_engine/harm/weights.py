@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.view import is_constant
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 

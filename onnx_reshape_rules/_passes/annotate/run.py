@@ -7,12 +7,12 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
 from onnx_reshape_rules._engine.prepare import prepare
-from onnx_reshape_rules._model.inference import Serialiser
 from onnx_reshape_rules._model.protos import ModelT, from_proto, require_model, to_proto
 from onnx_reshape_rules._passes.annotate.claims import Claims
 from onnx_reshape_rules._passes.annotate.rewrapping import Rewrapper, can_rewrap
 from onnx_reshape_rules._passes.annotate.vetting import write_what_runtimes_take
 from onnx_reshape_rules._passes.options import lists_options
+from onnx_reshape_rules._runtimes.onnxruntime_loading import Serialiser
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.misjudged import exposed, is_fragile, misjudged
-from onnx_reshape_rules._model.inference import Serialiser, readings
 from onnx_reshape_rules._passes.annotate.claims import Claims, declare
+from onnx_reshape_rules._runtimes.onnx_wrong_sizes import exposed, is_fragile, misjudged
+from onnx_reshape_rules._runtimes.onnxruntime_loading import Serialiser, readings
 
 _MIN_TRIALS = 24
 _MAX_VALUES_TRIED = 100_000

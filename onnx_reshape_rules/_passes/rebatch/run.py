@@ -11,7 +11,6 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import readings
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
@@ -33,6 +32,7 @@ from onnx_reshape_rules._passes.rebatch.refusal import naming
 from onnx_reshape_rules._passes.rebatch.simplified import followed, with_size
 from onnx_reshape_rules._passes.rebatch.stacks import placed
 from onnx_reshape_rules._passes.rebatch.writer import GraphWriter, Writer
+from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._dims.poly import (
-    Dim,
-    Dims,
-    substitute,
-)
+from onnx_reshape_rules._dims.poly import Dim, Dims, substitute
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.dims import DimWriter, Source

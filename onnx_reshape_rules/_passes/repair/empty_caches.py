@@ -19,8 +19,8 @@ from onnx_reshape_rules._dims.poly import (
     without_common,
 )
 from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.engine import Engine
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._layouts.steps import Declined

@@ -13,7 +13,6 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim
-from onnx_reshape_rules._engine.harm.annotations import drop_stale_annotations
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.refusal import SamplesMix
@@ -22,6 +21,7 @@ from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
 from onnx_reshape_rules._passes.repair.other_holders import other_holders
 from onnx_reshape_rules._passes.repair.targets import Baked, FreeBakedSizes
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_stale_annotations
 
 
 @dataclass(frozen=True)

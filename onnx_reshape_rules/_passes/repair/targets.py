@@ -18,9 +18,9 @@ from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, TooLarge, divide_exac
 from onnx_reshape_rules._dims.reshape import baked_size
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.dims import DimWriter, Source, sources_in
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._emit.reshapes import reshape
 from onnx_reshape_rules._engine.engine import Engine
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._layouts.steps import Declined

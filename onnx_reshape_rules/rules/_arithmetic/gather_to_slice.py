@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined

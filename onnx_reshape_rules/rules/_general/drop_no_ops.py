@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.view import is_constant
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import expands_a_mask_input
 from onnx_reshape_rules.rules._general.constants import array_of, optional_input, stored_tensor
-from onnx_reshape_rules.rules._landmarks import expands_a_mask_input
 
 
 def _keeps_shape(site: Site, data: ir.Value | None) -> bool:

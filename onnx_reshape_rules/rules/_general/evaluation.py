@@ -17,7 +17,7 @@ from onnx.reference import ReferenceEvaluator
 
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._layouts.steps import Declined
-from onnx_reshape_rules._model.kernels import data_index, has_kernel
+from onnx_reshape_rules._runtimes.onnxruntime_kernels import data_index, has_kernel
 
 Arrays = Sequence[np.ndarray | None]
 

@@ -8,12 +8,12 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.kernels import is_understood
+from onnx_reshape_rules._model.opsets import is_understood
 from onnx_reshape_rules.rules._general import evaluation
 from onnx_reshape_rules.rules._general.constants import has_one_reader, known_array
 from onnx_reshape_rules.rules._general.evaluation import FOLDED, Kind

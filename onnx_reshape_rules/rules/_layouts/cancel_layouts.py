@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.batch_size import has_unpinned_static_batch
@@ -15,7 +15,10 @@ from onnx_reshape_rules._layouts.frames import Frame, frame_of
 from onnx_reshape_rules._layouts.steps import Declined, Step
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._ops.roles import Role
-from onnx_reshape_rules.rules._landmarks import follows_a_normalised_gemm, splits_a_gelu
+from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import (
+    follows_a_normalised_gemm,
+    splits_a_gelu,
+)
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.edges import takes_more_nodes, without_dead_ends

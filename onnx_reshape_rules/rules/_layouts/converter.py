@@ -23,8 +23,8 @@ from onnx_reshape_rules._layouts.plans import spell_view
 from onnx_reshape_rules._layouts.steps import Declined, Plan, Step
 from onnx_reshape_rules._layouts.transposes import CRD, block_step, spell_layout
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.kernels import has_kernel
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
+from onnx_reshape_rules._runtimes.onnxruntime_kernels import has_kernel
 
 _MAX_COPIED_ELEMENTS = 4096
 QUANTISED_PAIR = ("QuantizeLinear", "DequantizeLinear")

@@ -15,7 +15,7 @@ from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Step, step_of
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, NotKnown
-from onnx_reshape_rules.rules._landmarks import shapes_a_mask
+from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import shapes_a_mask
 
 LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 MAX_RUN = 12

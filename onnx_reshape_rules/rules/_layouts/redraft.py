@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._emit.dims import DimWriter
-from onnx_reshape_rules._engine.patch import Patch
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.frames import Slot, layout_of
 from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Declined, Plan, Step

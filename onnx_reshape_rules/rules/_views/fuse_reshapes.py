@@ -3,15 +3,15 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.view import VIEW_OPS, View, is_constant
+from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.engine import can_become
-from onnx_reshape_rules._engine.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.batch_size import Change, batch_free_unit_axes, without_batch_size
 from onnx_reshape_rules._layouts.steps import Declined, Plan, Step, step_of
 from onnx_reshape_rules._layouts.target import encode_target
 from onnx_reshape_rules._model.graphs import is_crowded, is_unused
-from onnx_reshape_rules.rules._landmarks import shapes_a_mask
+from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import shapes_a_mask
 
 _MAX_LOOKBACK = 8
 _ALONE = "the input comes from no such node, and the shape changes"

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 
-import onnx
 import onnx_ir as ir
 
-NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "com.microsoft": 1}
-"""The newest version of each domain whose ops this library was written against."""
+from onnx_reshape_rules._model.opsets import schema_of
 
 _T = ir.DataType
 _FLOAT = frozenset({_T.FLOAT, _T.FLOAT16})  # onnxruntime computes float16 in float32
@@ -43,25 +41,6 @@ KERNELS = {op: types for ops, types in _ROWS.items() for op in ops.split()}
 
 _MOVES_FLOAT8 = frozenset({"Identity", "Reshape", "Shape", "Transpose"})
 _FLOAT8_OPSET = 21
-
-
-@functools.lru_cache(maxsize=4096)
-def schema_of(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
-    """None if the op does not exist at that opset."""
-    try:
-        return onnx.defs.get_schema(op_type, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
-
-
-def is_understood(op_type: str, opset: int, domain: str = "") -> bool:
-    """False for an op that a newer opset may have changed, as opset 29 changed Gemm's rank."""
-    newest = NEWEST_OPSETS.get(domain, opset)
-    if opset <= newest:
-        return True
-    is_installed = (domain or "ai.onnx", opset) in onnx.helper.OP_SET_ID_VERSION_MAP
-    schema = schema_of(op_type, opset, domain) if is_installed else None
-    return schema is not None and schema.since_version <= newest
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ import pytest
 from onnxscript import rewriter
 
 from onnx_reshape_rules import cleanup, optimize, rules
-from tests.harm.judge import assert_unharmed
+from tests.judge import assert_unharmed
 from tests.support import (
     DATA,
     ENTRY_POINTS,

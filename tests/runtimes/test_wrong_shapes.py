@@ -8,6 +8,7 @@ import pytest
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._runtimes.onnx_wrong_shapes import wrongly_inferred
 from tests.shapes.edge_models import EDGES
 from tests.shapes.op_models import FAMILIES, build, sizes_for
 from tests.support import feeds_at, needs_recent_onnxruntime, runs, session
@@ -67,7 +68,7 @@ def faults(row, step):
         known = with_inputs(model, feed, is_known=True)
         if is_misinferred(known, outputs):
             analysis = Analysis(ir.from_proto(known), Assumptions())
-            yield [array.shape for array in feed.values()], bool(analysis.misinferred)
+            yield [array.shape for array in feed.values()], bool(analysis.derived(wrongly_inferred))
 
 
 @needs_recent_onnxruntime

@@ -6,10 +6,12 @@ They match op for op, so one node fewer in a mask costs the user every fused Att
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Protocol
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._model.graphs import constant_tensor, is_hub
 
 # From the mask to the scores, as transformers 5 exports them, with and without a mask input.
@@ -34,6 +36,12 @@ _WIDENINGS = ([(1,), (2,)], [(0,), (1,)])
 """`mask[:, None, None, :]` and `mask[None, None, :, :]`, with which all older masks begin."""
 
 _Neighbours = Callable[[ir.Node], Iterable[ir.Node]]
+
+
+class Site(Protocol):
+    analysis: Analysis
+    backend: Backend
+    node: ir.Node
 
 
 def shapes_a_mask(site: Site, node: ir.Node) -> bool:
@@ -102,7 +110,7 @@ def _widens_a_matrix(site: Site, node: ir.Node) -> bool:
     pairs = [(first, node) for first in _ends(node, ["Unsqueeze"], ir.Node.predecessors)]
     pairs += [(node, second) for second in _ends(node, ["Unsqueeze"], ir.Node.successors)]
     for pair in pairs:
-        first, second = (site.producer_view(one.outputs[0]) for one in pair)
+        first, second = (site.analysis.view(one) for one in pair)
         if first and second and [first.entries, second.entries] in _WIDENINGS:
             is_start = not _ends(first.node, ["Unsqueeze"], ir.Node.predecessors)
             return is_start and len(first.source or ()) == 2

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
+import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops import slices, spatial, windows
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
@@ -18,10 +20,14 @@ from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 _ROUNDING = 1e-5
 
 
-def is_misinferred(call: Call) -> bool:
-    test = SUSPECTS.get(call.node.op_type)
+def wrongly_inferred(analysis: Analysis) -> dict[ir.Node, None]:
+    """The nodes that the inference would get wrong, if it knew as much as the analysis."""
+    return {call.node: None for call in analysis.calls_of(SUSPECTS) if _is_wrong(call)}
+
+
+def _is_wrong(call: Call) -> bool:
     try:
-        return test is not None and test(call)
+        return SUSPECTS[call.node.op_type](call)
     except (NotKnown, Impossible, LookupError, ValueError):
         return False  # the inference knows no more than we do, or the node is malformed
 

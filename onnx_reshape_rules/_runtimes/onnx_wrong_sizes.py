@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import Readings
+from onnx_reshape_rules._runtimes.onnx_wrong_shapes import wrongly_inferred
+from onnx_reshape_rules._runtimes.onnxruntime_loading import Readings
 
 
 def misjudged(analysis: Analysis, readings: Readings) -> set[ir.Value]:
@@ -26,7 +27,7 @@ def misjudged(analysis: Analysis, readings: Readings) -> set[ir.Value]:
 
 def is_fragile(analysis: Analysis) -> bool:
     """Whether the model may load only because a runtime knows less than we do."""
-    return bool(analysis.misinferred or analysis.doomed or analysis.has_failing_body)
+    return bool(analysis.derived(wrongly_inferred) or analysis.doomed or analysis.has_failing_body)
 
 
 def exposed(analysis: Analysis, readings: Readings) -> set[ir.Value]:
@@ -37,7 +38,7 @@ def exposed(analysis: Analysis, readings: Readings) -> set[ir.Value]:
 
 
 def _folded_on_the_way(analysis: Analysis) -> set[ir.Value]:
-    fragile = {*analysis.misinferred, *analysis.doomed}
+    fragile = {*analysis.derived(wrongly_inferred), *analysis.doomed}
     fragile.update(node for node in analysis.failures if node.graph is not analysis.model.graph)
     leading, sources = set[ir.Value](), set[ir.Value]()
     for node in reversed(analysis.model.graph) if fragile else ():
@@ -51,7 +52,7 @@ def _folded_on_the_way(analysis: Analysis) -> set[ir.Value]:
 
 def _misled(analysis: Analysis) -> set[ir.Value]:
     """What a node that is misinferred gives, and all that follows from it."""
-    misled = {value for node in analysis.misinferred for value in node.outputs}
+    misled = {value for node in analysis.derived(wrongly_inferred) for value in node.outputs}
     for node in analysis.model.graph if misled else ():
         if not misled.isdisjoint(graphs.read_by(node)):
             misled.update(node.outputs)

@@ -6,8 +6,9 @@ import onnx_ir as ir
 import pytest
 from onnxruntime.capi import _pybind_state
 
-from onnx_reshape_rules._model import kernels
-from onnx_reshape_rules._model.kernels import KERNELS, has_kernel, is_understood, schema_of
+from onnx_reshape_rules._model.opsets import NEWEST_OPSETS, is_understood, schema_of
+from onnx_reshape_rules._runtimes import onnxruntime_kernels as kernels
+from onnx_reshape_rules._runtimes.onnxruntime_kernels import KERNELS, has_kernel
 from tests.shapes.op_models import build
 from tests.support import session
 
@@ -86,7 +87,7 @@ def test_has_kernel(op_type, dtype, opset, expected):
 
 
 def test_an_op_that_changed_after_the_newest_opset_that_we_know_is_not_understood(monkeypatch):
-    monkeypatch.setitem(kernels.NEWEST_OPSETS, "", 20)
+    monkeypatch.setitem(NEWEST_OPSETS, "", 20)
     assert is_understood("Reshape", 20)
     assert not is_understood("Reshape", 21)
     assert is_understood("Relu", 21)
