@@ -21,7 +21,7 @@ from onnx_reshape_rules._passes.repair.run import Survey, surveyed
 class Cures:
     def __init__(self, plain: Analysis, assumptions: Assumptions) -> None:
         self._plain, self._model, self._assumptions = plain, plain.model, assumptions
-        self._advice: dict[int, str | None] = {}
+        self._advice: dict[tuple[int, int | None], str | None] = {}
 
     @functools.cached_property
     def survey(self) -> Survey:
@@ -34,15 +34,15 @@ class Cures:
         originals = dict(zip(graphs.all_nodes(copy), graphs.all_nodes(self._model)))
         return {originals[n] for n in KeepComputedZeros(copy, self._assumptions).run().repairs}
 
-    def rebatching(self, unknowns: frozenset[int]) -> str | None:
+    def rebatching(self, unknowns: frozenset[int], from_batch: int | None = None) -> str | None:
         """The command that frees this dim of the inputs, if there is one."""
         if len(unknowns) != 1 or (unknown := min(unknowns)) not in self._plain.input_axes:
             return None
-        if unknown not in self._advice:
-            self._advice[unknown] = self._tried(unknown)
-        return self._advice[unknown]
+        if (key := (unknown, from_batch)) not in self._advice:
+            self._advice[key] = self._tried(*key)
+        return self._advice[key]
 
-    def _tried(self, unknown: int) -> str | None:
+    def _tried(self, unknown: int, from_batch: int | None) -> str | None:
         dim, (first, axis) = variable(unknown), self._plain.input_axes[unknown]
         axes: dict[str, int | None] = {}
         for value in self._model.graph.inputs:
@@ -52,10 +52,14 @@ class Cures:
         declared = (declared_dims(first) or ())[axis]
         name = declared if isinstance(declared, str) and declared.isidentifier() else "batch"
         try:
-            run_rebatch(private_copy(self._model), name, axes)
+            run_rebatch(private_copy(self._model), name, axes, from_batch)
         except ValueError:
             return None
         flags = [
             f"--axis {shlex.quote(f'{n}:{str(at).lower()}')}" for n, at in axes.items() if at != 0
         ]
-        return " ".join([f"if that dim counts samples, run rebatch with --batch {name}", *flags])
+        meaning = "that dim counts samples"
+        if from_batch:
+            meaning += f", and the model was meant for {from_batch}"
+            flags.append(f"--from-batch {from_batch}")
+        return " ".join([f"if {meaning}, run rebatch with --batch {name}", *flags])

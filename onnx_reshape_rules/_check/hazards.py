@@ -137,7 +137,7 @@ class Hazards:
             return None
         name, target = dim_text(solver, batch), shape_text(solver, view.entries)
         message = f"unless {name} is {first}, the target {target} merges samples, with no error"
-        advice = self._cures.rebatching(batch.unknowns) or _KEEP_APART
+        advice = self._cures.rebatching(batch.unknowns, first) or _KEEP_APART
         return "merged-samples", self._severity(node), message, advice, None
 
     def _is_lost(self, node: ir.Node, batch: Poly) -> bool:

@@ -14,6 +14,7 @@ from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
 from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._passes.rebatch.inputs import has_default
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
 from onnx_reshape_rules._verify.samples import SampleBySample
 
@@ -36,6 +37,12 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         default=[],
         metavar="INPUT:AXIS",
         help="an input's batch axis, or none if all samples share it (default: 0); repeatable",
+    )
+    command.add_argument(
+        "--from-batch",
+        type=int,
+        metavar="SIZE",
+        help="the batch for which a model that declares a dynamic one was meant",
     )
     command.add_argument(
         "--verify", action="store_true", help="write only if each sample gets what it got before"
@@ -65,16 +72,21 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("--axis gives one input two batch axes")
     edit = Edit(arguments.model, arguments.output)
     progress("following the samples")
-    rebatched = run_rebatch(edit.model, batch, axes)
+    rebatched = run_rebatch(edit.model, batch, axes, arguments.from_batch)
     say(*rebatched.outcome.notices)
     promise = Assumptions(dims={batch: range(1, INT64_MAX)} if isinstance(batch, str) else None)
     verify = functools.partial(compare, arguments, default_tolerance=TOLERANCE, promise=promise)
-    original = functools.partial(SampleBySample, result=edit.model, rebatched=rebatched)
+    original = functools.partial(
+        SampleBySample,
+        result=edit.model,
+        rebatched=rebatched,
+        whole_batch=arguments.from_batch is None,
+    )
     return edit.save(_interface(edit.model), verify if verifies else None, original)
 
 
 def _interface(model: ir.Model) -> Iterator[str]:
     for kind, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
         for value in values:
-            if kind == "output" or not value.is_initializer():
+            if kind == "output" or not has_default(value):
                 yield f"{kind:<7}{value.name} {declared_text(value)}"

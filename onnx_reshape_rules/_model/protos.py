@@ -19,6 +19,8 @@ TOO_LARGE = (
     "the model is over protobuf's limit of 2 GiB; save it with "
     "onnx.save(model, path, save_as_external_data=True), and give that path"
 )
+SPARSE = "sparse_initializer"
+"""The key of `Value.meta` for the element type and the dims of a sparse initializer."""
 
 
 def require_model(model: object) -> None:
@@ -49,10 +51,19 @@ def private_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
     return _clone(model)
 
 
+def undefined_values(model: ir.Model) -> list[ir.Value]:
+    """The values that are read but that nothing gives, as onnx_ir sees a sparse initializer."""
+    used = [value for node in graphs.all_nodes(model) for value in node.inputs]
+    return [
+        value
+        for value in dict.fromkeys([*used, *model.graph.outputs])
+        if value and not (value.producer() or value.is_graph_input() or value.is_initializer())
+    ]
+
+
 def _clone(model: ir.Model) -> ir.Model:
-    """To onnx_ir a sparse initializer is an undefined value, and it clones only defined ones."""
-    used = (value for node in graphs.all_nodes(model) for value in node.inputs)
-    sparse = list(dict.fromkeys(v for v in used if v is not None and v.graph is None))
+    """onnx_ir clones only values that are defined."""
+    sparse = undefined_values(model)
     model.graph.inputs.extend(sparse)
     try:
         clone = model.clone()
@@ -96,12 +107,17 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
         for value in _map_values(proto):
             value.ClearField("type")
     try:
-        return ir.from_proto(proto)
+        model = ir.from_proto(proto)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
         raise ValueError(f"the model is malformed: {cause}") from error
+    if sparse := {tensor.values.name: tensor for tensor in proto.graph.sparse_initializer}:
+        for given in (*model.graph.inputs, *undefined_values(model)):
+            if (tensor := sparse.get(given.name)) is not None:
+                given.meta[SPARSE] = ir.DataType(tensor.values.data_type), tuple(tensor.dims)
+    return model
 
 
 def to_proto(model: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:

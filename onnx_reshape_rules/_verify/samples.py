@@ -35,6 +35,8 @@ class SampleBySample(Runner):
             raise RunFailed("the feeds lack an input, or their batches differ") from None
         if not size:
             raise RunFailed("the feeds hold no sample")
+        if not self._rebatched.outputs:
+            return {"": self.run(feed)}
         if self._whole_batch and size != self._rebatched.count:
             with contextlib.suppress(RunFailed):
                 found[", where the original runs on the whole batch"] = self.run(feed)
@@ -58,7 +60,9 @@ class SampleBySample(Runner):
         return [_stacked(parts, place, count, size) for parts, place in zip(zip(*runs), places)]
 
 
-def _stacked(runs: Sequence[np.ndarray], place: Place, count: int, size: int) -> np.ndarray:
+def _stacked(runs: Sequence[np.ndarray], place: Place | None, count: int, size: int) -> np.ndarray:
+    if place is None:
+        return runs[0]
     if place.extra:
         return np.stack([run for run in runs for _ in range(count)][:size], place.axis)
     if not isinstance(place.outer, int):

@@ -45,7 +45,7 @@ def _ways_to_cut(array, count):
                 yield (axis, outer), parts
 
 
-def _is_close(actual, wanted, tolerance):
+def is_close(actual, wanted, tolerance=1e-4):
     if actual.shape != wanted.shape or actual.dtype != wanted.dtype:
         return False
     if wanted.dtype.kind != "f":
@@ -56,10 +56,12 @@ def _is_close(actual, wanted, tolerance):
 def _agrees(actual, runs, count, size, tolerance):
     """`runs` holds an output of the original for each group of `count` samples."""
     if actual.ndim == runs[0].ndim + 1:
-        return _is_close(actual, np.repeat(runs, count, 0)[:size], tolerance)
+        return is_close(actual, np.repeat(runs, count, 0)[:size], tolerance)
+    if all(is_close(actual, run, tolerance) for run in runs):  # all samples share the output
+        return True
     for way, parts in _ways_to_cut(actual, size):
         cuts = [dict(_ways_to_cut(run, count)).get(way) for run in runs]
-        if cuts[0] is not None and _is_close(parts, np.concatenate(cuts)[:size], tolerance):
+        if cuts[0] is not None and is_close(parts, np.concatenate(cuts)[:size], tolerance):
             return True
     return False
 

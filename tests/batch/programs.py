@@ -1,6 +1,7 @@
 """Seeded random exports. Many mix their samples, since each op may work along any axis."""
 
 import contextlib
+import copy
 import math
 import random
 
@@ -10,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from onnx_reshape_rules import rebatch
 from onnx_reshape_rules._passes.rebatch.refusal import Refused
-from tests.batch.judge import drawn_feed, fault
+from tests.batch.judge import drawn_feed, fault, is_close
 from tests.support import session
 
 OPSETS = (11, 13, 17, 18, 21)
@@ -34,7 +35,9 @@ def step(function):
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, frees_targets=0.0):
+        """`frees_targets` is the chance that a target has a -1 where the batch may be."""
+        self.frees_targets = frees_targets
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.count, self.opset = self.random.choice((1, 1, 2, 3, 4)), self.random.choice(OPSETS)
         self.nodes, self.types, self.constants, self.inputs, self.axes = [], {}, {}, [], {}
@@ -123,6 +126,9 @@ class Program:
         return self.op(op, x, self.constant(axes), **attributes)
 
     def reshape(self, x, shape):
+        free = [axis for axis, size in enumerate(shape) if size % self.count == 0]
+        if self.frees_targets and free and -1 not in shape and self.chance(self.frees_targets):
+            shape = [*shape[: free[0]], -1, *shape[free[0] + 1 :]]
         return self.op("Reshape", x, self.constant(shape))
 
     def twin(self, x, shape=None):
@@ -151,7 +157,44 @@ def verdict(seed):
     except Refused:
         return program.count > 1, "refused"
     onnx.checker.check_model(result, full_check=True)
-    return program.count > 1, fault(model, result, program.axes, **options) or "right"
+    problem = fault(model, result, program.axes, **options)
+    return program.count > 1, problem or _second_run(result, options, program.axes) or "right"
+
+
+def _second_run(result, options, axes):
+    try:
+        again = rebatch(result, 3 if options else "batch", axes=axes)
+    except ValueError as error:
+        return f"fails: a second run is refused: {error}"
+    return None if again == result else "wrong: a second run changes it"
+
+
+def dynamic_verdict(seed):
+    """What came of the program once it declares a dynamic batch. None if it never ran."""
+    program = Program(seed, frees_targets=0.8)
+    model = copy.deepcopy(static := program.model())
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[program.axes[value.name]].dim_param = "N"
+    for value in model.graph.output:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    runs = {}
+    for size in range(1, 8):
+        feed = drawn_feed(model, program.rng, sizes={"N": size})
+        with contextlib.suppress(Exception):
+            runs[size] = feed, session(model).run(None, feed)
+    if program.count not in runs:
+        return None
+    try:
+        result = rebatch(model, axes=program.axes)
+    except ValueError:
+        return "refused"
+    for size, (feed, outputs) in runs.items() if len(runs) > 1 else ():
+        if not all(map(is_close, session(result).run(None, feed), outputs)):
+            return f"wrong: other outputs than the original's at a batch of {size}"
+    if len(runs) > 1:
+        return fault(model, result, program.axes, sizes={"N": 1}) or "right"
+    return fault(static, result, program.axes) or "right"
 
 
 def _factors(size):

@@ -71,7 +71,8 @@ def test_verify_on_given_feeds_with_samples_inside_an_axis(command, files, tmp_p
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ((), "x [1, 4], state [2, 1, 4], rate []. Give each one's batch axis"),
+        ((), "rate []. Give each one's batch axis, as in axes={'state': 1}"),
+        ((*FLAGS, "--from-batch", "2"), "the inputs declare a batch of 1"),
         (("--axis", "rate:none"), "the batch axes differ in size"),
         (("--axis", "state"), "'state' is not as in state:1"),
         (("--axis", "z:0"), "no input named 'z'"),
@@ -86,7 +87,9 @@ def test_a_wrong_request_writes_nothing(flags, message, command, files):
     assert message in error
 
 
-@pytest.mark.parametrize("arguments", [{"batch": 2.0}, {"batch": True}, {"axes": [0]}])
+@pytest.mark.parametrize(
+    "arguments", [{"batch": 2.0}, {"batch": True}, {"axes": [0]}, {"from_batch": "1"}]
+)
 def test_arguments_of_the_wrong_type(arguments):
     with pytest.raises(TypeError):
         rebatch(exported(ANY_BATCH["class token"]), **arguments)
@@ -97,31 +100,6 @@ def test_a_length_is_not_taken_for_the_batch_unasked():
     with pytest.raises(ValueError, match="axis 0 of 'x' is dynamic"):
         rebatch(model)
     assert shapes(rebatch(model, axes={"x": 1}).graph.output) == [["T", "batch", 4]]
-
-
-def test_a_model_whose_batch_was_only_renamed():
-    model, renamed = (exported(ANY_BATCH["inner factor"], 4) for _ in range(2))
-    renamed.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
-    assert_right(model, rebatch(renamed, "n"))
-
-
-def test_heads_that_swallowed_a_dynamic_batch():
-    model = parse("""(float[B,4] x) => (float[1,?,2] y) <int64[3] s = {1,-1,2}>
-        { a = Reshape(x, s) b = Neg(a) y = Concat<axis=1>(a, b) }""")
-    result = rebatch(model, "B")
-    assert shapes(result.graph.output) == [["B", 4, 2]]
-    assert_right(model, result, sizes={"B": 1})
-
-
-def test_a_dynamic_model_whose_indices_were_made_for_two_is_refused():
-    model = parse("(float[B,4] x) => (float[2,4] y) <int64[2] i = {0,1}> { y = Gather(x, i) }")
-    with pytest.raises(ValueError, match="pin that first"):
-        rebatch(model)
-
-
-def test_a_dynamic_model_that_mixes_is_refused():
-    with pytest.raises(ValueError, match="Softmax 'y': samples mix"):
-        rebatch(parse("(float[B,4] x) => (float[B,4] y) { y = Softmax<axis=0>(x) }"))
 
 
 @pytest.mark.parametrize("count", [1, 4])

@@ -145,7 +145,15 @@ ONE_SAMPLE = {
     ),
     "stacked on the batch axis": (
         f"({X}) => (y) {{ n = Neg(x) y = Concat<axis=0>(x, n) }}",
-        [["B", 2, 3, 4]],
+        [["2*B", 3, 4]],
+    ),
+    "rows that a -1 takes up": (
+        f"({X}) => (y) <int64[2] s = {{-1,4}}> {{ y = Reshape(x, s) }}",
+        [["3*B", 4]],
+    ),
+    "a Reshape that only squeezes": (
+        f"({X}) => (y) <int64[2] s = {{3,4}}> {{ y = Reshape(x, s) }}",
+        [["B", 3, 4]],
     ),
     "broadcast over the batch axis": (
         f"({X}) => (y) <float[2,1,1] w = ?> {{ y = Mul(x, w) }}",
@@ -315,7 +323,9 @@ def test_samples_stay_apart(name, count):
     result = rebatch(model)
     assert_right(model, result)
     assert None not in targets(result)
-    assert_right(model, rebatch(model, 3), batches=[3])
+    assert rebatch(result) == result
+    assert_right(model, fixed := rebatch(model, 3), batches=[3])
+    assert rebatch(fixed, 3) == fixed
 
 
 @pytest.mark.parametrize("name", ONE_SAMPLE)
@@ -325,6 +335,7 @@ def test_code_that_relied_on_one_sample(name):
     result = rebatch(model, "B")
     assert_right(model, result)
     assert shapes(result.graph.output) == expected
+    assert rebatch(result, "B") == result
     assert None not in targets(result)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.batch.programs import verdict
+from tests.batch.programs import dynamic_verdict, verdict
 
 ONCE_FAULTY = (2485, 2730)
 
@@ -14,3 +14,10 @@ def test_random_programs(request):
     expected = {(False, "right"), (True, "right"), (True, "refused")}
     assert {seed: v for seed, v in verdicts.items() if v and v not in expected} == {}
     assert min(tally[kind] for kind in expected) > len(seeds) / 6
+
+
+def test_random_dynamic_programs(request):
+    seeds = range(request.config.getoption("--programs"))
+    verdicts = {seed: dynamic_verdict(seed) for seed in seeds}
+    assert {seed: v for seed, v in verdicts.items() if v not in (None, "right", "refused")} == {}
+    assert Counter(verdicts.values())["right"] > len(seeds) / 5

@@ -17,31 +17,29 @@ from onnx_reshape_rules._passes.rebatch.following import (
 )
 from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule
 from onnx_reshape_rules._passes.rebatch.places import Place
-from onnx_reshape_rules._passes.rebatch.stacks import Shared, Tensor, placed
+from onnx_reshape_rules._passes.rebatch.stacks import placed
 
 Places = Sequence[Place | None]
 
 
 def _resting(lifter: Lifter, values: Sequence[ir.Value]) -> list[Place | None]:
-    return [lifter.resting_place(v) if v in lifter.follower.batched else None for v in values]
-
-
-def _value(lifter: Lifter, tensor: Tensor, place: Place | None) -> ir.Value:
-    if place is not None:
-        return placed(tensor, lifter.writer, place)
-    assert isinstance(tensor, Shared)
-    return tensor.value
+    follower = lifter.follower
+    return [follower.resting_place(v) if v in follower.batched else None for v in values]
 
 
 def _inputs(lifter: Lifter, node: ir.Node, places: Places) -> list[ir.Value | None]:
-    return [_value(lifter, t, p) if t else None for t, p in zip(lifter.operands(node), places)]
+    return [
+        placed(t, lifter.writer, p) if t else None for t, p in zip(lifter.operands(node), places)
+    ]
 
 
 def _lifted(lifter: Lifter, body: ir.Graph, entering: Places, leaving: Places) -> ir.Graph:
     inner = lifter.inside(body)
     inputs = [inner.enter(value, place) for value, place in zip(body.inputs, entering)]
     inner.walk(body)
-    results = [_value(inner, inner.operand(body, i), place) for i, place in enumerate(leaving)]
+    results = [
+        placed(inner.operand(body, i), inner.writer, place) for i, place in enumerate(leaving)
+    ]
     graph = inner.finish(body, inputs, results)
     for old, new, place in zip(body.outputs, graph.outputs, leaving):
         if place is None and old.shape is not None:

@@ -8,26 +8,31 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import difflib
+import enum
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS
-from onnx_reshape_rules._dims.poly import Dims, TooLarge, static
+from onnx_reshape_rules._dims.poly import Dims, TooLarge, divide_exactly, static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.protos import SPARSE
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 from onnx_reshape_rules._ops.roles import Lane, Role
 from onnx_reshape_rules._passes.rebatch.dependence import carried_count, controls, passed
+from onnx_reshape_rules._passes.rebatch.expansions import groups
+from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion
 from onnx_reshape_rules._passes.rebatch.first_sample import FirstSamples
 from onnx_reshape_rules._passes.rebatch.places import (
+    IN_FRONT,
     Place,
     one_sample,
     permutation,
     places_after_view,
 )
 from onnx_reshape_rules._passes.rebatch.refusal import (
-    AlongSamples,
     Mixing,
     Refusal,
     naming,
@@ -36,6 +41,16 @@ from onnx_reshape_rules._passes.rebatch.refusal import (
 
 Places = Sequence[Place | None]
 _MEET = "samples mix, as different ones meet in it"
+
+
+class _Doubt(enum.IntEnum):
+    """How well a place is known. From a batch above 1 there is no doubt."""
+
+    NONE = 0
+    UNIT_AXES = 1
+    """Another axis of size 1 may as well hold the samples."""
+    SQUEEZED = 2
+    """Their axis was removed, and the place only says between which elements it was."""
 
 
 class Follower:
@@ -52,7 +67,10 @@ class Follower:
         self.analysis, self.batched, self.count = analysis, batched, count
         self.places = {value: Place(axis) for value, axis in axes.items()}
         self.first_samples = FirstSamples(analysis, count)
-        self._proves = count > 1
+        self.regrouped: dict[ir.Node, tuple[Expansion, Sequence[ir.Value]]] = {}
+        """The nodes that join or cut whole batches. They are to be replaced, and followed anew."""
+        self._proves, self._axes = count > 1, axes
+        self._doubts: dict[ir.Value | None, _Doubt] = {}
 
     def dims(self, value: ir.Value) -> Dims:
         if (dims := self.analysis.fact(value).dims) is None:
@@ -79,8 +97,70 @@ class Follower:
                     if self._proves
                     else contextlib.suppress(Refusal, NotKnown, TooLarge)
                 ):
+                    doubts = (self._doubt(value) for value in node.inputs if value in self.places)
+                    self._note(node, min(doubts, default=_Doubt.NONE))
                     places = (rule or Follower._by_roles)(self, call)
                     self.places.update((v, p) for v, p in zip(node.outputs, places) if p)
+
+    def _doubt(self, value: ir.Value | None) -> _Doubt:
+        return self._doubts.get(value, _Doubt.NONE)
+
+    def _note(self, node: ir.Node, doubt: _Doubt) -> None:
+        self._doubts.update(dict.fromkeys(node.outputs, doubt))
+
+    def resting_place(self, value: ir.Value) -> Place:
+        """A whole axis for the samples, where possible the one that held them."""
+        dims, place = self.sample_dims(value), self.places.get(value)
+        if place and place.is_whole_axis(dims):
+            return Place(place.axis)
+        return Place(0) if dims[:1] == (1,) else IN_FRONT
+
+    def output_places(self, axes: Sequence[int | None] | None = None) -> dict[str, Place | None]:
+        """Where the model's outputs are to hold the samples. None for one that all share.
+
+        `axes` gives each output's batch axis, if that is known, for those that no sample reaches.
+        """
+        graph, found = self.analysis.model.graph, dict[ir.Value, Place | None]()
+        for index, value in enumerate(graph.outputs):
+            with naming(value.producer() or value):
+                place = self.places.get(value)
+                if SPARSE in value.meta:
+                    place = None
+                elif self.count == 1:
+                    is_held = place and self._doubt(value) < _Doubt.SQUEEZED
+                    whole = self.resting_place(value)
+                    if not (whole.extra and place and is_held and isinstance(place.outer, int)):
+                        place = whole
+                elif place is None:
+                    # No sample reaches it, so only its size hints at an axis that held the batch.
+                    dims = self.dims(value)
+                    hint = dims.index(self.count) if self.count in dims else None
+                    if (axis := axes[index] if axes else hint) is not None:
+                        self.first_samples.cut(graph, index, value, place := Place(axis))
+                    elif not axes:
+                        place = IN_FRONT
+                found[value] = place
+        if self.count == 1:
+            self._match_states(found)
+        return {str(value.name): place for value, place in found.items()}
+
+    def _match_states(self, places: dict[ir.Value, Place | None]) -> None:
+        """Gives an output that may be an input's next state that input's batch axis."""
+        pairs = []
+        for state, axis in self._axes.items():
+            for output, place in places.items():
+                old, new = self.analysis.fact(state), self.analysis.fact(output)
+                is_open = place == Place(axis) or self._doubt(output) or output not in self.places
+                is_alike = old.dtype == new.dtype and _fits(old.dims or (), new.dims or ())
+                if place and is_open and is_alike and output in self.batched:
+                    names = difflib.SequenceMatcher(None, str(state.name), str(output.name))
+                    is_sure = place == Place(axis) and not self._doubt(output)
+                    pairs.append(((is_sure, names.ratio()), state, output))
+        taken: set[ir.Value] = set()
+        for _, state, output in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+            if taken.isdisjoint((state, output)):
+                places[output] = Place(self._axes[state])
+                taken.update((state, output))
 
     def _require(self, holds: bool, reason: str) -> None:
         if self._proves and not holds:
@@ -106,7 +186,8 @@ class Follower:
         lanes = {i: roles.lane_of_input(i, p.axis) for i, p in placed.items() if i in roles.data}
         if not lanes:
             return ()
-        index, lane = min(lanes.items(), key=lambda item: None in item[1].outputs)
+        index = min(lanes, key=lambda i: (None in lanes[i].outputs, self._doubt(node.inputs[i])))
+        lane = lanes[index]
         place = placed[index]
         if (
             self.count > 1
@@ -115,8 +196,15 @@ class Follower:
         ):
             return self._by_indices(call, placed)
         is_apart = lane.role is Role.BATCH or _is_column(node, lane)
-        if self._proves and not is_apart:
-            raise AlongSamples(call, index, place)
+        if not is_apart and (places := self._by_whole_batches(call, index, place)):
+            return places
+        self._require(is_apart, "samples mix, as it works along the axis that holds them")
+        if self.count == 1:
+            if any(other != lane for other in lanes.values()):
+                self._note(node, max(self._doubt(node.inputs[index]), _Doubt.UNIT_AXES))
+            size, axis = call.dims(index)[place.axis], lane.outputs[0]
+            if axis is not None and self.dims(node.outputs[0])[axis] != size:
+                self._note(node, _Doubt.SQUEEZED)
         if self._proves:
             size = call.dims(index)[place.axis]
             self._require(all(other == lane for other in lanes.values()), _MEET)
@@ -126,6 +214,22 @@ class Follower:
                     self._require(call.dims(other)[axis] == size, _MEET)
                     self._join(node, other, Place(axis, place.outer))
         return [None if axis is None else Place(axis, place.outer) for axis in lane.outputs]
+
+    def _by_whole_batches(self, call: Call, index: int, place: Place) -> Places:
+        """The places after an op that joins or cuts whole batches. Empty for any other."""
+        node = call.node
+        if graphs.qualified_op(node) not in groups.OPS:
+            return ()
+        at = Expansion(call, self.batched, self.first_samples.contents)
+        if not (outputs := groups.by_whole_batches(at, index, place)):
+            return ()
+        if self.count > 1:
+            self.regrouped[node] = at, outputs
+        elif node.op_type == "Concat" and not self.batched.issuperset(node.inputs):
+            return ()
+        batch = divide_exactly(call.dims(index)[place.axis], place.outer) or 1
+        sizes = (self.dims(value)[place.axis] for value in node.outputs)
+        return [Place(place.axis, divide_exactly(size, batch) or 1) for size in sizes]
 
     def _by_indices(self, call: Call, placed: Mapping[int, Place]) -> Places:
         """Constant indices may name the samples, if each sample picks the same from itself."""
@@ -164,8 +268,12 @@ class Follower:
         self._require(len(found) == 1, f"samples {reason} them over several axes")
         # Among unit axes in a row, which only a batch of 1 cannot tell apart, it keeps its turn.
         if units := [new for new, dims in found if new.is_whole_axis(dims)]:
+            is_doubtful = units[1:] or self._doubt(data) is _Doubt.UNIT_AXES
+            self._note(call.node, _Doubt.UNIT_AXES if is_doubtful else _Doubt.NONE)
             turn = sum(set(source[axis : place.axis]) == {1} for axis in range(place.axis))
             return [units[min(turn, len(units) - 1)]]
+        if self.count == 1 and _only_squeezes(call, result):
+            self._note(call.node, _Doubt.SQUEEZED)
         return [min(found, key=lambda item: item[0].awkwardness(item[1]))[0]] if found else ()
 
     def _if(self, call: Call) -> Places:
@@ -248,6 +356,21 @@ def stacking_axes(call: Call, dims: Callable[[ir.Value], Dims]) -> list[int]:
     outputs = call.node.outputs[carried_count(call.node) :]
     axes = call.attr("scan_output_axes", None) or [0] * len(outputs)
     return [axis + len(dims(value)) if axis < 0 else axis for value, axis in zip(outputs, axes)]
+
+
+def _only_squeezes(call: Call, result: Dims) -> bool:
+    """Whether a view only drops axes of size 1, with no -1 that would take up a larger batch."""
+    if call.node.op_type != "Reshape":
+        return call.node.op_type == "Squeeze"
+    source, kept = ([dim for dim in dims if dim != 1] for dims in (call.dims(), result))
+    return source == kept and len(result) < len(call.dims()) and -1 not in (call.elements(1) or ())
+
+
+def _fits(state: Dims, output: Dims) -> bool:
+    """Whether the output could be fed as that input."""
+    return len(state) == len(output) and all(
+        size == new or not isinstance(size, int) for size, new in zip(state, output)
+    )
 
 
 def _is_column(node: ir.Node, lane: Lane) -> bool:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.declared import declared_dims, declared_text, unreliable_names
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._model.protos import SPARSE
 from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
 
 Axes = Mapping[str, int | None]
@@ -33,12 +34,24 @@ def checked_batch(batch: Any) -> str | int:
     return operator.index(batch)
 
 
+def checked_count(count: Any) -> int | None:
+    if count is not None and not _is_int(count):
+        raise TypeError(f"from_batch must be an int, not {count!r}")
+    if count is not None and not 1 <= count <= INT64_MAX:
+        raise ValueError(f"from_batch must be 1 or more, not {count}")
+    return count and operator.index(count)
+
+
+def has_default(value: ir.Value) -> bool:
+    return value.is_initializer() or SPARSE in value.meta
+
+
 def _is_int(number: Any) -> bool:
     return hasattr(number, "__index__") and not isinstance(number, bool)
 
 
 def batch_axes(model: ir.Model, axes: Axes | None) -> dict[ir.Value, int]:
-    """The inputs that hold samples, each with its axis. One with a default is shared."""
+    """The inputs that hold samples, each with its axis. A scalar or a default is shared."""
     if axes is None:
         axes = {}
     if not isinstance(axes, Mapping) or not all(a is None or _is_int(a) for a in axes.values()):
@@ -50,10 +63,10 @@ def batch_axes(model: ir.Model, axes: Axes | None) -> dict[ir.Value, int]:
         raise misfit(model, f"the model has no input named {name!r}")
     found = {}
     for name, value in inputs.items():
-        axis = axes.get(name, None if value.is_initializer() else 0)
+        axis = axes.get(name, None if has_default(value) or declared_dims(value) == () else 0)
         if axis is None:
             continue
-        if value.is_initializer():
+        if has_default(value):
             raise misfit(model, f"{name!r} has a default, which would not fit another batch")
         if (dims := declared_dims(value)) is None:
             raise misfit(model, f"{name!r} is no tensor of a declared rank")
@@ -94,12 +107,14 @@ def misfit(model: ir.Model, problem: str) -> ValueError:
 
 
 def how_to_say(model: ir.Model) -> str:
-    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+    inputs = [value for value in model.graph.inputs if not has_default(value)]
     listed = ", ".join(f"{value.name} {declared_text(value)}" for value in inputs) or "none"
-    name = inputs[-1].name if inputs else "x"
+    ranks = {str(value.name): len(declared_dims(value) or ()) for value in reversed(inputs)}
+    name = max(ranks, key=lambda name: min(ranks[name], 2), default="x")
+    axis = int(ranks.get(name, 0) > 1)
     return (
         f"The model's inputs are: {listed}. Give each one's batch axis, as in "
-        f"axes={{{name!r}: 1}} or --axis {name}:1, or None if all samples share it"
+        f"axes={{{name!r}: {axis}}} or --axis {name}:{axis}, or None if all samples share it"
     )
 
 

@@ -16,7 +16,7 @@ from onnx_reshape_rules._ops.facts import INTEGER_RANGES
 from onnx_reshape_rules._ops.roles import Roles
 from onnx_reshape_rules._passes.rebatch.first_sample import Pick
 from onnx_reshape_rules._passes.rebatch.following import Follower
-from onnx_reshape_rules._passes.rebatch.places import IN_FRONT, Place
+from onnx_reshape_rules._passes.rebatch.places import Place
 from onnx_reshape_rules._passes.rebatch.refusal import OWN_SIZE, Refusal, naming, required_roles
 from onnx_reshape_rules._passes.rebatch.routes import Route, Router
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, shared_values
@@ -117,8 +117,6 @@ class Lifter:
         """A node's input or a graph's output, cut to one sample if it held several alike."""
         value = (holder.inputs if isinstance(holder, ir.Node) else holder.outputs)[index]
         assert value is not None
-        if value not in self.tensors:  # onnx_ir leaves a sparse initializer undefined.
-            self.tensors[value] = Shared(ir.Value(name=value.name), None)
         tensor, first = self.tensors[value], self.follower.first_samples.found.get((holder, index))
         if isinstance(first, np.ndarray):
             dtype = ir.DataType.from_numpy(first.dtype)
@@ -149,13 +147,6 @@ class Lifter:
         for index, new in enumerate(self.writer.restated(node, inputs, **attributes)):
             if is_used(node.outputs[index]):
                 self.bind(node.outputs[index], new, place and place(index))
-
-    def resting_place(self, value: ir.Value) -> Place:
-        """A whole axis for the samples, where possible the one that held them."""
-        dims, place = self.follower.sample_dims(value), self.follower.places.get(value)
-        if place and place.is_whole_axis(dims):
-            return Place(place.axis)
-        return Place(0) if dims[:1] == (1,) else IN_FRONT
 
     def routed(self, call: Call, roles: Roles) -> tuple[Route, list[ir.Value | None]]:
         """The best route through a node, and the node's inputs on it."""

@@ -13,7 +13,6 @@ from onnx_reshape_rules._ops import op_of, roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.op import NoRoles
 from onnx_reshape_rules._ops.roles import Roles
-from onnx_reshape_rules._passes.rebatch.places import Place
 
 OWN_SIZE = "each sample's result would have a size of its own"
 
@@ -24,12 +23,6 @@ class Refusal(Exception):
 
 class Mixing(Refusal):
     """What one sample gets would depend on the others, or on its place among them."""
-
-
-class AlongSamples(Mixing):
-    def __init__(self, call: Call, index: int, place: Place) -> None:
-        super().__init__("samples mix, as it works along the axis that holds them")
-        self.call, self.index, self.place = call, index, place
 
 
 class Refused(ValueError):
@@ -47,13 +40,7 @@ class Refused(ValueError):
 
 
 class SamplesMix(Refused):
-    def __init__(self, node: ir.Node | ir.Value, cause: Mixing) -> None:
-        super().__init__(node, str(cause))
-        self.cause = cause
-
-
-class CannotRun(Refused):
-    """The original itself fails at the batch in question."""
+    """A refusal whose cause is `Mixing`."""
 
 
 @contextlib.contextmanager
@@ -61,7 +48,7 @@ def naming(node: ir.Node | ir.Value) -> Iterator[None]:
     try:
         yield
     except Mixing as cause:
-        raise SamplesMix(node, cause) from None
+        raise SamplesMix(node, str(cause)) from None
     except (Refusal, TooLarge) as cause:
         raise Refused(node, str(cause)) from None
     except NotKnown:

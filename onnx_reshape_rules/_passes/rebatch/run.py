@@ -11,23 +11,25 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
-from onnx_reshape_rules._model.protos import ModelT, transformed
+from onnx_reshape_rules._model.protos import SPARSE, ModelT, private_copy, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 from onnx_reshape_rules._passes.rebatch import bodies, special
-from onnx_reshape_rules._passes.rebatch.dynamic import batch_of_a_dynamic_model
+from onnx_reshape_rules._passes.rebatch.dynamic import DynamicBatch, is_stamped, stamp
 from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.inputs import (
     Axes,
     batch_axes,
     checked_batch,
+    checked_count,
     exported_batch,
 )
 from onnx_reshape_rules._passes.rebatch.lifting import Lifter
-from onnx_reshape_rules._passes.rebatch.places import BATCH, IN_FRONT, Place
+from onnx_reshape_rules._passes.rebatch.places import BATCH, Place
 from onnx_reshape_rules._passes.rebatch.refusal import naming
 from onnx_reshape_rules._passes.rebatch.simplified import followed, with_size
 from onnx_reshape_rules._passes.rebatch.stacks import placed
@@ -43,40 +45,95 @@ class Rebatched:
     """The samples in one run of the original."""
     axes: Mapping[str, int]
     """The batch axis of each input that has one."""
-    outputs: Mapping[str, Place]
+    outputs: Mapping[str, Place | None]
+    """Where each output holds the samples. None for one that all samples share.
+
+    It is empty if the model needed no change."""
     outcome: Outcome
 
 
-def rebatch(model: ModelT, batch: str | int = "batch", *, axes: Axes | None = None) -> ModelT:
+def rebatch(
+    model: ModelT,
+    batch: str | int = "batch",
+    *,
+    axes: Axes | None = None,
+    from_batch: int | None = None,
+) -> ModelT:
     """Frees the batch that an export baked in. Each sample gets what the original gives it.
 
     Args:
         model: A ModelProto, which is left alone, or an ir.Model, which is changed in place.
         batch: A dim name for a dynamic batch, or a number for a fixed one.
-        axes: An input's batch axis, or None for one that all samples share. The default is 0.
+        axes: An input's batch axis, or None for one that all samples share. The default is 0,
+            and None for a scalar or an input with a default.
+        from_batch: The batch for which a model that declares a dynamic one was meant. What it
+            gives at other batches is then given up.
 
     Raises:
         ValueError: If that cannot be proven. It names the node, and the model is untouched.
     """
-    return transformed(model, lambda editable: run_rebatch(editable, batch, axes).outcome.log())
+
+    def change(editable: ir.Model) -> None:
+        run_rebatch(editable, batch, axes, from_batch).outcome.log()
+
+    return transformed(model, change)
 
 
-def run_rebatch(model: ir.Model, batch: str | int, axes: Axes | None) -> Rebatched:
-    batch, found = checked_batch(batch), batch_axes(model, axes)
+def run_rebatch(
+    model: ir.Model, batch: str | int, axes: Axes | None, from_batch: int | None = None
+) -> Rebatched:
+    batch, from_batch, assumptions = checked_batch(batch), checked_count(from_batch), Assumptions()
+    found = batch_axes(model, axes)
     count, named = exported_batch(model, found, batch), {str(v.name): a for v, a in found.items()}
-    count = count or batch_of_a_dynamic_model(model, named)
-    follower, frozen = followed(model, named, count)
-    result = follower.analysis.model
-    result.graph, places = _lifted(follower, named, batch)
-    outcome = run_cleanup(result, Options())
-    annotate(result, Assumptions())
+    if count and from_batch not in (None, count):
+        raise ValueError(f"from_batch is {from_batch}, but the inputs declare a batch of {count}")
+    count, frozen, places = count or from_batch, list[str](), dict[str, Place | None]()
+    if count is None and not is_stamped(model, named):
+        dynamic = DynamicBatch(model, named, assumptions)
+        count = dynamic.only_size()
+        places = {} if count else dynamic.output_places()
+    if count is None or count == batch:
+        result = _renamed(model, named, places, batch)
+    else:
+        follower, frozen = followed(model, named, count, assumptions)
+        result = follower.analysis.model
+        result.graph, places = _lifted(follower, named, batch)
+    # Naming the batch tells the analysis that all inputs have the same.
+    options = Options(dims={batch: range(INT64_MAX)} if isinstance(batch, str) else None)
+    outcome = run_cleanup(result, options)
+    annotate(result, options)
+    given = {value.name for value in model.graph.inputs}
+    for value in [v for v in result.graph.inputs if SPARSE in v.meta and v.name not in given]:
+        result.graph.inputs.remove(value)
     _require_loadable(result, model)
+    if isinstance(batch, str) and (count or not places):
+        stamp(result, named, assumptions)
     if frozen:
         outcome.notices.append(f"no longer inputs, as they hold sizes: {', '.join(frozen)}")
     model.graph = result.graph
+    model.metadata_props.clear()
+    model.metadata_props.update(result.metadata_props)
     model.functions.clear()
     model.functions.update(result.functions)
-    return Rebatched(count, named, places, outcome)
+    return Rebatched(count or 1, named, places, outcome)
+
+
+def _renamed(
+    model: ir.Model, axes: Mapping[str, int], places: Mapping[str, Place | None], batch: str | int
+) -> ir.Model:
+    """A copy that declares the new batch. `annotate` fills in the sizes that are cleared here."""
+    result, old = private_copy(model), set[int | str | None]()
+    for value in result.graph.inputs:
+        if (axis := axes.get(str(value.name))) is not None:
+            old.add((declared_dims(value) or ())[axis])
+            value.shape = with_size(value, axis, batch)
+    for value in result.graph.outputs:
+        place = places.get(str(value.name))
+        for axis, dim in enumerate(declared_dims(value) or ()):
+            is_batch = (place and axis == place.axis) or (isinstance(dim, str) and dim in old)
+            if is_batch and (old != {batch} or isinstance(dim, int)):
+                value.shape = with_size(value, axis, None)
+    return result
 
 
 def _require_loadable(result: ir.Model, original: ir.Model) -> None:
@@ -89,7 +146,7 @@ def _require_loadable(result: ir.Model, original: ir.Model) -> None:
 
 def _lifted(
     follower: Follower, axes: Mapping[str, int], batch: str | int
-) -> tuple[ir.Graph, dict[str, Place]]:
+) -> tuple[ir.Graph, dict[str, Place | None]]:
     model = follower.analysis.model
     old, names, scope = (
         model.graph,
@@ -105,13 +162,12 @@ def _lifted(
         if (axis := axes.get(str(value.name))) is not None:
             value.shape = with_size(before, axis, batch)
     lifter.walk(old)
-    results, places, shapes = [], {}, []
+    results, shapes, places = [], [], follower.output_places()
     for index, value in enumerate(old.outputs):
         with naming(value.producer() or value):
-            place = places[str(value.name)] = _output_place(lifter, index)
-            tensor = lifter.operand(old, index)
+            place, tensor = places[str(value.name)], lifter.operand(old, index)
             results.append(placed(tensor, writer, place))
-            shapes.append(_declared(value, tensor.dims, place, writer, batch))
+            shapes.append(_declared(value, tensor.dims, place, writer, batch) if place else None)
     graph = lifter.finish(old, inputs, results)
     for value, shape in zip(graph.outputs, shapes):
         if not value.is_graph_input():
@@ -119,22 +175,6 @@ def _lifted(
     if model.ir_version < 4:
         graph.inputs.extend(v for v in graph.initializers.values() if not v.is_graph_input())
     return graph, places
-
-
-def _output_place(lifter: Lifter, index: int) -> Place:
-    follower = lifter.follower
-    graph = follower.analysis.model.graph
-    value = graph.outputs[index]
-    if follower.count == 1:
-        return lifter.resting_place(value)
-    if value in follower.batched:
-        return follower.places[value]
-    # No sample reaches this output, so only its size hints at an axis that held the batch.
-    if follower.count not in (dims := follower.dims(value)):
-        return IN_FRONT
-    place = Place(dims.index(follower.count))
-    follower.first_samples.cut(graph, index, value, place)
-    return place
 
 
 def _declared(old: ir.Value, dims: Dims, at: Place, writer: Writer, batch: str | int) -> ir.Shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -12,30 +13,33 @@ from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._model.protos import SPARSE, private_copy, undefined_values
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._passes.rebatch.dependence import batched_values
-from onnx_reshape_rules._passes.rebatch.expansions import groups
-from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, replace_nodes
+from onnx_reshape_rules._passes.rebatch.expansions.expansion import replace_nodes
 from onnx_reshape_rules._passes.rebatch.expansions.own_rows import count_within_samples
 from onnx_reshape_rules._passes.rebatch.expansions.run import expand_awkward_nodes
 from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.inputs import freeze_defaults_that_are_sizes, how_to_say
-from onnx_reshape_rules._passes.rebatch.refusal import (
-    AlongSamples,
-    CannotRun,
-    Mixing,
-    Refused,
-    SamplesMix,
-    naming,
-)
+from onnx_reshape_rules._passes.rebatch.refusal import Refused
 from onnx_reshape_rules.rules._arithmetic.inline_decided_if import InlineDecidedIf
 
 _OLDEST_OPSET = 7
 
 
-def followed(model: ir.Model, axes: Mapping[str, int], count: int) -> tuple[Follower, list[str]]:
-    """A simplified copy with its samples followed, and the names of the inputs that it lost."""
+class Prepared(NamedTuple):
+    """A private copy of a model, with its functions inlined."""
+
+    analysis: Analysis
+    inputs: dict[ir.Value, int]
+    """The inputs that hold samples, each with its batch axis."""
+    frozen: list[str]
+    """The inputs whose defaults became constants."""
+
+
+def prepared(
+    model: ir.Model, axes: Mapping[str, int], batch: int | str, assumptions: Assumptions
+) -> Prepared:
     copy, inputs = private_copy(model), {}
     prepare(copy, Assumptions())
     if copy.opset_imports.get("", 0) < _OLDEST_OPSET:
@@ -47,48 +51,47 @@ def followed(model: ir.Model, axes: Mapping[str, int], count: int) -> tuple[Foll
             raise ValueError(f"rebatch cannot inline the model's functions: {error}") from error
     for value in copy.graph.inputs:
         if (axis := axes.get(str(value.name))) is not None:
-            inputs[value], value.shape = axis, with_size(value, axis, count)
+            inputs[value], value.shape = axis, with_size(value, axis, batch)
+    # As inputs, sparse weights have a type and a shape. `run_rebatch` takes them off again.
+    for value in undefined_values(copy):
+        if SPARSE in value.meta:
+            dtype, dims = value.meta[SPARSE]
+            value.type, value.shape = value.type or ir.TensorType(dtype), ir.Shape(dims)
+            copy.graph.inputs.append(value)
     frozen = freeze_defaults_that_are_sizes(copy)
-    analysis = settle(copy, [InlineDecidedIf()], Assumptions(), ANY_BACKEND).analysis
+    analysis = settle(copy, [InlineDecidedIf()], assumptions, ANY_BACKEND).analysis
     for node, cause in analysis.failures.items():
-        reason = f"it fails with a batch of {count}: {cause}. {how_to_say(copy)}"
-        raise CannotRun(node, reason)
+        size = f"a batch of {batch}" if isinstance(batch, int) else "any batch"
+        raise Refused(node, f"it fails with {size}: {cause}. {how_to_say(model)}")
     for node in graphs.all_nodes(copy):
         if (call := analysis.call(node)) and _is_random(call):
             raise Refused(node, "it draws random numbers, which would depend on the batch")
+    return Prepared(analysis, inputs, frozen)
+
+
+def followed(
+    model: ir.Model, axes: Mapping[str, int], count: int, assumptions: Assumptions
+) -> tuple[Follower, list[str]]:
+    """A simplified copy with its samples followed, and the names of the inputs that it lost."""
+    analysis, inputs, frozen = prepared(model, axes, count, assumptions)
+    copy = analysis.model
     while expand_awkward_nodes(analysis, batched := batched_values(copy.graph, inputs)):
-        analysis = Analysis(copy, Assumptions())
+        analysis = Analysis(copy, assumptions)
     within_samples = count_within_samples(analysis, batched, count)
-    analysis = Analysis(copy, Assumptions()) if within_samples else analysis
+    analysis = Analysis(copy, assumptions) if within_samples else analysis
     while True:
         batched = batched_values(copy.graph, inputs)
         follower = Follower(analysis, batched, count, inputs, within_samples)
-        try:
-            follower.follow(copy.graph)
+        follower.follow(copy.graph)
+        if not replace_nodes(copy, list(follower.regrouped.values())):
             return follower, frozen
-        except SamplesMix as error:
-            if not _regrouped(follower, error.cause):
-                raise
-        analysis = Analysis(copy, Assumptions())
+        analysis = Analysis(copy, assumptions)
 
 
 def _is_random(call: Call) -> bool:
     if call.node.op_type == "Dropout":
         return call.has(2) and call.elements(2) != (0,)
     return call.node.op_type in graphs.RANDOM_OPS
-
-
-def _regrouped(follower: Follower, cause: Mixing) -> bool:
-    """Only where the samples are can tell whether an op cuts between whole batches."""
-    if (
-        not isinstance(cause, AlongSamples)
-        or graphs.qualified_op(cause.call.node) not in groups.OPS
-    ):
-        return False
-    at = Expansion(cause.call, follower.batched, follower.first_samples.contents)
-    with naming(cause.call.node):
-        outputs = groups.by_whole_batches(at, cause.index, cause.place)
-    return bool(outputs and replace_nodes(follower.analysis.model, [(at, outputs)]))
 
 
 def with_size(value: ir.Value, axis: int, size: str | int | None) -> ir.Shape:

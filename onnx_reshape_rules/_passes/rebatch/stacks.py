@@ -141,5 +141,9 @@ def shared_values(tensors: Sequence[Tensor | None]) -> list[ir.Value | None]:
     return [tensor.value if isinstance(tensor, Shared) else None for tensor in tensors]
 
 
-def placed(tensor: Tensor, writer: Writer, place: Place) -> ir.Value:
+def placed(tensor: Tensor, writer: Writer, place: Place | None) -> ir.Value:
+    """The tensor with the samples at a place. Without a place, it must be a shared one."""
+    if place is None:
+        assert isinstance(tensor, Shared)
+        return tensor.value
     return tensor.at(place) if isinstance(tensor, Stack) else tensor.repeated(writer, place)

@@ -113,7 +113,7 @@ def _other_obstacles(trial: FreeBakedSizes, freed: set[int]) -> Iterator[tuple[s
             continue
         with contextlib.suppress(ValueError):
             try:
-                followed(model, axes, 2)
+                followed(model, axes, 2, Assumptions())
             except SamplesMix as error:
                 yield inputs_behind(sizes.solver, dim), f"at {error.place}, {error.reason}"
 
