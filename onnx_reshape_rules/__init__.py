@@ -9,6 +9,8 @@ from onnx_reshape_rules._passes.annotate.run import infer_shapes
 from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
 from onnx_reshape_rules._passes.optimize.pipeline import optimize
 from onnx_reshape_rules._passes.rebatch.run import rebatch
+from onnx_reshape_rules._passes.requirements import requirements
+from onnx_reshape_rules._requirements.result import Requirement
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.run import verify
 
@@ -17,6 +19,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Declined",
     "Finding",
+    "Requirement",
     "ReshapeCleanupPass",
     "Rule",
     "Verification",
@@ -27,6 +30,7 @@ __all__ = [
     "infer_shapes",
     "optimize",
     "rebatch",
+    "requirements",
     "reshape_rules",
     "verify",
 ]

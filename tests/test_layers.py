@@ -11,6 +11,7 @@ LAYERS = [
     {"_dims"},
     {"_ops"},
     {"_analysis"},
+    {"_requirements"},
     {"_layouts"},
     {"_emit"},
     {"_runtimes"},

@@ -36,11 +36,13 @@ class Condition(NamedTuple):
 
     reason: str
     any_of: tuple[Comparison, ...]
+    about: tuple[Dim, ...] = ()
+    """The sizes that the reason speaks of."""
 
     def unless_empty(self, dims: Iterable[Dim]) -> Condition:
         """The same, for a node that skips its check when one of these dims is 0."""
-        return Condition(self.reason, (*self.any_of, *(equal(dim, 0) for dim in dims)))
+        return self._replace(any_of=(*self.any_of, *(equal(dim, 0) for dim in dims)))
 
 
-def condition(reason: str, *any_of: Comparison) -> Condition:
-    return Condition(reason, any_of)
+def condition(reason: str, *any_of: Comparison, about: tuple[Dim, ...] = ()) -> Condition:
+    return Condition(reason, any_of, about)

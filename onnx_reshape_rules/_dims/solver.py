@@ -91,6 +91,12 @@ class Solver:
     def fork(self) -> Solver:
         return Solver(self)
 
+    def unsolved(self) -> Solver:
+        """A fork that knows the ranges, and none of the equalities."""
+        fork = self.fork()
+        fork._equal = {}
+        return fork
+
     def unknown(
         self,
         operation: Operation,
@@ -148,6 +154,22 @@ class Solver:
     def evaluate(self, dim: Dim, given: Mapping[int, int]) -> int | None:
         """A dim's value, if it follows from the values given for some unknowns."""
         return evaluate(self.unknowns, dim, given)
+
+    def unknowns_under(self, dims: Iterable[object]) -> set[int]:
+        """The unknowns in some dims, and in the operands of those."""
+        seen: set[int] = set()
+        pending = list(dims)
+        while pending:
+            if isinstance(dim := pending.pop(), Poly):
+                for index in dim.unknowns - seen:
+                    seen.add(index)
+                    pending += self.unknowns[index].args
+        return seen
+
+    def inputs_under(self, dims: Iterable[object]) -> tuple[int, ...]:
+        """The unknowns of the inputs' dims on which some dims rest, oldest first."""
+        under = self.unknowns_under(dims)
+        return tuple(sorted(index for index in under if self.unknowns[index].operation is INPUT))
 
     def definition(self, dim: Dim) -> Unknown | None:
         index = dim.sole_unknown if isinstance(dim, Poly) else None
@@ -302,7 +324,9 @@ class Solver:
             are_numbers = isinstance(left, int) and isinstance(right, int)
             raise Impossible(f"{reason}, not {left} and {right}" if are_numbers else reason)
         if self.learns and isinstance(difference, Poly):
-            self.learned.append((self.source, condition(reason, equal(difference, 0))))
+            self.learned.append(
+                (self.source, Condition(reason, (equal(difference, 0),), (left, right)))
+            )
             self._solve(difference)
         return right if isinstance(right, int) else self.resolve(left)
 

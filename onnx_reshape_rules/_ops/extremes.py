@@ -32,6 +32,13 @@ class Extremes(NamedTuple):
     most: Dim
 
 
+def is_given(indices: ir.Value | None) -> bool:
+    """Whether they are a graph's input in some shape, so that their range is no matter of sizes."""
+    while indices and (node := indices.producer()) and node.op_type in _KEEP_ELEMENTS.split():
+        indices = node.inputs[0]
+    return indices is not None and indices.is_graph_input()
+
+
 def extremes(call: Call, index: int, column: int | None = None, depth: int = 0) -> Extremes | None:
     """Of one input, or of one index on its last axis. None where the data has a say."""
     value, fact = call.node.inputs[index], call.fact(index)
@@ -72,9 +79,16 @@ def _of_result(call: Call, column: int | None, depth: int) -> Extremes | None:
         return extremes(call, 0, None, depth)
     if op == "Range":
         start, step = call.scalar(0), call.scalar(2)
-        return _spanning(call, (start, start + step * (call.output_dims()[0] - 1)))
-    if op == "Slice":
-        return _of_sliced_count(call)
+        last = start + step * (call.output_dims()[0] - 1)
+        return (
+            Extremes(start, last) if call.solver.lower(step) > 0 else _spanning(call, (start, last))
+        )
+    if op == "ConstantOfShape":
+        return _spanning(call, [int(call.attr("value").numpy().item())])
+    if op in ("Gather", "GatherElements", "Slice"):
+        if (whole := extremes(call, 0, None, depth)) and whole.least == whole.most:
+            return whole
+        return _of_sliced_count(call) if op == "Slice" else None
     if op in ("Add", "Mul", "Sub"):
         left, right = extremes(call, 0, None, depth), extremes(call, 1, None, depth)
         return _combined(call, left, right) if left and right else None

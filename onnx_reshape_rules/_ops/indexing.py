@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal
-from onnx_reshape_rules._dims.poly import Dim, Dims, static
+from onnx_reshape_rules._dims.poly import Dims, static
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
 from onnx_reshape_rules._ops.elementwise import same_shape
-from onnx_reshape_rules._ops.extremes import extremes
+from onnx_reshape_rules._ops.extremes import extremes, is_given
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.op import NoRoles, Op, each, not_stated
 from onnx_reshape_rules._ops.roles import (
@@ -60,16 +60,19 @@ def gather_roles(call: Call) -> Roles:
     return Roles(lanes, (0, 1), lambda moves, _: Restated({"axis": moves[axis]}), openings=openings)
 
 
-def _in_range(call: Call, size: Dim, column: int | None = None) -> Iterator[Condition]:
+def _in_range(call: Call, axis: int, column: int | None = None) -> Iterator[Condition]:
     """Indices that are constant, or counted from sizes, must lie within their axis."""
-    if found := extremes(call, 1, column):
-        reason = "its indices must lie within the axis that they pick from"
+    if not is_given(call.node.inputs[1]):
+        if (found := extremes(call, 1, column)) is None:
+            raise NotKnown
+        size, reason = call.dims()[axis], "its indices must be below the size that they pick from"
         for within in (at_least(found.least, -size), at_least(size - 1, found.most)):
-            yield condition(reason, within).unless_empty((*call.dims(0), *call.dims(1)))
+            fits = condition(reason, within, about=(found.most, size))
+            yield fits.unless_empty((*call.dims(1), *call.output_dims()))
 
 
 def gather_needs(call: Call) -> Iterable[Condition]:
-    return _in_range(call, call.dims()[normalized(call.attr("axis", 0), len(call.dims()))])
+    return _in_range(call, normalized(call.attr("axis", 0), len(call.dims())))
 
 
 def gather_block_quantized(call: Call) -> Fact:
@@ -125,8 +128,8 @@ def coordinates_needs(call: Call) -> Iterator[Condition]:
     shared, depth = call.attr("batch_dims", 0), call.dims(1)[-1]
     if not isinstance(depth, int):
         raise NotKnown
-    for column, size in enumerate(call.dims()[shared : shared + depth]):
-        yield from _in_range(call, size, column)
+    for column in range(depth):
+        yield from _in_range(call, shared + column, column)
 
 
 def scatter_nd_roles(call: Call) -> Roles:
@@ -145,11 +148,12 @@ def scatter_nd_roles(call: Call) -> Roles:
 
 
 def scatter_nd_needs(call: Call) -> Iterator[Condition]:
-    yield from coordinates_needs(call)
     *picks, depth = call.dims(1)
-    assert isinstance(depth, int)
+    if not isinstance(depth, int):
+        raise NotKnown
     for size, wanted in zip(call.dims(2), (*picks, *call.dims()[depth:])):
         yield condition("its updates must fit the places that it writes", equal(size, wanted))
+    yield from coordinates_needs(call)
 
 
 def gather_elements(call: Call) -> Fact:
@@ -166,13 +170,13 @@ def by_elements_roles(call: Call) -> Roles:
 
 
 def by_elements_needs(call: Call) -> Iterator[Condition]:
-    yield from gather_needs(call)
     data, indices = call.dims(0), call.dims(1)
     for axis, (size, used) in enumerate(zip(data, indices)):
         if axis != normalized(call.attr("axis", 0), len(data)):
             yield condition("its indices must be no larger than its data", at_least(size, used))
         if call.has(2):
             yield condition("it needs an update for each index", equal(call.dims(2)[axis], used))
+    yield from gather_needs(call)
 
 
 _GATHER_ND = Op(gather_nd, gather_nd_roles, needs=coordinates_needs, any_order=True)

@@ -92,7 +92,8 @@ def concat_needs(call: Call, data: slice = slice(None)) -> Iterator[Condition]:
     for other in shapes:
         for axis, (left, right) in enumerate(zip(first, other)):
             if axis != joined_axis and left != right:
-                yield condition(_must_agree(axis), equal(left, right)).unless_empty(first + other)
+                same = condition(_must_agree(axis), equal(left, right), about=(left, right))
+                yield same.unless_empty(first + other)
 
 
 def _must_agree(axis: int) -> str:

@@ -16,7 +16,13 @@ def broadcastable(*shapes: Dims) -> Iterator[Condition]:
     for one, other in itertools.combinations(dict.fromkeys(shapes), 2):
         for left, right in zip(reversed(one), reversed(other)):
             if left != right and 1 not in (left, right):
-                yield condition(BROADCASTS, equal(left, right), equal(left, 1), equal(right, 1))
+                yield condition(
+                    BROADCASTS,
+                    equal(left, right),
+                    equal(left, 1),
+                    equal(right, 1),
+                    about=(left, right),
+                )
 
 
 def inputs_broadcast(*indices: int) -> Needs:
@@ -36,7 +42,9 @@ def agree(reason: str, *axes: tuple[int, int]) -> Needs:
     def needs(call: Call) -> Iterator[Condition]:
         shapes = [(call.dims(index), axis) for index, axis in axes if call.has(index)]
         sizes = [dims[normalized(axis, len(dims))] for dims, axis in shapes]
-        return (condition(reason, equal(sizes[0], size)) for size in sizes[1:])
+        return (
+            condition(reason, equal(sizes[0], size), about=(sizes[0], size)) for size in sizes[1:]
+        )
 
     return needs
 

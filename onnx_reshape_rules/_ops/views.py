@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 from onnx_reshape_rules._dims.conditions import SAME_COUNT, Condition, condition, equal
-from onnx_reshape_rules._dims.poly import Dims, product, without_common
+from onnx_reshape_rules._dims.poly import Dim, Dims, product, terms_of, variable, without_common
 from onnx_reshape_rules._dims.reshape import reshaped_dims
 from onnx_reshape_rules._dims.solver import Impossible, Solver
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
@@ -34,6 +36,42 @@ def reshape_needs(call: Call) -> Iterator[Condition]:
     before, after = without_common(source, result)
     shared = without_common(source, before)[0]
     yield condition(SAME_COUNT, equal(product(before), product(after))).unless_empty(shared)
+    for one, other in _side_by_side(call.solver, before, after):
+        yield condition(SAME_COUNT, equal(one, other)).unless_empty((*source, *result))
+
+
+def _side_by_side(solver: Solver, before: list[Dim], after: list[Dim]) -> list[tuple[Dim, Dim]]:
+    """`H*W == 16*ceil(H/4)*ceil(W/4)` holds for each side alone, as neither side can shrink."""
+    before, after = ([part for dim in dims for part in _factors(dim)] for dims in (before, after))
+    keys = {dim: solver.inputs_under([dim]) for dim in (*before, *after)}
+    sides = sorted(set(keys.values()) - {()})
+    if len(sides) != 2:
+        return []
+    (a, b, left), (c, d, right) = (
+        [product(dim for dim in dims if keys[dim] == side) for side in (*sides, ())]
+        for dims in (before, after)
+    )
+    if not (isinstance(left, int) and isinstance(right, int) and left and right):
+        return []
+    total = Fraction(right, left)
+    root = Fraction(math.isqrt(total.numerator), math.isqrt(total.denominator))
+    for ratio in dict.fromkeys(
+        (root, *(Fraction(dim) for dim in (*after, 1) if isinstance(dim, int)))
+    ):
+        rest = total / ratio
+        pairs = [
+            (a * ratio.denominator, c * ratio.numerator),
+            (b * rest.denominator, d * rest.numerator),
+        ]
+        gaps = [one - other for one, other in pairs]
+        if min(map(solver.lower, gaps)) >= 0 or max(map(solver.upper, gaps)) <= 0:
+            return pairs
+    return []
+
+
+def _factors(dim: Dim) -> list[Dim]:
+    ((term, factor), *others) = terms_of(dim).items()
+    return [dim] if others else [factor, *map(variable, term)]
 
 
 def flatten(call: Call) -> Fact:

@@ -86,7 +86,8 @@ def nhwc_conv(call: Call) -> Fact:
 
 def conv_needs(call: Call, weights_at: int = 1) -> Iterator[Condition]:
     wanted = call.dims(weights_at)[1] * call.attr("group", 1)
-    yield condition(_CHANNELS, equal(channels_first(call, call.dims())[1], wanted))
+    channels = channels_first(call, call.dims())[1]
+    yield condition(_CHANNELS, equal(channels, wanted), about=(channels, wanted))
 
 
 def conv_transpose(call: Call) -> Fact:

@@ -1,0 +1,186 @@
+"""Solving all the conditions on one dim into a range and a multiple.
+
+Divisions make a condition repeat with some period. So the sizes are cut into blocks of that
+period. Blocks behave alike until some gap, or some operand of a min or a max, changes its sign,
+and those few places are found by halving.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_reshape_rules._dims.conditions import Comparison
+from onnx_reshape_rules._dims.operations import BROADCAST, DIVIDE, INPUT, MODULO, Floor
+from onnx_reshape_rules._dims.poly import Poly
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._requirements.grid import Grid
+from onnx_reshape_rules._requirements.stated import Stated
+
+_MAX_PERIOD = 2**13
+_MAX_LISTED = 8
+_MAX_HALVINGS = 40
+
+
+class Line(NamedTuple):
+    formula: str
+    words: str
+    """The same for a message, as in "a multiple of 32"."""
+    source: Stated
+    holds_at_zero: bool = False
+    is_maximum: bool = False
+
+
+class Solution(NamedTuple):
+    lines: list[Line]
+    runs_at: np.ndarray
+    """Sizes that work, from each stretch of them."""
+
+
+def solve(
+    solver: Solver, unknown: int, name: str, conditions: Sequence[Stated], least: int
+) -> Solution | None:
+    """For the sizes from `least` up. None if the period is too long to try, or no size works."""
+    cases = [case for stated in conditions for case in stated.any_of]
+    period, degree = _period_and_degree(solver, cases)
+    if period > _MAX_PERIOD:
+        return None
+    top = 2 ** min(26, 46 // degree)  # so that products stay within int64
+    sizes = _telling_sizes(solver, unknown, cases, period, max(top // period, 4))
+    if sizes is None:
+        return None
+    sizes = sizes[sizes >= least]
+    grid = Grid(solver, {unknown: sizes})
+    holds = np.array([grid.holds(stated.any_of) for stated in conditions])
+    works = np.logical_and.reduce(holds)
+    if not works.any():
+        return None
+
+    def blamed(failing: np.ndarray) -> Stated:
+        """The first condition that the first of these sizes breaks."""
+        return conditions[int(holds[:, np.searchsorted(sizes, failing[0])].argmin())]
+
+    return Solution(list(_lines(name, sizes, works, period, blamed)), sizes[works])
+
+
+def _period_and_degree(solver: Solver, cases: Sequence[Comparison]) -> tuple[int, int]:
+    periods: dict[int, int] = {}
+    degrees: dict[int, int] = {}
+
+    def period(dims: Iterable[object]) -> int:
+        return math.lcm(*(periods[u] for d in dims if isinstance(d, Poly) for u in d.unknowns))
+
+    def degree(dims: Iterable[object]) -> int:
+        terms = (term for dim in dims if isinstance(dim, Poly) for term in dim.terms)
+        return max((sum(degrees[index] for index in term) for term in terms), default=1)
+
+    gaps = [case.gap for case in cases]
+    for index in sorted(solver.unknowns_under(gaps)):
+        operation, args, *_ = solver.unknowns[index]
+        periods[index], degrees[index] = period(args), degree(args)
+        if isinstance(operation, Floor) or operation in (DIVIDE, MODULO):
+            is_periodic = isinstance(args[1], int)
+            periods[index] *= abs(args[1]) if is_periodic else _MAX_PERIOD + 1
+    return math.lcm(*(period([c.gap]) * (c.modulus or 1) for c in cases)), degree(gaps)
+
+
+def _telling_sizes(
+    solver: Solver, unknown: int, cases: Sequence[Comparison], period: int, last: int
+) -> np.ndarray | None:
+    """Whole blocks, such that each block that is left out behaves as the one before it."""
+    signed = {case.gap for case in cases if not case.modulus}
+    for index in solver.unknowns_under([case.gap for case in cases]):
+        operation, args, *_ = solver.unknowns[index]
+        if operation is not INPUT and not isinstance(operation, Floor):
+            signed.update(arg - (operation is BROADCAST) for arg in args)
+    blocks = np.unique([0, 1, 2, 3, *np.geomspace(4, last, 6).astype(np.int64)])
+    for _ in range(_MAX_HALVINGS):
+        sizes = blocks[:, None] * period + np.arange(period)
+        grid, changes = Grid(solver, {unknown: sizes}), np.zeros(len(blocks) - 1, bool)
+        for dim in signed:
+            if isinstance(dim, Poly):
+                changes |= np.diff(np.sign(grid.value(dim)), axis=0).any(axis=1)
+        open_gaps = np.flatnonzero(changes & (np.diff(blocks) > 1))
+        if not open_gaps.size:
+            return sizes.ravel()
+        between = np.linspace(blocks[open_gaps], blocks[open_gaps + 1], 9)
+        blocks = np.union1d(blocks, between.astype(np.int64))
+        if len(blocks) > 8 * _MAX_HALVINGS:
+            break
+    return None
+
+
+def _lines(
+    name: str,
+    sizes: np.ndarray,
+    works: np.ndarray,
+    period: int,
+    blamed: Callable[[np.ndarray], Stated],
+) -> Iterator[Line]:
+    good, bad = sizes[works], sizes[~works]
+    most = int(good[-1])
+    is_bounded = most + period <= sizes[-1]
+
+    def is_whole(listed: np.ndarray) -> bool:
+        """Whether no size like these hides in the blocks that were left out."""
+        return len(listed) <= _MAX_LISTED and bool(np.isin(listed + period, sizes).all())
+
+    if is_bounded and is_whole(good) and (len(good) == 1 or most - good[0] >= len(good)):
+        yield Line(*_one_of(name, good), blamed(bad[bad > most]))
+        return
+    modulus, remainders, least = _pattern(sizes[sizes <= most], works[sizes <= most], period)
+    fits = np.isin(bad % modulus, remainders)
+    parts, witnesses = [], bad[fits & (bad < least)][::-1]
+    if witnesses.size:
+        parts.append((f"{name} >= {least}", f"at least {least}"))
+    if len(remainders) < modulus:
+        parts.insert(0, _remainder_in(name, modulus, remainders))
+        halfway = bad[~fits & (bad > least) & ((bad - least) * 2 % modulus == 0)]
+        witnesses = np.concatenate([halfway, bad[~fits & (bad > least)], bad[~fits]])
+    is_even = 0 in remainders
+    if parts:
+        formula, words = (" and ".join(texts) for texts in zip(*parts))
+        if (small := good[good < least]).size:
+            few = _one_of(name, small) if is_whole(small) else _at_most(name, int(small[-1]))
+            formula, words = f"{formula} or {few[0]}", f"{words}, or {few[1]}"
+        yield Line(formula, words, blamed(witnesses), len(parts) == 1 < modulus and is_even)
+    if is_bounded:
+        yield Line(*_at_most(name, most), blamed(bad[fits & (bad > most)]), True, True)
+
+
+def _pattern(sizes: np.ndarray, works: np.ndarray, period: int) -> tuple[int, list[int], int]:
+    """A modulus and the remainders that work, and the size from which on that is exact."""
+    good, options = sizes[works], []
+    for modulus in np.flatnonzero(period % np.arange(1, period + 1) == 0) + 1:
+        remainders = np.unique(good[good > good[-1] - period] % modulus)
+        wrong = sizes[np.isin(sizes % modulus, remainders) != works]
+        exact = good[good > wrong[-1]] if wrong.size else good
+        options.append((-len(exact), int(modulus), remainders.tolist(), int(exact[0])))
+    return min(options)[1:]
+
+
+def _one_of(name: str, sizes: np.ndarray) -> tuple[str, str]:
+    listed = tuple(sizes.tolist())
+    formula = f"{name} in {listed}" if listed[1:] else f"{name} == {listed[0]}"
+    return formula, " or ".join(map(str, listed))
+
+
+def _at_most(name: str, size: int) -> tuple[str, str]:
+    return f"{name} <= {size}", f"at most {size}"
+
+
+def _remainder_in(name: str, modulus: int, remainders: list[int]) -> tuple[str, str]:
+    first, *others = remainders
+    if not others:
+        words = f"a multiple of {modulus}" + (f" plus {first}" if first else "")
+        return f"{name} % {modulus} == {first}", words
+    starts = [rest for rest in remainders if (rest - 1) % modulus not in remainders]
+    if len(starts) > 1 or len(remainders) <= 3:
+        formula = f"{name} % {modulus} in {tuple(remainders)}"
+    else:  # one run, which may wrap around
+        shifted = f"({name} + {modulus - starts[0]})" if starts[0] else name
+        formula = f"{shifted} % {modulus} < {len(remainders)}"
+    return formula, f"such that {formula}"

@@ -1,0 +1,132 @@
+"""The requirements of one analysis, and what they say of given sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._dims.naming import dim_text
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._requirements.grid import Grid
+from onnx_reshape_rules._requirements.one_dim import Solution, solve
+from onnx_reshape_rules._requirements.result import Requirement
+from onnx_reshape_rules._requirements.several_dims import Printer, not_implied
+from onnx_reshape_rules._requirements.stated import Stated, Statements
+
+_NEARBY = 2**13
+
+
+class Solved:
+    """`least` is the smallest size that counts for each dim, by its unknown. The default is 1."""
+
+    def __init__(self, analysis: Analysis, least: Mapping[int, int] | None = None) -> None:
+        self.statements = Statements(analysis)
+        solver = self.solver = self.statements.solver
+        self.names = {index: str(solver.unknowns[index].args[0]) for index in analysis.input_axes}
+        self.solutions: dict[int, Solution] = {}
+        self._conditions: dict[tuple[int, ...], list[Stated]] = defaultdict(list)
+        for stated in self.statements.conditions:
+            inputs = solver.inputs_under([case.gap for case in stated.any_of])
+            self._conditions[tuple(inputs)].append(stated)
+        self._printer, self._as_stated = Printer(solver), solver.unsolved()
+        self._unsolved: dict[Stated, tuple[int, ...]] = {}
+        for key, conditions in self._conditions.items():
+            if len(key) == 1:
+                (index,), start = key, (least or {}).get(key[0], 1)
+                if solution := solve(solver, index, self.names[index], conditions, start):
+                    self.solutions[index] = solution
+                    continue
+            self._unsolved.update(dict.fromkeys(conditions, key))
+
+    @functools.cached_property
+    def formulas(self) -> dict[Stated, str]:
+        """For each condition that was not solved, shortest first."""
+        texts = [(stated, self._printer.formula(stated.any_of)) for stated in self._unsolved]
+        return dict(sorted(((s, text) for s, text in texts if text), key=lambda pair: len(pair[1])))
+
+    def requirements(self) -> list[Requirement]:
+        found = [
+            self._requirement(line.formula, line.source, [index])
+            for index in sorted(self.solutions)
+            for line in self.solutions[index].lines
+        ]
+        runs_at = {index: solution.runs_at for index, solution in self.solutions.items()}
+        for stated in not_implied(self.solver, list(self.formulas), runs_at):
+            found.append(self._requirement(self.formulas[stated], stated, self._unsolved[stated]))
+        return found
+
+    def _requirement(self, formula: str, source: Stated, inputs: Iterable[int]) -> Requirement:
+        node, dims = source.node, tuple(self.names[index] for index in inputs)
+        op = graphs.qualified_op(node)
+        about = [dim_text(self._as_stated, dim) for dim in source.about]
+        reason = source.reason + (
+            f" (here {' and '.join(about)})" if about and "?" not in about else ""
+        )
+        return Requirement(formula, graphs.label(node), op, reason, dims)
+
+    def refusal_of_zero(self, index: int) -> Requirement | None:
+        """That a dim is not 0, if a condition on it alone says so."""
+        grid = Grid(self.solver, {index: np.array([0])})
+        for stated in self._conditions.get((index,), ()):
+            if not grid.holds(stated.any_of).all():
+                return self._requirement(f"{self.names[index]} >= 1", stated, [index])
+        return None
+
+    def works(self, index: int, sizes: np.ndarray, others: Mapping[int, int]) -> np.ndarray:
+        """Which sizes of one dim meet each condition that rests on it and on `others` alone."""
+        given = {other: np.full_like(sizes, size) for other, size in others.items()}
+        grid, result = Grid(self.solver, {**given, index: sizes}), np.ones(sizes.shape, bool)
+        for key, conditions in self._conditions.items():
+            if index in key and set(key) <= {index, *others}:
+                for stated in conditions:
+                    result &= grid.holds(stated.any_of)
+        return result
+
+    def objection(self, sizes: Mapping[str, int]) -> str | None:
+        """Why the model fails where some dims have these sizes, and the nearest that work.
+
+        For example: "height must be a multiple of 32, for Concat 'up3'; try 640 or 672".
+        """
+        given = {index: sizes[name] for index, name in self.names.items() if name in sizes}
+        if not given or 0 in given.values():
+            return None
+        grid = Grid(self.solver, {index: np.array([size]) for index, size in given.items()})
+        for key in sorted((key for key in self._conditions if set(key) <= given.keys()), key=len):
+            broken = [s for s in self._conditions[key] if not grid.holds(s.any_of).all()]
+            if broken and key:
+                return self._demand(key, broken, given) + self._hint(key, given)
+        return None
+
+    def _demand(self, key: tuple[int, ...], broken: list[Stated], given: Mapping[int, int]) -> str:
+        if len(key) == 1 and (solution := self.solutions.get(key[0])) and solution.lines:
+            line = solution.lines[-1 if given[key[0]] > solution.runs_at[-1] else 0]
+            return f"{self.names[key[0]]} must be {line.words}, for {_named(line.source.node)}"
+        stated = next((one for one in self.formulas if one in broken), broken[0])
+        demand = f"{self.formulas[stated]} must hold" if stated in self.formulas else stated.reason
+        return f"{demand}, for {_named(stated.node)}"
+
+    def _hint(self, key: tuple[int, ...], given: Mapping[int, int]) -> str:
+        for index in reversed(key):
+            others = {other: given[other] for other in key if other != index}
+            if nearest := self.nearest(index, given[index], others):
+                name = f"{self.names[index]} at " if others else ""
+                return f"; try {name}{' or '.join(map(str, nearest))}"
+        return ""
+
+    def nearest(self, index: int, size: int, others: Mapping[int, int]) -> list[int]:
+        """The next size below that works, and the next above, where there is one."""
+        near = np.arange(max(size - _NEARBY, 1), min(size, INT64_MAX - _NEARBY) + _NEARBY)
+        known = self.solutions[index].runs_at if index in self.solutions else near[:0]
+        sizes = np.union1d(np.union1d(near, known), np.arange(1, _NEARBY))
+        good = sizes[self.works(index, sizes, others)]
+        return [*good[good < size][-1:].tolist(), *good[good > size][:1].tolist()]
+
+
+def _named(node: ir.Node) -> str:
+    return f"{graphs.qualified_op(node)} {graphs.label(node)!r}"

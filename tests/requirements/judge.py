@@ -1,0 +1,17 @@
+"""Evaluating formulas as a user would."""
+
+import numpy as np
+
+
+def broken_by(found, model, feed):
+    """The requirements that a feed's shapes break."""
+    arrays = {name: np.asarray(array) for name, array in feed.items()}
+    names = {"inputs": arrays, **arrays}
+    for value in (value for value in model.graph.input if value.name in feed):
+        for dim, size in zip(value.type.tensor_type.shape.dim, arrays[value.name].shape):
+            names[dim.dim_param] = size
+    return [one for one in found if not _holds(one.formula, names)]
+
+
+def _holds(formula, names):
+    return eval(formula, {"__builtins__": {"min": min, "max": max}}, names)
