@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     verify = functools.partial(compare, arguments, default_tolerance=tolerance)
     verifies = wants_verifying(arguments)
     options = Options(**rule_keywords(arguments))
-    edit = Edit(arguments.model, arguments.output)
+    edit = Edit(arguments)
     before = count(edit.model)
     progress(f"rewriting {before.nodes} nodes")
     outcome = _rewrite(edit.model, options, arguments)

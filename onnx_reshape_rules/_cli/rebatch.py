@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
     verifies, batch, axes = wants_verifying(arguments), arguments.batch, dict(arguments.axis)
     if len(axes) < len(set(arguments.axis)):
         raise ValueError("--axis gives one input two batch axes")
-    edit = Edit(arguments.model, arguments.output)
+    edit = Edit(arguments)
     progress("following the samples")
     rebatched = run_rebatch(edit.model, batch, axes, arguments.from_batch)
     say(*rebatched.outcome.notices)

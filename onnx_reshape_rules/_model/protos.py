@@ -10,7 +10,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 
-from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model import graphs, round_trip
+from onnx_reshape_rules._model.descriptions import Descriptions
 from onnx_reshape_rules._model.limits import MAX_NESTING
 
 ModelT = TypeVar("ModelT", onnx.ModelProto, ir.Model)
@@ -34,12 +35,10 @@ def require_model(model: object) -> None:
 def transformed(model: ModelT, change: Callable[[ir.Model], object]) -> ModelT:
     """Changes an ir.Model in place. A ModelProto is left alone, and a new one returned."""
     require_model(model)
-    if isinstance(model, ir.Model):
-        change(model)
-        return model
-    editable = from_proto(model)
-    change(editable)
-    return to_proto(editable, model)
+    editable = model if isinstance(model, ir.Model) else from_proto(model)
+    with Descriptions(editable):
+        change(editable)
+    return model if isinstance(model, ir.Model) else to_proto(editable, model)
 
 
 def private_copy(model: onnx.ModelProto | ir.Model) -> ir.Model:
@@ -102,12 +101,8 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     if proto.training_info:
         raise ValueError("the model has training_info, which a rewrite could not keep in step")
     _check_subgraphs(proto.graph)
-    if _map_values(proto):  # onnx_ir has no map type, so these go untyped until `to_proto`
-        proto = copy.deepcopy(proto)
-        for value in _map_values(proto):
-            value.ClearField("type")
     try:
-        model = ir.from_proto(proto)
+        model = round_trip.deserialize(proto)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
         while cause.__cause__ is not None:
@@ -122,11 +117,7 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
 
 def to_proto(model: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:
     proto = ir.to_proto(model)
-    proto.graph.sparse_initializer.extend(original.graph.sparse_initializer)  # onnx_ir has none
-    if types := {value.name: value.type for value in _map_values(original)}:
-        for value in (*proto.graph.input, *proto.graph.output):
-            if value.name in types:
-                value.type.CopyFrom(types[value.name])
+    round_trip.mend(proto, model, original)
     return proto
 
 
@@ -138,18 +129,6 @@ def serialized(proto: onnx.ModelProto) -> bytes:
     if len(content) > onnx.checker.MAXIMUM_PROTOBUF:
         raise ValueError(TOO_LARGE)
     return content
-
-
-def _map_values(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """Values that are maps or sequences of maps, as a classifier's ZipMap gives."""
-    if all(opset.domain != "ai.onnx.ml" for opset in proto.opset_import):
-        return []
-    return [
-        value
-        for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info)
-        if value.type.HasField("map_type")
-        or value.type.sequence_type.elem_type.HasField("map_type")
-    ]
 
 
 def _check_subgraphs(graph: onnx.GraphProto, depth: int = 0) -> None:

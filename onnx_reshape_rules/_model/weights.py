@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
+Body = onnx.GraphProto | onnx.FunctionProto
+
 
 def nodes_in(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    for body in _bodies(proto):
+    for body, _ in bodies_in(proto):
         yield from body.node
 
 
-def _bodies(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
-    pending: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+def bodies_in(proto: onnx.ModelProto) -> Iterator[tuple[Body, list[onnx.AttributeProto]]]:
+    """Each graph and function, with its nodes' attributes and a function's default ones."""
+    pending: list[Body] = [proto.graph, *proto.functions]
     while pending:
         body = pending.pop()
-        yield body
-        for node in body.node:
-            for attr in node.attribute:
-                pending.extend([attr.g] if attr.HasField("g") else attr.graphs)
+        attributes = [attr for node in body.node for attr in node.attribute]
+        attributes += getattr(body, "attribute_proto", ())
+        yield body, attributes
+        for attr in attributes:
+            pending += [attr.g] if attr.HasField("g") else attr.graphs
 
 
 def tensors_in(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    for body in _bodies(proto):
-        if isinstance(body, onnx.GraphProto):
-            yield from body.initializer
-            for sparse in body.sparse_initializer:
-                yield from (sparse.values, sparse.indices)
-        for node in body.node:
-            for attr in node.attribute:
-                yield from [attr.t] if attr.HasField("t") else attr.tensors
+    for body, attributes in bodies_in(proto):
+        yield from tensors_of(body, attributes)
+
+
+def tensors_of(body: Body, attributes: list[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    yield from getattr(body, "initializer", ())
+    sparse = list(getattr(body, "sparse_initializer", ()))
+    for attr in attributes:
+        if attr.HasField("t"):
+            yield attr.t
+        elif attr.HasField("sparse_tensor"):
+            sparse.append(attr.sparse_tensor)
+        elif attr.type in (attr.TENSORS, attr.SPARSE_TENSORS):
+            yield from attr.tensors
+            sparse += attr.sparse_tensors
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
 def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
@@ -47,9 +59,21 @@ def on_disk(tensor: onnx.TensorProto) -> ir.ExternalTensor:
 
 
 def relocate(tensor: onnx.TensorProto, location: Path) -> None:
-    for entry in tensor.external_data:
-        if entry.key == "location":
-            entry.value = location.as_posix()
+    update_entries(tensor, {"location": location.as_posix()})
+
+
+def entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    """Its `external_data`: the location, offset, length, checksum and whatever else is there."""
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def update_entries(tensor: onnx.TensorProto, changes: Mapping[str, str | None]) -> None:
+    """None removes an entry."""
+    updated = {**entries(tensor), **changes}
+    del tensor.external_data[:]
+    for key, value in updated.items():
+        if value is not None:
+            tensor.external_data.add(key=key, value=value)
 
 
 def follow_links(proto: onnx.ModelProto, home: Path, model_files: Iterable[Path]) -> Path:

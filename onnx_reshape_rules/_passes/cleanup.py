@@ -11,6 +11,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._engine.adapter import Adapter, RewriterRun
 from onnx_reshape_rules._engine.foreign import Bounded
 from onnx_reshape_rules._engine.sweep import settle
+from onnx_reshape_rules._model.descriptions import Descriptions
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
@@ -37,7 +38,8 @@ def cleanup(model: ModelT, **options: Unpack[Keywords]) -> ModelT:
         extra_rules: Subclasses of `Rule`, or onnxscript's rules, to run after ours.
         shape_functions: The shapes of custom ops' outputs.
     """
-    return transformed(model, ReshapeCleanupPass(**options))
+    chosen = Options(**options)
+    return transformed(model, lambda editable: run_cleanup(editable, chosen).log())
 
 
 class ReshapeCleanupPass(ir.passes.InPlacePass):
@@ -49,7 +51,8 @@ class ReshapeCleanupPass(ir.passes.InPlacePass):
         self._options = Options(**options)
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        return ir.passes.PassResult(model, run_cleanup(model, self._options).log().modified)
+        with Descriptions(model):
+            return ir.passes.PassResult(model, run_cleanup(model, self._options).log().modified)
 
 
 def run_cleanup(model: ir.Model, options: Options, *, explains: bool = False) -> Outcome:

@@ -1,8 +1,12 @@
 """Files as people really have them: caches of links, text formats, closed pipes."""
 
+import hashlib
+import itertools
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,7 +14,8 @@ import onnx_ir as ir
 import pytest
 from packaging.version import Version
 
-from onnx_reshape_rules import optimize, verify
+from onnx_reshape_rules import cleanup, optimize, verify
+from onnx_reshape_rules._model import weights
 from tests.support import DATA, assert_outputs, feeds_at, load, op_types, parse, runs
 
 SMALL = DATA / "cases" / "computed-target-opset13.onnxtxt"
@@ -93,13 +98,88 @@ def test_a_data_file_with_hard_links(command, tmp_path, dense, output):
     assert_outputs(tmp_path / output, runs(dense, feeds_at(dense)))
 
 
-def test_data_in_a_subfolder_stays_there(command, tmp_path, dense):
+@pytest.mark.parametrize(("name", "flags"), [("o.onnx", ["--share-weights"]), ("m.onnx", [])])
+def test_data_in_a_subfolder_can_stay_there(command, tmp_path, dense, name, flags):
     (tmp_path / "weights").mkdir()
     expected = runs(dense, feeds_at(dense))
     onnx.save(dense, tmp_path / "m.onnx", save_as_external_data=True, location="weights/all")
-    out = command("clean", tmp_path / "m.onnx", "-o", tmp_path / "o.onnx")[1]
-    assert "in weights/all" in out
+    out = command("clean", tmp_path / "m.onnx", "-o", tmp_path / name, *flags)[1]
+    assert ("in weights/all" in out, list(tmp_path.glob("*.data"))) == (True, [])
+    assert_outputs(tmp_path / name, expected)
+
+
+@pytest.mark.parametrize("verb", ["clean", "rebatch"])
+@pytest.mark.parametrize("data", ["m.onnx.data", "o.onnx.data"])
+def test_an_output_outlives_the_next_export(command, tmp_path, verb, data):
+    model = parse("(float[1,32] x) => (float[1,8] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(tensor("w", 32, 8))
+    expected = runs(model, feeds_at(model))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location=data)
+    assert command(verb, tmp_path / "m.onnx", "-o", tmp_path / "o.onnx")[0] == 0
+    (tmp_path / data).write_bytes(bytes(1024))
     assert_outputs(tmp_path / "o.onnx", expected)
+
+
+def test_weights_outside_the_folder_cannot_be_shared(command, tmp_path, cached):
+    output = cached.with_name("o.onnx")
+    code, _, error = command("clean", cached, "-o", output, "--share-weights")
+    assert (code, "cannot share" in error, output.exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("flags", [[], ["--share-weights"]])
+def test_alignment_ties_and_checksums(command, tmp_path, flags):
+    model = parse("""(float[N,9] x) => (float[N,9] y, float[0] e) {
+        a = Add(x, b) m = MatMul(a, w) y = MatMul(m, tied) e = Neg(none) }""")
+    model.graph.initializer.extend([tensor("b", 9), tensor("w", 9, 9), tensor("none", 0)])
+    save_external(model, tmp_path / "m.onnx")
+    model = onnx.load(tmp_path / "m.onnx", load_external_data=False)
+    model.graph.initializer.append(model.graph.initializer[1])
+    model.graph.initializer[-1].name = "tied"
+    digest = hashlib.sha1((tmp_path / "m.onnx.data").read_bytes()).hexdigest()
+    for weight in weights.external_tensors(model):
+        weight.external_data.add(key="checksum", value=digest)
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+
+    assert command("clean", tmp_path / "m.onnx", "-o", tmp_path / "o.onnx", *flags)[0] == 0
+    written = onnx.load(tmp_path / "o.onnx", load_external_data=False)
+    found = {t.name: weights.entries(t) for t in weights.external_tensors(written)}
+    digest = hashlib.sha1((tmp_path / found["w"]["location"]).read_bytes()).hexdigest()
+    assert {entries["checksum"] for entries in found.values()} == {digest}
+    offsets = [int(found[name]["offset"]) for name in ("b", "w", "tied")]
+    assert offsets == ([0, 36, 36] if flags else [0, 4096, 4096])
+    assert_outputs(tmp_path / "o.onnx", runs(onnx.load(tmp_path / "m.onnx"), feeds_at(model)))
+
+
+@pytest.mark.parametrize(
+    ("step", "count"), [("fsync", 1), ("fsync", 2), ("replace", 1), ("replace", 2)]
+)
+def test_sigterm_leaves_all_or_nothing(command, tmp_path, dense, monkeypatch, step, count):
+    save_external(dense, tmp_path / "m.onnx")
+    (folder := tmp_path / "out").mkdir()
+    owner, calls = os if step == "fsync" else Path, itertools.count(1)
+    real = getattr(owner, step)
+
+    def then_terminate(*arguments):
+        real(*arguments)
+        if next(calls) == count:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(owner, step, then_terminate)
+    assert command("clean", tmp_path / "m.onnx", "-o", folder / "o.onnx")[0] == 143
+    is_done = (step, count) == ("replace", 2)
+    assert sorted(os.listdir(folder)) == ["o.onnx", "o.onnx.data"] * is_done
+
+
+def test_the_file_is_what_protobuf_would_write(command, tmp_path):
+    source = DATA / "exports" / "bert.dynamo.onnx"
+    assert command("clean", source, "-o", tmp_path / "o.onnx")[0] == 0
+    assert (tmp_path / "o.onnx").read_bytes() == cleanup(onnx.load(source)).SerializeToString()
+
+
+def test_a_result_over_the_limit_of_protobuf_is_not_written(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 100)
+    code, _, error = command("clean", SMALL, "-o", tmp_path / "o.onnx")
+    assert (code, "2 GiB" in error, contents(tmp_path)) == (2, True, {})
 
 
 @pytest.mark.parametrize("condition", ["c", "yes"])

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model import graphs, round_trip
 
 
 def can_rewrap(model: ir.Model) -> bool:
@@ -37,6 +37,7 @@ class Rewrapper:
             ir.serde.serialize_tensor_into(tensor, value.const_value)
             tensor.name = name
         proto.graph.MergeFrom(self._annotations_of(model.graph))
+        round_trip.mend(proto, model, self._original)
         return proto
 
     def _annotations_of(self, graph: ir.Graph) -> onnx.GraphProto:
