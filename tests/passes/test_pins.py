@@ -314,7 +314,9 @@ def test_a_pin_does_not_make_a_stale_batch_believable(entry_point, output, inner
 
 
 def test_annotations_are_believed_at_the_batch_of_their_export():
-    assert targets(optimize(parse(STALE_BATCH % (1, EXPORTED_AT_1)), dims={"N": 1})) == [[1, 16]]
+    assert targets(
+        optimize(parse(STALE_BATCH % (1, EXPORTED_AT_1)), dims={"N": 1}, trust_annotations=True)
+    ) == [[1, 16]]
 
 
 @needs_recent_onnxruntime
