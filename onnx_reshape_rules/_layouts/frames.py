@@ -101,6 +101,7 @@ class Crossing:
         self._first = [roles.lanes.index(lane) for lane in roles.first]
         self._last = [roles.lanes.index(lane) for lane in roles.last]
         self._kinds = [self._kind(index) for index in range(len(roles.lanes))]
+        self.has_leading_one = bool(roles.lanes) and self._is_unit(0)
         # Gather puts the axes of its indices in one place, among those of its data.
         self._keeps_order = not (stretches or roles.broadcasts) and any(
             lane.inputs[0] is None for lane in roles.lanes
@@ -143,8 +144,10 @@ class Crossing:
     def _place(self, groups: list[list[Piece]], lane: int, *, is_axis: bool) -> None:
         """A lane on which the frame says nothing takes a free axis of size 1, or a new one."""
         before = [i for i, group in enumerate(groups) if any(p.axis < lane for p in group)]
-        start = before[-1] + 1 if before else 0
-        free = [index for index, group in enumerate(groups) if not group]
+        # Some backends take axis 0 for the batch, so a batch of 1 stays there.
+        first = int(self.has_leading_one and groups[:1] == [[]])
+        start = before[-1] + 1 if before else first
+        free = [index for index in range(first, len(groups)) if not groups[index]]
         if is_axis and free:
             nearest = next((index for index in free if index >= start), free[-1])
             groups[nearest].append(self._whole(lane))
@@ -217,6 +220,11 @@ class Crossing:
                 frame.append(tuple(pieces))
         return tuple(frame)
 
+    def may_lack_leading_ones(self, slot: Slot) -> bool:
+        """Whether broadcasting would add them to this input."""
+        roles = self.roles
+        return roles.elementwise and slot.position in roles.broadcasts and not self.is_widest(slot)
+
     def is_widest(self, slot: Slot) -> bool:
         """Whether this is the input that gives the output its rank."""
         return slot == self._widest
@@ -233,7 +241,7 @@ class Crossing:
 
     def _merging(self, lanes: list[int], rank: int) -> Iterator[Frame]:
         joints = [i for i, pair in enumerate(itertools.pairwise(lanes), 1) if self._merge(*pair)]
-        has_leading_one = self.roles.along_as_one and self._is_unit(0)
+        has_leading_one = self.roles.along_as_one and self.has_leading_one
         for count in range(len(joints) + 1):
             choices = itertools.combinations(joints, count)
             for merged in choices if len(joints) <= _MAX_JOINTS else [joints[:count]]:

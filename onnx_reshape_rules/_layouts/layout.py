@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly
+from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
 from onnx_reshape_rules._dims.remembering import remembered, remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._layouts.steps import Step
@@ -167,6 +167,14 @@ class Layout(NamedTuple):
         """If any. Broadcasting does that by itself."""
         added = len(self.result) - len(self.source)
         return not self.shuffles and self.result == (1,) * added + self.source
+
+    def as_perm(self, solver: Solver) -> Perm | None:
+        """The one Transpose that does all of it, if there is one."""
+        if len(self.shuffles) > 1 or len(self.source) != len(self.result):
+            return None
+        whole = Shuffle((product(self.source),), (0,))
+        perm = (self.shuffles or (whole,))[0].perm_at(self.source, solver, self.result)
+        return perm if perm is not None and permuted(self.source, perm) == self.result else None
 
     @remembered
     def inverse(self) -> Layout:

@@ -64,13 +64,13 @@ def resize_roles(call: Call) -> Roles:
     )
     if mode == "tf_crop_and_resize" or (mode == "tf_half_pixel_for_nn" and not rounds_down):
         raise NotKnown
-    kept = [axis for axis in range(len(dims))[:2] if _is_left_as_it_is(call, axis)]
+    kept = [axis for axis in range(len(dims))[:2] if is_left_as_it_is(call, axis)]
     if not kept:
         raise NotKnown
     return alike_along(call, kept)
 
 
-def _is_left_as_it_is(call: Call, axis: int) -> bool:
+def is_left_as_it_is(call: Call, axis: int) -> bool:
     dims = call.dims()
     axes = [normalized(listed, len(dims)) for listed in call.attr("axes", range(len(dims)))]
     if axis not in axes:

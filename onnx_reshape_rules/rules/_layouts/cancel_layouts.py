@@ -1,8 +1,7 @@
 from __future__ import annotations
 
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -12,16 +11,16 @@ from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.batch_size import has_unpinned_static_batch
 from onnx_reshape_rules._layouts.frames import Frame, frame_of
-from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
-from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import (
     follows_a_normalised_gemm,
     splits_a_gelu,
 )
 from onnx_reshape_rules.rules._layouts import crossings
+from onnx_reshape_rules.rules._layouts.cheapest import cheapest_parts
 from onnx_reshape_rules.rules._layouts.converter import Converter
-from onnx_reshape_rules.rules._layouts.edges import takes_more_nodes, without_dead_ends
 from onnx_reshape_rules.rules._layouts.gain import (
     require_gain,
     require_less_clutter,
@@ -29,23 +28,32 @@ from onnx_reshape_rules.rules._layouts.gain import (
     require_settled_targets,
 )
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Surroundings, is_layout
-from onnx_reshape_rules.rules._layouts.outline import Outline
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
-from onnx_reshape_rules.rules._layouts.region import MAX_REGION, Admits, Member, Region, grow
+from onnx_reshape_rules.rules._layouts.region import Member, Region, grow
 
 _LARGE_REGION = 20
-"""Operands and results of the ops in a region."""
-_MAX_MISSES = 2
+"""Operands and results of the ops in a region. A smaller one costs little to search again."""
+_MAX_SEARCHES = 8
+"""Large regions, each with another frame, that one op is tried in during a sweep."""
+_QUICK_LOOK = 64
 
 
-class _Misses(defaultdict[bool, Counter[ir.Node]]):
-    """How often an op was in a large region that was no gain, with rounding and without.
+class _Searched:
+    """What one sweep found out about large regions, so that its time stays linear.
 
-    Each layout at the edge of such a region would grow it again, which takes quadratic time.
+    Each layout at the edge of such a region would otherwise search all of it again.
     """
 
+    def __init__(self) -> None:
+        self.parts: defaultdict[ir.Node, dict[Frame, Region]] = defaultdict(dict)
+        """By op and lane frame, the ops that should move with it. Empty if it should stay."""
+        self.moved: set[ir.Value] = set()
+        """What the ops that were restated give. They stay as they are until the next sweep."""
+
+
+class _SearchedByRule(defaultdict[str, _Searched]):
     def __init__(self, analysis: Analysis) -> None:
-        super().__init__(Counter)
+        super().__init__(_Searched)
 
 
 class CancelLayouts(Rule):
@@ -61,18 +69,55 @@ class CancelLayouts(Rule):
     """Whether the last bits of a float may change."""
 
     def propose(self, site: Site) -> Patch:
-        around, reason = Surroundings(site), "no ops that it can cross lead to another layout"
+        around, reason = (
+            Surroundings(site),
+            "moving it across the ops that it can cross would save no node",
+        )
+        searched = site.analysis.derived(_SearchedByRule)[self.name]
         for seed in self.seeds(around):
-            region: Region = {}
-            grow(around, region, [seed], *self._tests(around))
-            for chosen in _variants(region):
+            for part in self._parts_at(around, seed, searched):
                 try:
-                    return _gainful_patch(around, chosen, self.rounds)
+                    patch = self._gainful_patch(around, dict(part))
                 except Declined as cause:
                     reason = str(cause)
-            if sum(len(member.crossing.dims) for member in region.values()) >= _LARGE_REGION:
-                self._misses(site).update(region.keys())
+                    continue
+                finally:
+                    is_large = _is_large(part)
+                    part.clear()  # each part is tried once
+                if is_large:
+                    searched.moved.update(d.outputs[0] for d in patch.drafts if d.like)
+                return patch
         raise Declined(reason)
+
+    def _parts_at(
+        self, around: Surroundings, seed: tuple[ir.Value, Frame], searched: _Searched
+    ) -> list[Region]:
+        """The groups of ops that should move: those that this seed finds, or that one found."""
+        known: dict[int, Region] = {}
+
+        def is_candidate(node: ir.Node) -> bool:
+            return (
+                len(searched.parts.get(node, ())) < _MAX_SEARCHES
+                and node.outputs[0] not in searched.moved
+                and self._may_cross(around, node)
+            )
+
+        def admits(node: ir.Node, member: Member) -> bool:
+            part = searched.parts.get(node, {}).get(member.lane_frame)
+            if part is None:
+                return self._may_take(around, node, member)
+            if part and not any(map(graphs.is_unused, part)):
+                known[id(part)] = part
+            return False
+
+        region: Region = {}
+        grow(around, region, [seed], is_candidate, admits)
+        parts = cheapest_parts(around, region) if region else []
+        if _is_large(region):
+            owners = {node: part for part in parts for node in part}
+            for node, member in region.items():
+                searched.parts[node][member.lane_frame] = owners.get(node, {})
+        return [*known.values(), *parts]
 
     def seeds(self, around: Surroundings) -> Iterator[tuple[ir.Value, Frame]]:
         """The node's result, as it was before the whole run, or before the run's end."""
@@ -82,9 +127,6 @@ class CancelLayouts(Rule):
             layout = around.composed(part[:-1], part[-1].layout)
             if (frame := frame_of(around.solver, layout.inverse())) is not None:
                 yield value, frame
-
-    def _misses(self, site: Site) -> Counter[ir.Node]:
-        return site.analysis.derived(_Misses)[self.rounds]
 
     def _meets_another_layout(self, site: Site, start: ir.Value) -> bool:
         """A quick look at the graph alone, which settles most nodes."""
@@ -98,7 +140,7 @@ class CancelLayouts(Rule):
             and not crossings.is_broadcast(user, dims, fact)
         ]
         seen = {site.node, *pending}
-        while pending and len(seen) < MAX_REGION:
+        while pending and len(seen) < _QUICK_LOOK:
             node = pending.pop()
             for other in (*node.successors(), *node.predecessors()):
                 if other not in seen:
@@ -107,71 +149,40 @@ class CancelLayouts(Rule):
                     seen.add(other)
                     if crossings.may_cross(other, products=self.rounds):
                         pending.append(other)
-        return False
+        return bool(pending) and fact(start).elements is None
 
-    def _tests(self, around: Surroundings) -> tuple[Callable[[ir.Node], bool], Admits]:
-        misses = self._misses(around.site)
+    def _may_cross(self, around: Surroundings, node: ir.Node) -> bool:
+        return (
+            crossings.may_cross(node, products=self.rounds)
+            and around.site.analysis.current_fact(node.outputs[0]).elements is None
+            and not crossings.is_skip_connection(around, node)
+            and (self.rounds or not follows_a_normalised_gemm(around.site, node))
+        )
 
-        def is_candidate(node: ir.Node) -> bool:
-            return (
-                misses[node] < _MAX_MISSES
-                and crossings.may_cross(node, products=self.rounds)
-                and around.site.analysis.current_fact(node.outputs[0]).elements is None
-                and not crossings.is_skip_connection(around, node)
-                and (self.rounds or not follows_a_normalised_gemm(around.site, node))
-            )
+    def _may_take(self, around: Surroundings, node: ir.Node, member: Member) -> bool:
+        crossing, lane_frame = member
+        limit = max(MIN_RANK_LIMIT, *map(len, crossing.dims.values()))
+        if crossing.rank_under(lane_frame) > limit or crossings.takes_the_batch_axis(*member):
+            return False
+        return crossings.can_take(around, node, *member, rounds=self.rounds)
 
-        def admits(node: ir.Node, member: Member) -> bool:
-            crossing, lane_frame = member
-            limit = max(MIN_RANK_LIMIT, *map(len, crossing.dims.values()))
-            return crossing.rank_under(lane_frame) <= limit and (
-                self.rounds or crossings.is_exact(around, node, crossing, lane_frame)
-            )
-
-        return is_candidate, admits
-
-
-def _variants(region: Region) -> Iterator[Region]:
-    if core := without_dead_ends(region):
-        yield core
-    if len(core) < len(region):
-        yield region
-    rest = {node: member for node, member in core.items() if _turns_inward(node, member) <= 0}
-    if 0 < len(rest) < len(core):
-        yield rest
-
-
-def _gainful_patch(around: Surroundings, region: Region, rounds: bool) -> Patch:
-    site = around.site
-    if takes_more_nodes(region, site.analysis.model):
-        raise Declined("it would take more nodes")
-    old, fewest = _old_and_new(Outline(around, region), region)
-    require_less_clutter(site.backend, old, fewest)
-    if splits_a_gelu(region):
-        raise Declined("a layout node would land inside a Gelu, which is then not fused")
-    redraft = Redraft(around, region, converter := Converter(site))
-    old, new = _old_and_new(redraft, region)
-    require_gain(site.backend, old, new)
-    if not has_unpinned_static_batch(site.analysis):  # under which a target may stay computed
-        require_settled_targets(old)
-        if rounds:  # its regions are large, and would move for a target that is constant anyway
-            require_less_clutter(site.backend, list(map(converter.respelled, old)), new)
-    inward = sum(itertools.starmap(_turns_inward, region.items()))
-    require_no_more_copying(around.solver, old, new, hidden=2 * inward)
-    return redraft.patch()
+    def _gainful_patch(self, around: Surroundings, region: Region) -> Patch:
+        site = around.site
+        if splits_a_gelu(region):
+            raise Declined("a layout node would land inside a Gelu, which is then not fused")
+        redraft = Redraft(around, region, converter := Converter(site))
+        redraft.draft_region()
+        redraft.release_shapes()
+        old, new = redraft.freed_steps(), converter.steps
+        require_gain(site.backend, old, new)
+        if not has_unpinned_static_batch(site.analysis):  # under which a target may stay computed
+            require_settled_targets(old)
+            if self.rounds:  # its regions are large, and would move for a target that is constant
+                require_less_clutter(site.backend, list(map(converter.respelled, old)), new)
+        inward = sum(crossings.turns_inward(node, *member) for node, member in region.items())
+        require_no_more_copying(around.solver, old, new, hidden=2 * inward)
+        return redraft.patch()
 
 
-def _old_and_new(redraft: Redraft, region: Region) -> tuple[list[Step], list[Step]]:
-    """Drafts the region, and gives the layout nodes that would go and those that would come."""
-    for node in region:
-        for value in node.outputs:
-            redraft.replace_exits(value)
-    return redraft.freed_steps(), redraft.converter.steps
-
-
-def _turns_inward(node: ir.Node, member: Member) -> int:
-    """1 for a Softmax that leaves the last axis, and -1 for one that gets there."""
-    if node.op_type not in ("Softmax", "LogSoftmax", "Hardmax"):
-        return 0
-    along = [lane.role is Role.ALONG for lane in member.crossing.roles.lanes]
-    return along[-1] - any(along[piece.axis] for piece in member.lane_frame[-1])
+def _is_large(region: Region) -> bool:
+    return sum(len(member.crossing.dims) for member in region.values()) >= _LARGE_REGION

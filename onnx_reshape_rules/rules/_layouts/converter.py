@@ -25,6 +25,7 @@ from onnx_reshape_rules._layouts.transposes import CRD, block_step, spell_layout
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import has_kernel
+from onnx_reshape_rules.rules._layouts.links import MAX_RUN, is_layout, users_of
 
 _MAX_COPIED_ELEMENTS = 4096
 QUANTISED_PAIR = ("QuantizeLinear", "DequantizeLinear")
@@ -113,15 +114,13 @@ class Converter:
         return plan[0] if plan and len(plan) == 1 else step
 
     def constant_for(self, conversion: Conversion) -> ir.Value | None:
-        """A small constant is laid out anew here and now. So is one that is itself too high."""
-        layout, node = conversion.layout, conversion.origin.producer()
-        tensor = None if layout.is_identity else tensor_at_hand(self.site, conversion.origin)
-        if tensor is None:
+        """A constant is laid out anew here and now, in place of nodes that would do it."""
+        layout, origin = conversion.layout, conversion.origin
+        is_high = self.lowers and origin.producer() is not None
+        if layout.is_identity or not is_foldable(self.site, origin, at_any_size=is_high):
             return None
-        if not has_kernel("Expand", tensor.dtype, self.site.opset) or tensor.dtype.is_string():
-            return None
-        if tensor.size > _MAX_COPIED_ELEMENTS and not (self.lowers and node is not None):
-            return None
+        tensor = tensor_at_hand(self.site, origin)
+        assert tensor is not None
         cuts = (layout.result, *(shuffle.factors for shuffle in layout.shuffles))
         return None if None in map(static, cuts) else self._draft_constant(tensor, layout)
 
@@ -161,6 +160,27 @@ def _constant_view(
     solver: Solver, source: Dims, result: Dims, backend: Backend, replaced: Sequence[Step]
 ) -> Plan | None:
     return spell_view(solver, source, result, backend, replaced=replaced)
+
+
+def is_foldable(site: Site, value: ir.Value, *, at_any_size: bool = False) -> bool:
+    """Whether a value is a constant that may be laid out anew. A large one is never duplicated."""
+    tensor = tensor_at_hand(site, value)
+    return (
+        tensor is not None
+        and has_kernel("Expand", tensor.dtype, site.opset)
+        and not tensor.dtype.is_string()
+        and (at_any_size or tensor.size <= _MAX_COPIED_ELEMENTS or _has_one_reader(value))
+    )
+
+
+def _has_one_reader(value: ir.Value) -> bool:
+    for _ in range(MAX_RUN):
+        if graphs.is_crowded(value) or len(users := users_of(value)) != 1:
+            return False
+        if not is_layout(users[0]):
+            break
+        value = users[0].outputs[0]
+    return True
 
 
 def tensor_at_hand(site: Site, value: ir.Value) -> ir.TensorProtocol | None:

@@ -16,6 +16,7 @@ from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.elementwise import broadcasting_roles
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.roles import Role, Roles, aligned, unchanged
+from onnx_reshape_rules.rules._layouts import resizes
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 _PRODUCTS = ("Gemm", "MatMul")
@@ -55,6 +56,8 @@ def _crossing(around: Surroundings, node: ir.Node) -> Crossing | None:
         roles = _as_matmul(call, roles)
     if node.op_type == "Gather" and len(call.dims(1)) == 1:
         roles = _as_slice(call, roles)
+    if node.op_type in resizes.RESIZES and not node.domain:
+        roles = resizes.resize_roles(call) or roles
     # onnxruntime leaves a product over an empty axis unwritten on some of its paths.
     if node.op_type in _PRODUCTS and not around.solver.nonzero(call.dims()[-1]):
         return None
@@ -112,7 +115,42 @@ def is_skip_connection(around: Surroundings, node: ir.Node) -> bool:
     )
 
 
-def is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, lane_frame: Frame) -> bool:
+def turns_inward(node: ir.Node, crossing: Crossing, lane_frame: Frame) -> int:
+    """1 for a Softmax that leaves the last axis, and -1 for one that gets there."""
+    if node.op_type not in ("Softmax", "LogSoftmax", "Hardmax"):
+        return 0
+    along = [lane.role is Role.ALONG for lane in crossing.roles.lanes]
+    return along[-1] - any(along[piece.axis] for piece in lane_frame[-1])
+
+
+def can_take(
+    around: Surroundings, node: ir.Node, crossing: Crossing, lane_frame: Frame, *, rounds: bool
+) -> bool:
+    """Whether an op gives the same results under a lane frame.
+
+    With `rounds`, the last bits of a float may change.
+    """
+    if node.op_type not in resizes.RESIZES or node.domain:
+        return rounds or _is_exact(around, node, crossing, lane_frame)
+    call, order = around.call(node), resizes.new_order(crossing, lane_frame)
+    if call is None or order is None or graphs.has_reference(node):
+        return False
+    dtype = call.fact(0).dtype
+    may_round = rounds and dtype is not None and dtype.is_floating_point()
+    return may_round or resizes.is_exact(call, crossing, order)
+
+
+def takes_the_batch_axis(crossing: Crossing, lane_frame: Frame) -> bool:
+    """Whether an op comes to work along axis 0, in place of a batch of 1. ncnn then crashes."""
+    lanes = crossing.roles.lanes
+    return (
+        len(lane_frame) > 2
+        and crossing.has_leading_one
+        and any(lanes[piece.axis].role is Role.ALONG for piece in lane_frame[0])
+    )
+
+
+def _is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, lane_frame: Frame) -> bool:
     """Whether onnxruntime does the same arithmetic for each element under a lane frame."""
     fact = around.site.analysis.current_fact
     data = node.inputs[0]

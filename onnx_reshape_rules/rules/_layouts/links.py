@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import onnx_ir as ir
@@ -38,6 +38,10 @@ class Link(NamedTuple):
 
 def is_layout(node: ir.Node | None) -> bool:
     return node is not None and node.op_type in LAYOUT_OPS and not node.domain
+
+
+def is_shape(node: ir.Node | None) -> bool:
+    return node is not None and node.op_type == "Shape" and not node.domain
 
 
 def users_of(value: ir.Value) -> list[ir.Node]:
@@ -129,7 +133,7 @@ class Surroundings:
             value = link.data
         return run
 
-    def composed(self, run: list[Link], then: Layout) -> Layout:
+    def composed(self, run: Sequence[Link], then: Layout) -> Layout:
         for link in reversed(run):
             then = link.layout.then(then, self.solver)
         return then

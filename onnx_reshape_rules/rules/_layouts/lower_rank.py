@@ -18,7 +18,10 @@ from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Link, Surroundings, users_of
 from onnx_reshape_rules.rules._layouts.redraft import Redraft
-from onnx_reshape_rules.rules._layouts.region import MAX_REGION, Member, Region, frames_around, grow
+from onnx_reshape_rules.rules._layouts.region import Member, Region, frames_around, grow
+
+_MAX_AREA = 96
+"""Nodes that one patch lowers. Each node of an area that cannot be lowered looks at all of it."""
 
 
 class LowerRank(Rule):
@@ -59,7 +62,7 @@ class _HighArea:
         self._constants: list[ir.Value] = []
         self._obstacles: list[ir.Node] = []
         pending, seen = list(starts), set()
-        while pending and len(self._links) + len(self._choices) < MAX_REGION:
+        while pending and len(self._links) + len(self._choices) < _MAX_AREA:
             value = pending.pop()
             for node in (value.producer(), *users_of(value)):
                 if node is not None and node not in seen:
@@ -98,7 +101,7 @@ class _HighArea:
 
     def _admits(self, node: ir.Node, member: Member) -> bool:
         is_low = member.crossing.rank_under(member.lane_frame) <= self._limit
-        return is_low and crossings.is_exact(self._around, node, *member)
+        return is_low and crossings.can_take(self._around, node, *member, rounds=False)
 
     def _gains_from(self, node: ir.Node) -> bool:
         """Not if each of its high tensors has to be there anyway."""
@@ -119,12 +122,13 @@ class _HighArea:
             raise Declined(self._reason())
         around, region = self._around, self._region(end)
         redraft = Redraft(around, region, Converter(around.site, lowers=True))
-        starts = [value for node in region for value in node.outputs if value.name]
+        starts = []
         for node, link in self._links.items():
             is_reached = link.data.producer() in self._links or link.data.producer() in region
             if not (is_reached and around.is_high(link.data)):
                 redraft.links[node] = link
                 starts.append(node.outputs[0])
+        redraft.draft_region()
         for value in starts:
             redraft.replace_exits(value)
         kept = set(redraft.patch().existing_values())

@@ -19,7 +19,7 @@ _SMALL_INTEGERS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.Da
 _SANE_SCALES = 1e-30, 1e30
 
 
-def is_quantised(source: ir.Node | None, users: Sequence[ir.Node]) -> bool:
+def is_quantised(source: ir.Node | None, users: Sequence[ir.Node | None]) -> bool:
     return is_op(source, "DequantizeLinear") or any(is_op(u, "QuantizeLinear") for u in users)
 
 

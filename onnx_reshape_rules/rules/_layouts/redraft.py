@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import graphlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import Dims
+from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.frames import Slot, layout_of
@@ -15,12 +17,21 @@ from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Declined, Plan, Step
 from onnx_reshape_rules._layouts.transposes import plan_cost
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules.rules._layouts.converter import Conversion, Converter
 from onnx_reshape_rules.rules._layouts.crossings import is_op
-from onnx_reshape_rules.rules._layouts.links import MAX_RUN, Link, Surroundings, sole_tail, users_of
+from onnx_reshape_rules.rules._layouts.links import (
+    MAX_RUN,
+    Link,
+    Surroundings,
+    is_shape,
+    sole_tail,
+    users_of,
+)
 from onnx_reshape_rules.rules._layouts.quantised import draft_with_pairs, is_quantised
 from onnx_reshape_rules.rules._layouts.region import Member, Region
 from onnx_reshape_rules.rules._layouts.restating import restated
+from onnx_reshape_rules.rules._layouts.shape_of_transpose import shape_through
 
 
 class Redraft:
@@ -30,12 +41,40 @@ class Redraft:
         self.replacements: dict[ir.Value, ir.Value] = {}
         self.links: dict[ir.Node, Link] = {}
         """The layout nodes that the patch looks through."""
+        self._shapes: dict[ir.Value, ir.Value] = {}
+        """Those replacements that are of a Shape's output."""
         self._outputs: dict[ir.Node, Sequence[ir.Value]] = {}
 
     def patch(self) -> Patch:
         if not self.replacements:
             raise Declined("nothing uses the result")
-        return Patch(self.converter.builder.drafts, self.replacements)
+        drafts = self.converter.builder.drafts
+        if any(value in self._shapes for draft in drafts for value in draft.inputs):
+            drafts[:] = _reading(self._shapes, drafts)
+        return Patch(drafts, self.replacements)
+
+    def draft_region(self) -> None:
+        """Restates each op after those that it reads, and replaces what the region gives."""
+        earlier = {node: list(self._members_before(node)) for node in self._region}
+        for node in graphlib.TopologicalSorter(earlier).static_order():
+            self._restated(node)
+        for node in self._region:
+            for value in node.outputs:
+                self.replace_exits(value)
+
+    def _members_before(self, node: ir.Node) -> Iterator[ir.Node]:
+        for value in filter(None, node.inputs):
+            run = self._around.run_to(value)
+            if (earlier := (run[0].data if run else value).producer()) and earlier in self._region:
+                yield earlier
+
+    def release_shapes(self) -> None:
+        """Takes Shape nodes off the Transposes before the region, where nothing else reads them."""
+        for node, link in list(self.links.items()):
+            others = [u for u in users_of(node.outputs[0]) if u not in self._region]
+            if link.step.op_type == "Transpose" and all(map(is_shape, others)):
+                for user in others:
+                    self._replace_shape(user, node.outputs[0])
 
     def replace_exits(self, value: ir.Value, depth: int = 0) -> None:
         """Replaces the value, and those that layout nodes make of it, for their other users."""
@@ -46,27 +85,40 @@ class Redraft:
             if link is not None and link.data is value:
                 self.links[user] = link
                 self.replace_exits(user.outputs[0], depth + 1)
-            elif user not in self._region and not self._replace_size_reader(user, value):
+            elif user not in self._region and not self._replace_shape(user, value):
                 is_needed = True
         if is_needed and value not in self.replacements:
             self.replacements[value] = self._as_before(value)
 
-    def _replace_size_reader(self, user: ir.Node, value: ir.Value) -> bool:
-        """A Shape must not be what keeps a high tensor alive."""
-        if (
-            not (self._lowers and self._around.is_high(value))
-            or graphs.qualified_op(user) != "Shape"
-        ):
-            return False
-        call, output = self._around.call(user), user.outputs[0]
-        dims = self._around.site.analysis.current_fact(output).elements if call else None
-        if dims is None:
-            return False
+    def _replace_shape(self, user: ir.Node, value: ir.Value) -> bool:
+        """Takes a Shape off a tensor, so that it keeps no Transpose and no high tensor alive."""
+        output = user.outputs[0]
+        if output not in self._shapes and is_shape(user) and (call := self._around.call(user)):
+            new = self._computed_shape(user, value) if self._lowers else self._gathered(call, value)
+            if new is not None:
+                self.replacements[output] = self._shapes[output] = new
+        return output in self._shapes
+
+    def _gathered(self, shape: Call, value: ir.Value) -> ir.Value | None:
+        """The Shape's result, from a tensor that has the same axes in another order."""
+        run, dims = self._around.run_to(value), self._dims(value)
+        start, sizes = run[0].data if run else value, self._sizes(value, run)
+        conversion = self._conversion(start, run, Layout(dims, dims), sizes)
+        perm = conversion.layout.as_perm(self._around.solver)
+        if perm is None or graphs.has_reference(shape.node):
+            return None
+        if perm != tuple(sorted(perm)):
+            self.converter.steps.append(Step("Gather", (), None, None))
+        return shape_through(self.converter.builder, shape, conversion.origin, perm)
+
+    def _computed_shape(self, shape: ir.Node, value: ir.Value) -> ir.Value | None:
+        """The Shape's result for a high tensor, from the dims of lower ones."""
+        dims = self._around.site.analysis.current_fact(shape.outputs[0]).elements
+        if dims is None or not self._around.is_high(value):
+            return None
         dims = self._around.solver.resolve_all(dims)
         sizes = self._sizes(value, self._around.run_to(value))
-        if sizes.can_write(dims):
-            self.replacements[output] = sizes.vector(dims)
-        return sizes.can_write(dims)
+        return sizes.vector(dims) if sizes.can_write(dims) else None
 
     def _as_before(self, value: ir.Value) -> ir.Value:
         dims = self._around.site.shape(value)
@@ -143,14 +195,9 @@ class Redraft:
                 value and self._operand(node, member, Slot(False, index), value)
                 for index, value in enumerate(node.inputs)
             ]
-            self._outputs[node] = self._restate(node, member, inputs)
+            sizes = self.converter.dim_writer(self._vectors_before(node), ())
+            self._outputs[node] = restated(self.converter, node, member, inputs, sizes)
         return self._outputs[node]
-
-    def _restate(
-        self, node: ir.Node, member: Member, inputs: list[ir.Value | None]
-    ) -> Sequence[ir.Value]:
-        sizes = self.converter.dim_writer(self._vectors_before(node), ())
-        return restated(self.converter, node, member, inputs, sizes)
 
     def _operand(self, node: ir.Node, member: Member, slot: Slot, value: ir.Value) -> ir.Value:
         crossing = member.crossing
@@ -163,11 +210,7 @@ class Redraft:
             made = Slot(True, value.index() or 0)
             if self._region[earlier].frame(made) == frame:
                 return self._restated(earlier)[made.position]
-        may_lack_ones = (
-            crossing.roles.elementwise
-            and slot.position in crossing.roles.broadcasts
-            and not crossing.is_widest(slot)
-        )
+        may_lack_ones = crossing.may_lack_leading_ones(slot)
         wanted = layout_of(frame, crossing.dims[slot])
         return self.convert(value, wanted, node, may_lack_ones=may_lack_ones)
 
@@ -239,3 +282,12 @@ def _net_cost(option: tuple[Conversion, Plan, list[Link]]) -> tuple[int, int]:
     _, plan, run = option
     new, old = plan_cost(plan), plan_cost([link.step for link in sole_tail(run)])
     return new[0] - old[0], new[1] - old[1]
+
+
+def _reading(replaced: Mapping[ir.Value, ir.Value], drafts: Sequence[Draft]) -> list[Draft]:
+    """The drafts, reading the new values for the replaced ones, in an order in which they run."""
+    for draft in drafts:
+        draft.inputs = [value and replaced.get(value, value) for value in draft.inputs]
+    makers = {value: draft for draft in drafts for value in draft.outputs}
+    earlier = {draft: [makers[v] for v in draft.inputs if v in makers] for draft in drafts}
+    return list(graphlib.TopologicalSorter(earlier).static_order())

@@ -13,9 +13,6 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules.rules._layouts.crossings import crossing_of
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
-MAX_REGION = 96
-"""Ops in one region. Drafting recurses once for each."""
-
 
 class Member(NamedTuple):
     crossing: Crossing
@@ -44,13 +41,13 @@ def grow(
 ) -> None:
     """Adds each op that can take on the frame of a tensor beside it, and goes on from there."""
     pending, seen = deque(seeds), set()
-    while pending and len(region) < MAX_REGION:
+    while pending:
         value, frame = pending.popleft()
         if value in seen:
             continue
         seen.add(value)
         for node, is_output, position in _ends(value):
-            if node in region or len(region) >= MAX_REGION or not candidates(node):
+            if node in region or not candidates(node):
                 continue
             crossing, slot = crossing_of(around, node), Slot(is_output, position)
             lane_frame = (

@@ -12,6 +12,7 @@ from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._layouts.frames import Slot
 from onnx_reshape_rules._layouts.steps import Declined, Step
 from onnx_reshape_rules._ops import roles_of
+from onnx_reshape_rules.rules._layouts import resizes
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.region import Member
 
@@ -35,6 +36,8 @@ def restated(
         raise Declined(f"{node.op_type} would be left without an axis")
     moves = {piece.axis: axis for axis, group in enumerate(frame) for piece in group}
     call = converter.site.analysis.call(node)
+    if call and node.op_type in resizes.RESIZES and (order := resizes.new_order(*member)):
+        return resizes.restated(converter.site, builder, call, inputs, order)
     roles = roles_of(call) if call else None  # a shared crossing knows no node's parameters
     assert roles is not None
     changes = roles.restate(moves, len(frame))

@@ -5,8 +5,8 @@ import pytest
 
 from onnx_reshape_rules import cleanup, optimize
 from onnx_reshape_rules.rules import CancelLayouts
-from tests.rules.layouts.models import after, build, ops_after
-from tests.support import DATA, ENTRY_POINTS, load, nodes, op_types, refusal
+from tests.rules.layouts.models import after, build, ops_after, real_feeds
+from tests.support import DATA, ENTRY_POINTS, assert_contract, load, nodes, op_types, parse, refusal
 
 IMAGE = "float[N,3,4,5] x"
 TO_LAST, BACK = "a = Transpose<perm=[0,2,3,1]>(x)", "y = Transpose<perm=[0,3,1,2]>(z)"
@@ -180,7 +180,7 @@ def test_optimize_moves_nothing_for_a_target_that_is_constant_anyway():
 def test_no_layout_node_lands_inside_a_gelu():
     body = f"r = Reshape(x, #[-1,5]) a = Relu(r) y = Reshape(a, #[-1,3,4,5]) {GELU}"
     result = after(cleanup, build(IMAGE, body, outputs="y h"))
-    assert [op for op in op_types(result) if op != "Identity"][-3:] == ["Mul", "Mul", "Reshape"]
+    assert "Div Erf Add Mul Mul" in " ".join(op_types(result))
     assert op_types(result).count("Reshape") == 1
 
 
@@ -206,3 +206,97 @@ def test_an_op_that_leads_only_to_a_dead_end_is_one_too():
         a = Add(n, i) b = CastLike(m, a)"""
     model = build("float[2,3] u, float[2,3] v, float[3,2] i", body, outputs="y b")
     assert op_types(after(cleanup, model)).count("Transpose") == 2
+
+
+def long_way(length, link="v$ = Neg(v@)"):
+    links = (link.replace("@", str(i)).replace("$", str(i + 1)) for i in range(length))
+    return parse(f"""(float[N,3,4] x) => (float[N,3,4] y) {{ v0 = Transpose<perm=[0,2,1]>(x)
+        {" ".join(links)} y = Transpose<perm=[0,2,1]>(v{length}) }}""")
+
+
+@pytest.mark.parametrize("link", ["v$ = Neg(v@)", "n@ = Relu(v@) v$ = Min(v@, n@)"])
+def test_transposes_cancel_at_any_distance(link):
+    result = cleanup(model := long_way(1100, link))
+    assert "Transpose" not in op_types(result)
+    assert_contract(model, result, real_feeds(model, (2,)))
+
+
+def test_only_the_part_of_a_region_that_gains_moves():
+    """Each of u, v and w would cost a Transpose, so the Sum stays as it is."""
+    body = """a = Transpose(x) b = Transpose(t) s = Add(a, b) n = Neg(s) y = Transpose(n)
+        z = Sum(n, u, v, w)"""
+    inputs = "float[2,3] x, float[2,3] t, float[3,2] u, float[3,2] v, float[3,2] w"
+    ops = ops_after(CancelLayouts, build(inputs, body, outputs="y z"))
+    assert ops == "Add Neg Transpose Sum"
+
+
+def test_gains_far_apart_in_one_large_region_are_all_taken():
+    step = "r@ = Transpose(v@) n@ = Neg(r@) t@ = Transpose(n@) v$ = Max(v@, t@)"
+    body = " ".join(step.replace("@", str(i)).replace("$", str(i + 1)) for i in range(30))
+    model = build("float[2,3] v0", f"{body} y = Relu(v30)")
+    assert "Transpose" not in op_types(after(cleanup, model))
+
+
+@pytest.mark.parametrize("read", ["a", "z"])
+@pytest.mark.parametrize("bounds", ["", "<start=1, end=-1>"])
+def test_a_shape_keeps_no_transpose_alive(read, bounds):
+    body = f"""a = Transpose<perm=[1,2,0]>(x) z = Neg(a) y = Transpose<perm=[2,0,1]>(z)
+        s = Shape{bounds}({read})"""
+    model = build("float[A,B,C] x", body, outputs="y s")
+    assert sorted(ops_after(CancelLayouts, model).split()) == ["Gather", "Neg", "Shape"]
+
+
+def test_a_large_constant_is_laid_out_anew_unless_that_would_make_two():
+    body = "a = Transpose(x) z = Add(a, w) y = Transpose(z)"
+    assert ops_after(CancelLayouts, build("float[70,80] x", body, w=(80, 70))) == "Add"
+    shared = build("float[70,80] x", f"{body} o = Neg(w)", outputs="y o", w=(80, 70))
+    assert op_types(after(cleanup, shared)).count("Transpose") == 1
+
+
+def test_no_op_comes_to_work_along_a_batch_of_1():
+    body = """p = Transpose<perm=[0,1,3,2]>(x) q = Transpose<perm=[0,1,3,2]>(w)
+        u = Unsqueeze(p, #[2]) v = Unsqueeze(q, #[2]) y = Concat<axis=2>(u, v)"""
+    concat, *layouts = nodes(after(cleanup, build("float[1,1,2,6] x, float[1,1,2,6] w", body)))
+    assert (concat.attributes["axis"].value, len(layouts)) == (1, 2)
+    body = "a = Reshape(x, #[1,2,3,4]) z = Concat<axis=1>(a, a) y = Reshape(z, #[4,3,4])"
+    assert refusal(CancelLayouts, build("float[2,3,4] x", body))
+
+
+def resized(resize, opset=18, inputs="float[N,3,4,5] x", around=(TO_LAST, BACK), **weights):
+    scales = {"s": np.array([1, 2, 1.5, 1], "f"), "roi": np.array([], "f")}
+    return build(inputs, f"{around[0]} z = {resize} {around[1]}", opset, **scales, **weights)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("resize", "opset"),
+    [
+        ("Upsample<{}>(a, s)", 9),
+        ("Resize<{}>(a, s)", 10),
+        ("Resize<{}>(a, roi, s)", 11),
+        ('Resize<{}, coordinate_transformation_mode="align_corners">(a, , s)', 13),
+        ("Resize<{}, axes=[2,1]>(a, , , #[7,3])", 18),
+    ],
+)
+def test_transposes_cancel_across_a_resize(resize, opset, mode):
+    model = resized(resize.format(f'mode="{mode}"'), opset)
+    assert ops_after(CancelLayouts, model) == resize.split("<")[0]
+
+
+def test_a_resize_to_the_size_of_another_tensor_is_crossed():
+    body = f"""{TO_LAST} p = GlobalMaxPool(x) b = Transpose<perm=[0,2,3,1]>(p) t = Shape(a)
+        r = Resize(b, , , t) z = Add(r, a) {BACK}"""
+    result = after(cleanup, build("float[N,3,H,W] x", body))
+    assert "Transpose" not in op_types(result)
+
+
+def test_a_resize_keeps_its_channels_first():
+    around = "a = Transpose<perm=[0,3,1,2]>(x)", "y = Transpose<perm=[0,2,3,1]>(z)"
+    model = resized("Resize(a, , up)", around=around, up=np.array([1, 1, 2, 2], "f"))
+    assert op_types(after(optimize, model)).count("Transpose") == 2
+
+
+def test_a_resize_that_rounds_otherwise_is_crossed_only_by_optimize():
+    model = resized('Resize<mode="linear", antialias=1>(a, , s)', inputs="float[2,3,4,5] x")
+    assert refusal(CancelLayouts, model)
+    assert op_types(after(optimize, model, 1e-5)) == ["Resize"]
