@@ -98,6 +98,10 @@ class Analysis:
         return graphs.all_graphs(self.model)
 
     @functools.cached_property
+    def opaque_graphs(self) -> set[ir.Graph]:
+        return graphs.opaque_graphs(self.all_graphs)
+
+    @functools.cached_property
     def stale_values(self) -> list[ir.Value]:
         """The values whose annotation contradicts the analysis."""
         return _stale(self._walker)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.inference import Refused, infer_node
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.facts import Fact
 
@@ -43,17 +44,16 @@ def onnx_objection(call: Call, reads: Callable[[ir.Value | None], bool] = bool) 
     facts = {name: fact for name, fact in zip(proto.input, call.facts) if fact}
     types = {name: _type(fact, fact.dtype) for name, fact in facts.items() if fact.dtype}
     read = [name for name, value in zip(proto.input, node.inputs) if name and reads(value)]
-    data = {name: tensor for name in read if (tensor := _tensor(name, facts[name]))}
+    constants = (_tensor(name, facts[name]) for name in read)
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": call.opset}
     try:
-        if len(types) == len(facts):
-            schema = onnx.defs.get_schema(node.op_type, call.opset)
-            onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
-        elif not graphs.subgraphs(node):
-            context = onnx.checker.C.CheckerContext()
-            context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": call.opset}
+        if not graphs.subgraphs(node):
             onnx.checker.check_node(proto, context)
-    except Exception as error:  # onnx raises five kinds
-        return str(error).strip().splitlines()[0]
+        if len(types) == len(facts):
+            infer_node(proto, {"": call.opset}, types, filter(None, constants))
+    except (Refused, onnx.checker.ValidationError) as error:
+        return str(error).strip().splitlines()[0].split("): ", 1)[-1]
     return None
 
 

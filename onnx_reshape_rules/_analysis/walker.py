@@ -214,7 +214,7 @@ class Walker:
         flow = None if node.domain or call.opset < MIN_OPSET else CONTROL_FLOW.get(node.op_type)
         if flow and custom is None and is_understood(node.op_type, call.opset):
             return flow(self, call)
-        for _, body in bodies:
+        for _, body in () if node.domain else bodies:  # those are opaque
             self.enter(call, body, call.solver.fork(), ())
         if custom is None:
             raise NotKnown

@@ -35,11 +35,13 @@ class RewriterRun(threading.local):
     ) -> None:
         self.assumptions, self._backend, self._on_end = assumptions, backend, on_end
         self._on_start = on_start or (lambda model: prepare(model, assumptions))
-        self._just_entered = self._at_last_node = False
+        self._just_entered = self._at_last_node = self._may_change = self._is_changed = False
         self._open_visits = self._visits_at_top = 0
         self._engine: Engine | None = None
         self._replaced: list[ir.Node] = []
         self._last_met: ir.Node | None = None
+        self.counts = True
+        """Whether to tell the rewriter of a rewrite."""
 
     def engine(self, model: ir.Model) -> Engine:
         if self._engine is None or self._engine.analysis.model is not model:
@@ -61,12 +63,15 @@ class RewriterRun(threading.local):
             self._at_last_node = node is graph[-1]
         if just_entered and graph is model.graph:
             self._engine, self._replaced = None, []
-            is_changed = may_change and self._on_start(model)
+            self._may_change, self._is_changed = may_change, may_change and self._on_start(model)
+            self.counts = not _has_names_to_keep(model)
             if node.graph is None:  # a repair replaced it, but the rewriter still needs it
                 graph.insert_before(graph[0], node)
                 self.engine(model)
                 self._replaced.append(node)
-            return is_changed
+            elif self._is_changed:
+                self.engine(model)
+            return self._is_changed
         if self._engine and previous and node.graph is not None:
             self._tidy(self._engine, node.graph, previous, node)
         return False
@@ -99,10 +104,19 @@ class RewriterRun(threading.local):
         self._just_entered, self._last_met = False, None
         self._open_visits -= 1
         if self._engine and self._open_visits < self._visits_at_top:
-            self._engine.flush()
+            engine, model = self._engine, self._engine.analysis.model
+            for node in self._replaced:
+                if node.graph is not None:
+                    engine.editor(node.graph).prune([node])
+            engine.flush()
             self._replaced = []
-            if self._at_last_node:
-                model, self._engine = self._engine.analysis.model, None
+            if self._at_last_node or not model.functions:
+                self._engine = None
+                # The rewriter goes on to remove the dead nodes.
+                if self._may_change and (
+                    self._is_changed or engine.rewrites or engine.analysis.dead
+                ):
+                    engine.mend()
                 if self._on_end:
                     self._on_end(model)
 
@@ -156,7 +170,7 @@ class Adapter(RewriteRule):
         is_traced = kw.get("tracer") is not None
         if self.run.meet(model, graph_or_function, node, may_change=not is_traced):
             _revisit_all(model.graph)
-            return private.empty_replacement()
+            return private.empty_replacement() if self.run.counts else None
         if node.op_type not in self._op_types:
             return None
         if is_traced:
@@ -166,7 +180,16 @@ class Adapter(RewriteRule):
             self.run.apply(self.rule, *self._propose(model, node))
         except Declined:
             return None
-        return private.empty_replacement()
+        return private.empty_replacement() if self.run.counts else None
+
+
+def _has_names_to_keep(model: ir.Model) -> bool:
+    """After a rewrite that it was told of, the rewriter names the outputs that a node omits, and
+    renames values in bodies. Ops of other domains may then fail."""
+    return any(
+        node.domain and (graphs.subgraphs(node) or not all(value.name for value in node.outputs))
+        for node in graphs.all_nodes(model)
+    )
 
 
 def _revisit_all(graph: ir.Graph) -> None:

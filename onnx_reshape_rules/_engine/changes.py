@@ -13,6 +13,7 @@ from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._engine.site import Proposer, Site
 from onnx_reshape_rules._layouts.forms import Forms
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._runtimes.guards import Mend
 
 _MAX_LISTED = 6
 
@@ -37,14 +38,14 @@ class Journal:
         self.changes: list[Change] = []
         self.locations = {node.graph: where for node, where in graphs.located_nodes(model)}
 
-    def open(self, rule: Proposer, site: Site) -> Entry:
+    def open(self, rule: Proposer | Mend, site: Site) -> Entry:
         return Entry(self, rule, site)
 
 
 class Entry:
     """One rewrite under way. It is called with each node just before that is removed."""
 
-    def __init__(self, journal: Journal, rule: Proposer, site: Site) -> None:
+    def __init__(self, journal: Journal, rule: Proposer | Mend, site: Site) -> None:
         self._journal, self._rule, self._site = journal, rule, site
         self._label = graphs.label(site.node)
         self._location = journal.locations.get(site.node.graph, "")

@@ -13,23 +13,35 @@ from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.budget import Budget
 from onnx_reshape_rules._engine.changes import Change, Journal
-from onnx_reshape_rules._engine.harm import require_harmless
-from onnx_reshape_rules._engine.harm.outputs import DoubtfulOutputs
 from onnx_reshape_rules._engine.placement import Malformed, place
 from onnx_reshape_rules._engine.site import Proposer, Site
+from onnx_reshape_rules._engine.validity import require_valid
 from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
+from onnx_reshape_rules._runtimes.guards import Mend, mends_for, require_harmless
 from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_doubtful_sizes
+from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
 
 
 class Engine:
-    """Rewrites one model. Facts pass to new values, so `analysis` stays true throughout."""
+    """Rewrites one model. Facts pass to new values, so `analysis` stays true throughout.
 
-    def __init__(self, analysis: Analysis, backend: Backend, *, explains: bool = False) -> None:
+    `original` is for a model that a pass has written anew: the analysis of the one it came from.
+    """
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        backend: Backend,
+        *,
+        explains: bool = False,
+        original: Analysis | None = None,
+    ) -> None:
         self.analysis, self.backend = analysis, backend
+        self._mends = mends_for(original or analysis)
         self.rewrites = 0
         self._journal = Journal(analysis.model) if explains else None
         self._editors: dict[ir.Graph, Editor] = {}
@@ -60,22 +72,30 @@ class Engine:
     def separate_names(self) -> None:
         rename_shadowing_values(self.analysis.model, lambda name: self._names.new(name))
 
-    def defuse_declarations(self) -> None:
-        """Keeps what the model declares, and may be false, from spreading once it is rewritten."""
-        drop_doubtful_sizes(self.analysis)
+    def mend(self) -> bool:
+        """Puts right what the changes so far would cost on onnxruntime, and says if it did."""
+        rewrites = self.rewrites
+        for mend in self._mends:
+            for node, patch in mend.patches(self.analysis):
+                try:
+                    self.apply(mend, self.site(node), patch)
+                except Declined:  # no rule may touch that node either
+                    break
+                self.flush()
         main = self.editor(self.analysis.model.graph)
-        self.analysis.derived(DoubtfulOutputs).isolate(main, self._names)
+        is_isolated = self.analysis.derived(DoubtfulOutputs).isolate(main, self._names)
+        return is_isolated or self.rewrites > rewrites
 
     def site(self, node: ir.Node) -> Site:
         return Site(self.analysis, node, self.backend)
 
     def apply(
-        self, rule: Proposer, site: Site, patch: Patch, spare: ir.Node | None = None
+        self, rule: Proposer | Mend, site: Site, patch: Patch, spare: ir.Node | None = None
     ) -> list[ir.Node]:
         """Returns the new nodes. What the patch leaves unused is removed, except for `spare`."""
         assert site.node.graph is not None
         if not self.rewrites:
-            self.defuse_declarations()
+            drop_doubtful_sizes(self.analysis)
         editor = self.editor(site.node.graph)
         self.budget.spend(rule.name)
         uses = {old: list(old.uses()) for old in patch.replacements}
@@ -180,7 +200,8 @@ def proposal(rule: Proposer, site: Site) -> Patch:
         raise Declined(str(cause)) from None
     if not isinstance(patch, Patch):
         raise TypeError(f"{rule.name}.propose must return site.replace(...) or raise Declined")
-    require_harmless(site, patch)
+    require_valid(site, patch)
+    require_harmless(site.analysis, site.node, site.opset, patch)
     return patch
 
 

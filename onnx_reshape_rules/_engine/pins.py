@@ -8,9 +8,10 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import Declared, declared_dims
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
-from onnx_reshape_rules._engine.pin_faults import Shapes, failing_node, load_fault, set_shapes
+from onnx_reshape_rules._engine.pin_faults import failing_node, set_shapes
 from onnx_reshape_rules._engine.pinned_sizes import Misfit, PinnedSizes, misfit_error
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._runtimes.onnx_load_faults import Shapes, load_fault
 
 
 def apply_input_options(
@@ -39,8 +40,11 @@ def apply_input_options(
 
 def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool, prunes: bool) -> bool:
     sizes = PinnedSizes(model, assumptions)
-    values = (v for graph in graphs.nested_graphs(model.graph) for v in graphs.values_of(graph))
-    before = {value: value.shape for value in values}
+    nested = list(graphs.nested_graphs(model.graph))
+    opaque = graphs.opaque_graphs(nested)
+    before = {
+        v: v.shape for graph in nested if graph not in opaque for v in graphs.values_of(graph)
+    }
     for value in model.graph.inputs:
         _declare(
             value, sizes.of_input(value), creates=value.name in (assumptions.input_shapes or {})

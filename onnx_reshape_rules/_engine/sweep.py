@@ -50,10 +50,13 @@ def settle(
     backend: Backend,
     *,
     explains: bool = False,
+    original: Analysis | None = None,
 ) -> Settled:
     """Ends only when a fresh analysis finds nothing to do, so a second run changes nothing."""
     modified, believed, tensors = False, assumptions, TensorFacts()
-    engine = Engine(Analysis(model, believed, tensors=tensors), backend, explains=explains)
+    analysis = Analysis(model, believed, tensors=tensors)
+    engine = Engine(analysis, backend, explains=explains, original=original)
+    is_new = bool(original or assumptions.dims or assumptions.input_shapes)
     sweeper = Sweeper(engine, rules)
     while True:
         if engine.analysis.stale_values:
@@ -61,7 +64,7 @@ def settle(
         changed = drop_stale_annotations(engine.analysis, assumptions)
         for root in graphs.roots(model):
             changed |= sweeper.sweep(root)
-        if not changed:
+        if not changed and not ((modified or is_new) and engine.mend()):
             if modified:
                 engine.separate_names()
             return Settled(modified, engine.analysis, engine.changes)
@@ -120,7 +123,7 @@ class Sweeper:
             if listed and (added := self._rewrite(node, listed, passed)) is not None:
                 pending += added
                 changed = True
-            elif op in graphs.CONTROL_FLOW or "." in op:
+            elif op in graphs.CONTROL_FLOW:
                 for _, inner in graphs.subgraphs(node):
                     changed |= self.sweep(inner)
         return changed

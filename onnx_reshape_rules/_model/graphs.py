@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -30,6 +30,17 @@ def subgraphs(node: ir.Node) -> list[tuple[str, ir.Graph]]:
         elif attr.type is _GRAPHS and attr.value is not None:
             found.extend((attr.name, graph) for graph in attr.value)
     return found
+
+
+def opaque_graphs(graphs: Iterable[ir.Graph]) -> set[ir.Graph]:
+    """The bodies of other domains' ops, with the graphs inside them. They must stay as they are.
+
+    GreedySearch, for one, finds its body's inputs by name and reads sizes off their declarations.
+    """
+    bodies = (
+        body for graph in graphs for node in graph if node.domain for _, body in subgraphs(node)
+    )
+    return {graph for body in bodies for graph in nested_graphs(body)}
 
 
 def roots(model: ir.Model) -> list[ir.Graph]:
@@ -80,6 +91,20 @@ def read_by(node: ir.Node) -> Iterator[ir.Value]:
     """The values that a node reads, and those that its bodies do."""
     inner = [n for _, body in subgraphs(node) for n in body.all_nodes()]
     return (value for reader in (node, *inner) for value in reader.inputs if value is not None)
+
+
+def upstream(
+    values: Iterable[ir.Value], ends_at: Callable[[ir.Value], bool] = lambda value: False
+) -> set[ir.Value]:
+    """The values, and all from which they are computed. The way ends at those that `ends_at`."""
+    found = set(values)
+    pending = list(found)
+    while pending:
+        if (node := (value := pending.pop()).producer()) is not None and not ends_at(value):
+            new = set(read_by(node)) - found
+            found |= new
+            pending += new
+    return found
 
 
 def located_nodes(model: ir.Model) -> Iterator[tuple[ir.Node, str]]:
@@ -134,7 +159,7 @@ def dead_nodes(model: ir.Model) -> set[ir.Node]:
     def scan(graph: ir.Graph) -> None:
         for node in reversed(graph):
             if _has_live_user(node, dead):
-                for _, inner in subgraphs(node):
+                for _, inner in () if node.domain else subgraphs(node):
                     scan(inner)
             else:
                 dead.add(node)

@@ -63,7 +63,7 @@ def rename_shadowing_values(model: ir.Model, new_name: Callable[[str], str]) -> 
         own = {value.name for value in values}
         outer |= own
         for node in graph:
-            for _, inner in graphs.subgraphs(node):
+            for _, inner in () if node.domain else graphs.subgraphs(node):  # those are opaque
                 visit(inner, outer)
         outer -= own
 

@@ -1,6 +1,7 @@
 """The nodes whose shapes onnx's or onnxruntime's inference gets wrong, once it knows their inputs.
 
 A runtime plans with what it infers, so such a model may load only while the inference is blind.
+Seen in onnx 1.22 to 1.24, and in onnxruntime 1.23 to 1.32.
 """
 
 from __future__ import annotations
@@ -142,6 +143,18 @@ def _prelu(call: Call) -> bool:
     return len(slope) > len(data) or any(a == 1 != b for a, b in zip(data[::-1], slope[::-1]))
 
 
+def _attention(call: Call) -> bool:
+    """It takes a width of 0 from a bias whose rank it knows, and whose size it does not."""
+    bias = call.node.inputs[2] if call.node.domain and call.has(2) else None
+    maker = bias.producer() if bias else None
+    return maker is not None and maker.op_type in ("Reshape", "Expand")
+
+
+def _reshape(call: Call) -> bool:
+    """It refuses a 0 beside a -1 under `allowzero`, which the kernel takes."""
+    return call.flag("allowzero", 0) and {0, -1} <= {*(call.elements(1) or ())}
+
+
 SUSPECTS: dict[str, Callable[[Call], bool]] = {
     "ConvTranspose": _conv_transpose,
     "DFT": _fourier,
@@ -150,11 +163,13 @@ SUSPECTS: dict[str, Callable[[Call], bool]] = {
     "PRelu": _prelu,
     "QLinearAveragePool": _pool,
     "Range": _range,
+    "Reshape": _reshape,
     "Slice": _slice,
     "SplitToSequence": lambda call: call.has(1) and not call.flag("keepdims", 1),
     "Squeeze": lambda call: call.has(1) and call.fact(1).dims == (0,) and 1 in call.dims(),
     "TopK": lambda call: call.has(1) and call.elements(1) == (0,),
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "NhwcMaxPool"), _pool),
+    **dict.fromkeys(("Attention", "QAttention"), _attention),
     **dict.fromkeys(("Add", "Mul", "Sub"), _sizes_in_a_matrix),
     **dict.fromkeys(("Concat", "ConcatFromSequence", "QLinearConcat"), _concat),
     **dict.fromkeys(
@@ -162,3 +177,5 @@ SUSPECTS: dict[str, Callable[[Call], bool]] = {
     ),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
 }
+UNSEEN_BY_ONNX = ("Add", "Mul", "QLinearConcat", "Reshape", "Squeeze", "Sub")
+"""onnxruntime fails at these suspects though onnx's own inference, which we can run, passes."""

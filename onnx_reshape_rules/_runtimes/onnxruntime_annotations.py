@@ -1,8 +1,9 @@
-"""Inner annotations that are false. A constant target can turn one into a load error."""
+"""onnxruntime believes inner annotations (seen in 1.23 to 1.32).
+
+A false one is harmless while its inference is blind. A constant target can make it a load error.
+"""
 
 from __future__ import annotations
-
-from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -12,12 +13,13 @@ from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
 from onnx_reshape_rules._model import graphs
 
 
-def annotated_values(model: ir.Model, all_graphs: Iterable[ir.Graph]) -> list[ir.Value]:
+def _annotated_values(analysis: Analysis) -> list[ir.Value]:
     """The values whose shape is a mere annotation: all but weights, inputs and outputs."""
-    declared = {*model.graph.inputs, *model.graph.outputs}
+    declared = {*analysis.model.graph.inputs, *analysis.model.graph.outputs}
     return [
         value
-        for graph in all_graphs
+        for graph in analysis.all_graphs
+        if graph not in analysis.opaque_graphs
         for value in graphs.values_of(graph)
         if value.shape is not None and value not in declared and not value.is_initializer()
     ]
@@ -30,7 +32,7 @@ def drop_stale_annotations(analysis: Analysis, assumptions: Assumptions) -> bool
         return False
     if assumptions.trust_annotations and any(map(analysis.has_gap, outputs)):
         return False  # they are the evidence that stops a later run from trusting the outputs
-    for value in annotated_values(analysis.model, analysis.all_graphs):
+    for value in _annotated_values(analysis):
         dims = analysis.fact(value).dims
         # Runtimes need the ranks of a body's inputs, and shape an empty scan as its output says.
         is_needed = value.is_graph_input() or (value.is_graph_output() and dims is not None)
@@ -44,7 +46,7 @@ def drop_stale_annotations(analysis: Analysis, assumptions: Assumptions) -> bool
 
 def drop_doubtful_sizes(analysis: Analysis) -> None:
     """Drops the annotated numbers that are negative, or that stand for a size that we follow."""
-    for value in annotated_values(analysis.model, analysis.all_graphs):
+    for value in _annotated_values(analysis):
         if (shape := value.shape) is None or (scope := analysis.scope(value.graph)) is None:
             continue
         dims = analysis.fact(value).dims or ()

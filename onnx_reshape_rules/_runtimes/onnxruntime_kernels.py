@@ -1,4 +1,7 @@
-"""Which ops exist at an opset, and for which element types onnxruntime runs them."""
+"""The element types that onnxruntime's CPU kernels take, and the weights that they pack.
+
+Seen in 1.23 to 1.32.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,11 @@ import functools
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._emit.builder import Draft
+from onnx_reshape_rules._emit.patch import Patch
+from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.opsets import schema_of
 
 _T = ir.DataType
@@ -41,6 +49,8 @@ KERNELS = {op: types for ops, types in _ROWS.items() for op in ops.split()}
 
 _MOVES_FLOAT8 = frozenset({"Identity", "Reshape", "Shape", "Transpose"})
 _FLOAT8_OPSET = 21
+_PACKED = {"ConvTranspose": (1,), "Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
+"""The inputs that a kernel packs if they are constant. It then sums in another order."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,3 +74,61 @@ def has_kernel(op_type: str, dtype: ir.DataType | None, opset: int) -> bool:
 def data_index(op_type: str) -> int:
     """The input whose type picks the kernel."""
     return 1 if op_type == "Where" else 0
+
+
+def require_kernels(analysis: Analysis, node: ir.Node, opset: int, patch: Patch) -> None:
+    """A new node may lack a kernel only if the one that it replaces lacks it too."""
+    types: dict[ir.Value, ir.DataType | None] = {}
+
+    def data_type(reader: ir.Node | Draft) -> ir.DataType | None:
+        data = reader.inputs[data_index(reader.op_type)]
+        if not isinstance(data, ir.Value):
+            return None
+        return types.get(data) if data.graph is None else analysis.current_fact(data).dtype
+
+    for draft in patch.drafts:
+        if draft.domain or schema_of(draft.op_type, opset) is None:
+            continue
+        held = (getattr(attr.value, "dtype", None) for attr in draft.attributes)
+        dtype = data_type(draft) if draft.inputs else next(held, None)
+        if draft.op_type == "Constant" or _keeps_type(draft.op_type, opset):
+            types.update(dict.fromkeys(draft.outputs, dtype))
+        elif draft.like:
+            types.update(zip(draft.outputs, (analysis.fact(v).dtype for v in draft.like.outputs)))
+        if not has_kernel(draft.op_type, dtype, opset) and not any(
+            old and old.op_type == draft.op_type and not old.domain and data_type(old) == dtype
+            for old in (node, draft.like, *(value.producer() for value in patch.replacements))
+        ):
+            name = dtype.name.lower() if dtype else "any"
+            raise Declined(f"onnxruntime has no {draft.op_type} for {name} data at opset {opset}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _keeps_type(op_type: str, opset: int) -> bool:
+    schema = schema_of(op_type, opset) if op_type in KERNELS else None
+    return bool(
+        schema and schema.outputs[0].type_str == schema.inputs[data_index(op_type)].type_str
+    )
+
+
+def require_same_packing(analysis: Analysis, patch: Patch) -> None:
+    """Weights that are computed, even by an Identity, must not become a constant."""
+    swaps = [
+        (user, old, new)
+        for old, new in patch.replacements.items()
+        for user, index in old.uses()
+        if index in _PACKED.get(user.op_type, ())
+    ]
+    swaps += [
+        (draft.like, weights, restated)
+        for draft in patch.drafts
+        if draft.like
+        for index in _PACKED.get(draft.op_type, ())
+        if (weights := draft.like.inputs[index]) and (restated := draft.inputs[index])
+    ]
+    for user, old, new in () if patch.rounds else swaps:
+        dtype, model = analysis.current_fact(old).dtype, analysis.model
+        is_drafted = any(d.op_type == "Constant" and new in d.outputs for d in patch.drafts)
+        is_packed = (is_drafted or is_constant(new, model)) and not is_constant(old, model)
+        if is_packed and (dtype is None or dtype.is_floating_point()):
+            raise Declined(f"{user.op_type} would get constant weights, and so round otherwise")

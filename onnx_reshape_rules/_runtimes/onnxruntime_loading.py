@@ -1,4 +1,4 @@
-"""onnx's own shape inference, as its checker and runtimes apply it when they load a model."""
+"""onnx's shape inference on a whole model, as its checker and as onnxruntime apply it at load."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.inference import Refused, infer
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 
 Serialiser = Callable[[ir.Model], onnx.ModelProto]
 
 _has_schema = functools.lru_cache(maxsize=1024)(onnx.defs.has)
-REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
-_FAILURES = (*REFUSALS, ValueError)
 _SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 _SHARED_NAME, _UNTYPED = "already exists", "expected to have type"
 """onnx's propagation trips over a name that two branches use, which a runtime's does not. All
@@ -32,12 +31,18 @@ class Reading(NamedTuple):
     graph: onnx.GraphProto
     """With the shapes that were inferred."""
 
-    def sizes(self) -> Iterator[tuple[str, int, int]]:
-        """The value, axis and size of each static dim in the main graph."""
-        for info in (*self.graph.value_info, *self.graph.output):
-            for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-                if dim.HasField("dim_value"):
-                    yield info.name, axis, dim.dim_value
+    def shapes(self) -> dict[str, tuple[int | None, ...]]:
+        """The static dims of each value whose rank it knows, also in bodies."""
+        found, pending = {}, [self.graph]
+        for graph in pending:  # the list grows
+            for info in (*graph.input, *graph.value_info, *graph.output):
+                if (tensor := info.type.tensor_type).HasField("shape"):
+                    dims = tensor.shape.dim
+                    found[info.name] = tuple(
+                        d.dim_value if d.HasField("dim_value") else None for d in dims
+                    )
+            pending += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+        return found
 
 
 class Readings(NamedTuple):
@@ -87,16 +92,15 @@ def readings(
 
 def _read(proto: onnx.ModelProto | bytes, propagates: bool) -> Reading:
     try:
-        graph = onnx.shape_inference.infer_shapes(proto, True, True, propagates).graph
-        return Reading(Counter(), {}, graph)
-    except _FAILURES as error:
-        lines = [line.rpartition("error(s): ")[2] for line in str(error).splitlines() if line]
+        return Reading(Counter(), {}, infer(proto, propagates=propagates))
+    except Refused as error:
+        lines = str(error).splitlines()
     if propagates and any(_SHARED_NAME in line for line in lines):
         lines = [line for line in lines if _SHARED_NAME not in line and _UNTYPED not in line]
         lines += [line for line in _read(proto, False).reasons.values() if line not in lines]
     nodes, graph = [line.partition("): ")[0] for line in lines], onnx.GraphProto()
-    with contextlib.suppress(*_FAILURES):
-        graph = onnx.shape_inference.infer_shapes(proto, data_prop=propagates).graph
+    with contextlib.suppress(Refused):
+        graph = infer(proto, strict=False, propagates=propagates)
     return Reading(Counter(nodes), dict(zip(nodes[::-1], lines[::-1])), graph)
 
 

@@ -10,6 +10,7 @@ from tests.judge import assert_unharmed
 from tests.support import (
     DATA,
     ENTRY_POINTS,
+    applied,
     feeds_at,
     load,
     needs_recent_onnxruntime,
@@ -40,6 +41,9 @@ def fault(name):
         "float8-unsqueeze",
         "folded-shape-at-opset11",
         "target-with-one-dynamic-piece",
+        "output-quantised-after-dead-reader",
+        "omitted-outputs-named",
+        "greedy-search-body",
     ],
 )
 def test_stored_faults(name, entry_point):
@@ -142,7 +146,7 @@ OWN_DIMS = """(float[B,S,4] x) => (float[?,?,?,?] y) <int64 first = {0}, int64[1
 )
 def test_a_sliced_dim_of_the_input_is_not_left_as_the_one_unread_piece(rule, pieces):
     model = parse(OWN_DIMS % pieces)
-    assert "write a -1" in refusal(rule, model)
+    assert_unharmed(model, applied(rule, model), feeds_at(model))
     assert_unharmed(model, cleanup(model, backend="ggmlr"), feeds_at(model))
     assert targets(cleanup(model)) == [[0, 0, 2, 2]]
 
@@ -158,7 +162,9 @@ TIED = "r = Reshape(f, flat) p = QuantizeLinear(r, s, z) y = DequantizeLinear(p,
 def test_no_layout_node_comes_to_follow_an_int8_pair_alone(entry_point, backend):
     model = parse(QUANTISED % ("int8", LOOSE), opset=21)
     assert_unharmed(model, entry_point(model, backend=backend), feeds_at(model))
-    assert "int8 DequantizeLinear" in refusal(rules.FuseReshapes, model)
+    result = cleanup(model)
+    assert op_types(result)[2:] == ["Reshape", "QuantizeLinear", "DequantizeLinear"]
+    assert cleanup(result) == result
 
 
 @pytest.mark.parametrize(
@@ -309,7 +315,6 @@ def test_negative_dims_stop_only_the_rewrites_that_the_checker_would_trip_over(e
         ("maxpool-ceil-inference", rules.MaterializeReshapeShape, "wrong shape for MaxPool 'p'"),
         ("negative-dim-fails-checker", rules.MaterializeReshapeShape, "onnx's checker"),
         ("float8-unsqueeze", rules.ReshapeToUnitAxes, "no Unsqueeze for float8e4m3fn"),
-        ("target-with-one-dynamic-piece", rules.FoldShapeArithmetic, "write a -1"),
     ],
 )
 def test_the_rule_says_why_it_declines(name, rule, reason):

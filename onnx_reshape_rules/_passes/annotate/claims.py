@@ -37,6 +37,7 @@ class Claims:
         self._graphs = list(graphs.nested_graphs(self._model.graph))
         if self._model.ir_version >= _FUNCTION_ANNOTATIONS:
             self._graphs = graphs.all_graphs(self._model)
+        self._graphs = [g for g in self._graphs if g not in self.analysis.opaque_graphs]
         nodes = [node for graph in self._graphs for node in graph]
         self._kept = set() if self.analysis.stale_values else set(self._irreplaceable(nodes))
         self._counters, self._scanned = set[ir.Value](), set[ir.Value]()

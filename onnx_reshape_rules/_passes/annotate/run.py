@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
@@ -8,10 +9,10 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
 from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._model.protos import ModelT, from_proto, require_model, to_proto
-from onnx_reshape_rules._passes.annotate.claims import Claims
+from onnx_reshape_rules._passes.annotate.claims import Claims, declare
 from onnx_reshape_rules._passes.annotate.rewrapping import Rewrapper, can_rewrap
-from onnx_reshape_rules._passes.annotate.vetting import write_what_runtimes_take
 from onnx_reshape_rules._passes.options import lists_options
+from onnx_reshape_rules._runtimes.onnx_load_faults import declare_what_loads
 from onnx_reshape_rules._runtimes.onnxruntime_loading import Serialiser
 
 if TYPE_CHECKING:
@@ -44,4 +45,14 @@ def annotate(
     model: ir.Model, assumptions: Assumptions, serialise: Serialiser = ir.to_proto
 ) -> set[ir.Value]:
     """Annotates a model that is sorted and pinned already. Returns the values held back."""
-    return write_what_runtimes_take(Claims(model, assumptions), serialise)
+    claims = Claims(model, assumptions)
+    listed = claims.all()
+
+    def write(values: Iterable[ir.Value], proven: bool) -> None:
+        for value in values:
+            claim = listed[value]
+            declare(value, claim.type, claim.proven if proven else claim.least)
+
+    write(listed, True)
+    news = [value for value, claim in listed.items() if claim.proven != claim.least]
+    return declare_what_loads(claims.analysis, news, write, serialise)

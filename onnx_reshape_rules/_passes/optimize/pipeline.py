@@ -132,6 +132,7 @@ def _merge_equal_nodes(analysis: Analysis, options: Options, explains: bool) -> 
                 engine.apply(rule, site, proposal(rule, site))
     engine.flush()
     if engine.rewrites:
+        engine.mend()
         engine.separate_names()
     return Settled(bool(engine.rewrites), analysis, engine.changes)
 

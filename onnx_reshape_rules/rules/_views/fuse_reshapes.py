@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import VIEW_OPS, View, is_constant
+from onnx_reshape_rules._analysis.view import VIEW_OPS, View
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.engine import can_become
 from onnx_reshape_rules._engine.rule import Rule
@@ -15,7 +15,6 @@ from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import shapes_a_ma
 
 _MAX_LOOKBACK = 8
 _ALONE = "the input comes from no such node, and the shape changes"
-_PACKED_INPUTS = {"Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
 
 
 class FuseReshapes(Rule):
@@ -46,8 +45,6 @@ class FuseReshapes(Rule):
             if only_identities or (first.source is not None and first.source == last.result):
                 if first is last and _is_needed_identity(site):
                     break
-                if _exposes_weights(site, first.data):
-                    raise Declined("onnxruntime would repack the weights, and round differently")
                 steps = [step_of(view) for view in chain]
                 if start and not site.backend.takes(steps[:start], steps):
                     break
@@ -76,13 +73,6 @@ def _is_needed_identity(site: Site) -> bool:
     output = site.node.outputs[0]
     is_last = site.node.op_type == "Identity" and output.is_graph_output()
     return is_last and not can_become(site.view.data, output)
-
-
-def _exposes_weights(site: Site, data: ir.Value) -> bool:
-    uses = site.node.outputs[0].uses()
-    return is_constant(data, site.analysis.model) and any(
-        index in _PACKED_INPUTS.get(user.op_type, ()) for user, index in uses
-    )
 
 
 def _fuse(site: Site, chain: list[View]) -> Patch:

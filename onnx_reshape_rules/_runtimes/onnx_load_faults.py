@@ -1,0 +1,179 @@
+"""True shapes that a runtime goes wrong with. Such a pin is refused, an annotation held back."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.malformed import onnx_objection
+from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._runtimes.onnx_blind_spots import empty_scans, misled
+from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrongly_inferred
+from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, Readings, Serialiser, readings
+from onnx_reshape_rules._runtimes.onnxruntime_quantisation import loose_ends
+
+Shapes = Mapping[ir.Value, ir.Shape | None]
+
+_MIN_TRIALS = 24
+_MAX_VALUES_TRIED = 100_000
+
+
+def new_objection(pinned: Analysis, unpinned: Shapes) -> tuple[ir.Node, str] | None:
+    """A node that onnx refuses at the pinned sizes only. It visits every branch, taken or not."""
+
+    def objections(analysis: Analysis, nodes: Iterable[ir.Node]) -> dict[ir.Node, str]:
+        reads = functools.partial(is_constant, model=analysis.model)
+        return {
+            node: objection
+            for node in nodes
+            if node.op_type != "Constant" and not graphs.subgraphs(node)
+            if (call := analysis.call(node)) and (objection := onnx_objection(call, reads))
+        }
+
+    found = objections(pinned, graphs.all_nodes(pinned.model))
+    # onnxruntime runs some nodes that onnx refuses at every size, as an STFT of rank 2.
+    old = objections(_unpinned(pinned, unpinned), found) if found else {}
+    return next(((node, why) for node, why in found.items() if node not in old), None)
+
+
+def load_fault(pinned: Analysis, unpinned: Shapes, is_cleaned: bool) -> str | None:
+    """What goes wrong at load that did not with the old shapes. Cleaning removes some causes."""
+    model, culprits = pinned.model, pinned.derived(wrongly_inferred)
+    if _fatal(pinned, is_cleaned):
+        old = _fatal(_unpinned(pinned, unpinned), is_cleaned)
+        for node, _ in _fatal(pinned, is_cleaned) - old:
+            name = f"{node.op_type} {graphs.label(node)}"
+            return f"the model would not load, as onnxruntime trips over {name}"
+    pruning = _pruning(pinned) if is_cleaned and not culprits else None
+    # An optimiser that folds the pinned sizes may learn the shapes that these nodes are given.
+    given = {v: pinned.fact(v) for node in culprits for v in node.inputs if v and v.producer()}
+    revealed = {
+        value: ir.Shape([dim if isinstance(dim, int) else None for dim in fact.dims])
+        for value, fact in given.items()
+        if fact.dims and fact.dtype
+    }
+    with _declared(pinned, revealed):
+        now = readings(model, pruning)
+    if now.are_clean and not culprits:
+        return None
+    with _declared(pinned, unpinned):
+        before = readings(model, pruning)
+    if fault := now.new_fault(before):
+        return f"the model would not load, since onnx's shape inference refuses it: {fault}"
+    wrong = _wrongly_sized(pinned, now) - _wrongly_sized(pinned, before)
+    for node in graphs.all_nodes(model):
+        if node.op_type in ("Shape", "Size") and not wrong.isdisjoint(node.inputs):
+            name = graphs.label(node)
+            return f"onnx infers a wrong shape, which a runtime folds into {node.op_type} {name}"
+    return None
+
+
+def _fatal(analysis: Analysis, is_cleaned: bool) -> set[tuple[ir.Node, object]]:
+    """The nodes at which onnxruntime fails though onnx does not, with what is static there."""
+    nodes = [n for n in analysis.derived(wrongly_inferred) if n.op_type in UNSEEN_BY_ONNX]
+    nodes += () if is_cleaned else [n for n in loose_ends(analysis) if n.op_type == "Add"]
+    facts = {node: [analysis.fact(value) for value in node.inputs if value] for node in nodes}
+    return {(n, tuple((static(f.dims), static(f.elements)) for f in facts[n])) for n in nodes}
+
+
+def _unpinned(pinned: Analysis, unpinned: Shapes) -> Analysis:
+    with _declared(pinned, unpinned):
+        free = dataclasses.replace(pinned.assumptions, dims=None)
+        return Analysis(pinned.model, free, visits_dead=not pinned.dead)
+
+
+@contextlib.contextmanager
+def _declared(analysis: Analysis, shapes: Shapes) -> Iterator[None]:
+    kept = {value: (value.type, value.shape) for value in shapes}
+    try:
+        for value, shape in shapes.items():
+            if shape is not None and value.type is None and (dtype := analysis.fact(value).dtype):
+                value.type = ir.TensorType(dtype)
+            value.shape = shape
+        yield
+    finally:
+        for value in kept:
+            value.type, value.shape = kept[value]
+
+
+def _pruning(analysis: Analysis) -> Pruning | None:
+    taken = {}
+    for call in analysis.calls_of(["If"]):
+        entered = [branch for _, branch in graphs.subgraphs(call.node) if analysis.scope(branch)]
+        if len(entered) == 1:
+            taken[call.node] = entered[0]
+    return Pruning(analysis.dead, taken) if taken or analysis.dead else None
+
+
+def declare_what_loads(
+    analysis: Analysis,
+    values: list[ir.Value],
+    declare: Callable[[Iterable[ir.Value], bool], None],
+    serialise: Serialiser,
+) -> set[ir.Value]:
+    """Of values whose proven shapes are declared, takes back those that do harm, and returns them.
+
+    `declare(values, False)` takes shapes back. They are then added by halves, for as long as no
+    inference does worse than without any.
+    """
+    now, scans = readings(analysis.model, serialise=serialise), empty_scans(analysis)
+    fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed]
+    fragile += [node for node in analysis.failures if node.graph is not analysis.model.graph]
+    kept_dynamic = _folded_before(analysis, set(fragile))
+    kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
+    if now.are_clean and not (fragile or scans or kept_dynamic):
+        return set()
+
+    def risks(read: Readings) -> set[object]:
+        shapes = read.propagating.shapes()
+        made_static = (v for v in kept_dynamic if None not in shapes.get(str(v.name), [None]))
+        made_up = ((value, shapes.get(str(value.name))) for value in scans)
+        return {*_wrongly_sized(analysis, read), *zip(made_static), *made_up}
+
+    groups, held = [values], set(values)
+    declare(held, False)
+    before = readings(analysis.model, serialise=serialise)
+    known, trials = risks(before), max(_MIN_TRIALS, _MAX_VALUES_TRIED // (len(values) + 100))
+    for trial, group in zip(range(trials), groups):  # the list grows, the larger groups first
+        declare(group, True)
+        now = readings(analysis.model, serialise=serialise) if trial else now
+        if risks(now) <= known and now.new_fault(before) is None:
+            held.difference_update(group)
+            continue
+        declare(group, False)
+        if middle := len(group) // 2:
+            groups += [group[:middle], group[middle:]]
+    return held
+
+
+def _wrongly_sized(analysis: Analysis, read: Readings) -> set[ir.Value]:
+    """The values of the main graph to which a runtime gives a wrong size, and plans with it."""
+    shapes, suspects = read.propagating.shapes(), analysis.derived(misled)
+    return {
+        value
+        for node in analysis.model.graph
+        for value in node.outputs
+        for axis, size in enumerate(shapes.get(str(value.name), ()))
+        if size is not None
+        and (proven := (analysis.fact(value).dims or ())[axis : axis + 1]) != (size,)
+        if value in suspects or int in map(type, proven)
+    }
+
+
+def _folded_before(analysis: Analysis, fragile: set[ir.Node]) -> set[ir.Value]:
+    """The values whose Shape an optimiser could fold on the way to one of these nodes."""
+    leading, sources = set[ir.Value](), set[ir.Value]()
+    for node in reversed(analysis.model.graph) if fragile else ():
+        inner = [n for _, body in graphs.subgraphs(node) for n in body.all_nodes()]
+        if not (fragile.isdisjoint([node, *inner]) and leading.isdisjoint(node.outputs)):
+            leading.update(graphs.read_by(node))
+            if any(reader.op_type in ("Shape", "Size") for reader in (node, *inner)):
+                sources.update(graphs.read_by(node))
+    return sources

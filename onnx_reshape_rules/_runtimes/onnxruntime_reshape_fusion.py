@@ -1,0 +1,109 @@
+"""onnxruntime's optimiser writes a -1 that fails on an empty tensor (seen in 1.23 to 1.32).
+
+It reads a target that is a Concat piece by piece: a constant as itself, the input's own dim as 0,
+and a single other piece as -1. So `Concat(batch, height * width)` becomes `[0, -1]`, which fails at
+a batch of 0. It gives up at a second piece that it cannot read, or at one with several elements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._dims.namesakes import are_namesakes
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._emit.builder import Builder
+from onnx_reshape_rules._emit.patch import Patch
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._model import graphs
+
+
+class WrapTargets:
+    """Wraps a target in a Concat of its own, so that onnxruntime writes no -1 into it."""
+
+    name = "WrapTargets"
+
+    def __init__(self, original: Analysis) -> None:
+        self._failed_before = {
+            node.outputs[0].name for node in _reshapes(original) if _fails(original, node, True)
+        }
+
+    def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
+        for node in _reshapes(analysis):
+            if node.outputs[0].name not in self._failed_before and _fails(analysis, node):
+                builder, (data, target) = Builder(0), node.inputs
+                (new,) = builder.restated(node, [data, builder.node("Concat", target, axis=0)])
+                yield node, Patch(builder.drafts, {node.outputs[0]: new})
+
+
+def require_wrapped(analysis: Analysis, patch: Patch) -> None:
+    for old, new in patch.replacements.items():
+        if (inner := _wrapped(old)) and not any(d.op_type == "Constant" for d in patch.drafts):
+            reshapes = (user for user in old.consumers() if user.op_type == "Reshape")
+            if _wrapped(new) is None and any(_fails(analysis, n, concat=inner) for n in reshapes):
+                raise Declined(
+                    "onnxruntime's optimiser would then write a -1 that fails on an empty tensor"
+                )
+
+
+def _wrapped(target: ir.Value) -> ir.Node | None:
+    outer = _maker(target, "Concat")
+    return _maker(outer.inputs[0], "Concat") if outer and len(outer.inputs) == 1 else None
+
+
+def _maker(value: ir.Value | None, op_type: str) -> ir.Node | None:
+    node = value.producer() if isinstance(value, ir.Value) else None
+    return node if node and node.op_type == op_type and node.inputs else None
+
+
+def _reshapes(analysis: Analysis) -> list[ir.Node]:
+    nodes = (node for graph in analysis.all_graphs for node in graph if node.op_type == "Reshape")
+    return [node for node in nodes if len(node.inputs) == 2 and _maker(node.inputs[1], "Concat")]
+
+
+def _fails(
+    analysis: Analysis, node: ir.Node, surely: bool = False, concat: ir.Node | None = None
+) -> bool:
+    """Whether the -1 may come to stand beside a 0. That depends on which shapes it can infer."""
+    concat, call = concat or _maker(node.inputs[1], "Concat"), analysis.call(node)
+    view = analysis.view(node) if call and concat else None
+    if not (call and concat and view and view.result and view.entries) or view.allowzero:
+        return False
+    unread, unsure, axis = [], [], 0
+    for piece in filter(None, concat.inputs):
+        fact, own = analysis.current_fact(piece), (view.source or ())[axis : axis + 1]
+        elements, entry = static(fact.elements), view.entries[min(axis, len(view.entries) - 1)]
+        if elements is None and fact.dims != (1,):
+            return False
+        if elements is None:
+            is_own = not own or own[0] == entry or are_namesakes(call.solver, own[0], entry)
+            if not is_own or _maker(piece, "Shape") or _maker(piece, "Slice"):
+                unread.append(axis)
+            elif not _reads_a_dim_of(piece, view.data):
+                unsure.append(axis)
+        elif len(elements) == 1 and _reads_a_shape(piece):
+            unsure.append(axis)
+        axis += 1 if elements is None else len(elements)
+    if (
+        -1 in view.entries
+        or len(unread) > 1
+        or (surely and (unsure or len(concat.successors()) > 1))
+    ):
+        return False
+    zeros = {axis for axis, dim in enumerate(view.result) if not call.solver.nonzero(dim)}
+    return any(zeros - {axis} for axis in unread or unsure)
+
+
+def _reads_a_dim_of(piece: ir.Value | None, data: ir.Value) -> bool:
+    for op_type in ("Unsqueeze", "Gather", "Shape"):
+        piece = node.inputs[0] if (node := _maker(piece, op_type)) else None
+    return piece is data
+
+
+def _reads_a_shape(piece: ir.Value) -> bool:
+    """Such a constant may be none to onnxruntime."""
+    sizes = ("Shape", "Size")
+    found = graphs.upstream([piece], lambda value: any(_maker(value, op) for op in sizes))
+    return any(_maker(value, op) for value in found for op in sizes)
