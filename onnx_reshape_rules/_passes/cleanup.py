@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._engine.adapter import Adapter, RewriterRun
 from onnx_reshape_rules._engine.foreign import Bounded
 from onnx_reshape_rules._engine.sweep import settle
@@ -55,9 +56,13 @@ class ReshapeCleanupPass(ir.passes.InPlacePass):
             return ir.passes.PassResult(model, run_cleanup(model, self._options).log().modified)
 
 
-def run_cleanup(model: ir.Model, options: Options, *, explains: bool = False) -> Outcome:
+def run_cleanup(
+    model: ir.Model, options: Options, *, explains: bool = False, original: ir.Model | None = None
+) -> Outcome:
+    """A pass that has written the model anew gives the `original`, to lose none of its runtimes."""
+    before = None if original is None else Analysis(original, Assumptions())
     rules, outcome = options.rules(), start(model, options)
-    settled = settle(model, rules, options, options.target, explains=explains)
+    settled = settle(model, rules, options, options.target, explains=explains, original=before)
     outcome.add(settled)
     return outcome.finished(settled.analysis, options.target)
 

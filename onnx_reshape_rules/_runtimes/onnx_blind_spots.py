@@ -132,5 +132,5 @@ def _shaping_empty_scans(analysis: Analysis) -> set[ir.Value]:
         return is_tensor and inferred.get(str(value.name)) == proven(value)
 
     scans = [v for v in empty_scans(analysis) if static(declared_dims(v)) is None]
-    inferred = readings(analysis.model).runtime.shapes() if scans else {}
+    inferred = readings(analysis.model, exact=True).runtime.shapes() if scans else {}
     return {value for value in graphs.upstream(scans, is_seen) if not is_seen(value)}

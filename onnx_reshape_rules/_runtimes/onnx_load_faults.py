@@ -123,7 +123,9 @@ def declare_what_loads(
     `declare(values, False)` takes shapes back. They are then added by halves, for as long as no
     inference does worse than without any.
     """
-    now, scans = readings(analysis.model, serialise=serialise), empty_scans(analysis)
+    scans = empty_scans(analysis)
+    read_model = functools.partial(readings, analysis.model, None, serialise, exact=bool(scans))
+    now = read_model()
     fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed]
     fragile += [node for node in analysis.failures if node.graph is not analysis.model.graph]
     kept_dynamic = _folded_before(analysis, set(fragile))
@@ -134,16 +136,16 @@ def declare_what_loads(
     def risks(read: Readings) -> set[object]:
         shapes = read.propagating.shapes()
         made_static = (v for v in kept_dynamic if None not in shapes.get(str(v.name), [None]))
-        made_up = ((value, shapes.get(str(value.name))) for value in scans)
+        made_up = ((value, read.runtime.shapes().get(str(value.name))) for value in scans)
         return {*_wrongly_sized(analysis, read), *zip(made_static), *made_up}
 
     groups, held = [values], set(values)
     declare(held, False)
-    before = readings(analysis.model, serialise=serialise)
+    before = read_model()
     known, trials = risks(before), max(_MIN_TRIALS, _MAX_VALUES_TRIED // (len(values) + 100))
     for trial, group in zip(range(trials), groups):  # the list grows, the larger groups first
         declare(group, True)
-        now = readings(analysis.model, serialise=serialise) if trial else now
+        now = read_model() if trial else now
         if risks(now) <= known and now.new_fault(before) is None:
             held.difference_update(group)
             continue

@@ -73,9 +73,13 @@ class Pruning(NamedTuple):
 
 
 def readings(
-    model: ir.Model, pruning: Pruning | None = None, serialise: Serialiser = ir.to_proto
+    model: ir.Model,
+    pruning: Pruning | None = None,
+    serialise: Serialiser = ir.to_proto,
+    *,
+    exact: bool = False,
 ) -> Readings:
-    """The model is left as it is, and its weights are not read."""
+    """No weights are read. Unless `exact`, a faultless reading stands in for others."""
     with _without_weights(model):
         proto = serialise(model)
         _undefine_external(proto.graph)
@@ -84,7 +88,7 @@ def readings(
         for root, body in zip(graphs.roots(model), (proto.graph, *proto.functions)):
             view.apply(root, body, in_function=root is not model.graph)
     propagating = _read(proto, propagates=True)
-    runtime = _read(proto, propagates=False) if propagating.faults else propagating
+    runtime = _read(proto, propagates=False) if exact or propagating.faults else propagating
     if pruning or (view.shows_all and not propagating.faults):
         return Readings(runtime, runtime, propagating)
     return Readings(_read(as_written, propagates=False), runtime, propagating)

@@ -1,0 +1,159 @@
+"""What is put right after the last rewrite, and the pins that are refused since nothing can."""
+
+import numpy as np
+import pytest
+
+from onnx_reshape_rules import cleanup, infer_shapes, optimize
+from tests.judge import assert_unharmed, optimised_runs
+from tests.runtimes.test_guards import each_entry_point, fault
+from tests.support import (
+    ENTRY_POINTS,
+    assert_outputs,
+    feeds_at,
+    needs_recent_onnxruntime,
+    op_types,
+    parse,
+    runs,
+)
+
+pytestmark = needs_recent_onnxruntime
+ALL = {**ENTRY_POINTS, "infer_shapes": infer_shapes}
+each_with_infer_shapes = pytest.mark.parametrize("entry_point", ALL.values(), ids=ALL)
+
+
+def assert_right_when_optimised(original, result, feeds):
+    expected = runs(original, feeds)
+    assert optimised_runs(original, expected) == expected != []
+    assert_outputs(result, expected)
+    assert_outputs(result, expected, 1e-5, optimised=True)
+
+
+@each_entry_point
+def test_a_pin_leaves_no_loose_end(entry_point):
+    model, feeds = fault("int8-pin-opset21")
+    assert_right_when_optimised(model, entry_point(model, dims={"N": 2}), feeds)
+    assert op_types(entry_point(model)) == op_types(model)
+
+
+def test_infer_shapes_refuses_that_pin_as_it_changes_no_node():
+    with pytest.raises(ValueError, match=r"would not load.*Add y"):
+        infer_shapes(fault("int8-pin-opset21")[0], dims={"N": 2})
+
+
+INT8 = """(float[%s] x) => (float[] y) <float s = {%s}, int8 z = {3}, int64[2] rows = {-1,4},
+    float one = {1}, float[4,2] w = {1,2,3,4,5,6,7,8}, float[2] b = {1,2}> { %s }"""
+PAIR = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)"
+BEHIND_A_PAIR = {
+    "an idle Mul": (0.05, "i = Mul(d, one) f = Flatten(i) y = Reshape(f, rows)"),
+    "two movers": (0.05, "f = Flatten(d) r = Reshape(f, rows) y = Transpose(r)"),
+    "a scale that cannot quantise": (1e-42, "f = Flatten(d) y = Reshape(f, rows)"),
+    "a second end": (
+        0.05,
+        "f = Flatten(d) r = Reshape(f, rows) t = Transpose(r) y = MatMul(r, t)",
+    ),
+}
+
+
+@each_entry_point
+@pytest.mark.parametrize("case", BEHIND_A_PAIR)
+def test_other_loose_ends(entry_point, case):
+    scale, nodes = BEHIND_A_PAIR[case]
+    model = parse(INT8.replace("float[] y", "float[?,?] y") % ("N,3,4", scale, PAIR + nodes), 21)
+    result = entry_point(model)
+    assert "Flatten" not in op_types(result)
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 2)))
+    assert op_types(entry_point(result)) == op_types(result)
+
+
+@each_with_infer_shapes
+def test_sizes_that_become_static_leave_no_loose_end(entry_point):
+    nodes = f"""e = Shape(x) t = Abs(e) k = Shape(v) none = Sub(k, k) u = Add(t, none)
+        r = Reshape(x, u) {PAIR.replace("(x", "(r")} m = MatMul(d, w) y = Add(m, b)"""
+    text = INT8.replace("x) => (float[] y", "x, float[N] v) => (float[?,?,?] y")
+    model = parse(text % ("2,3,4", 0.05, nodes), 21)
+    assert_right_when_optimised(model, entry_point(model), feeds_at(model, (1,)))
+
+
+def test_a_model_that_has_a_loose_end_gets_no_further_nodes():
+    model = parse(INT8 % ("N,3,4", 0.05, f"{PAIR} t = Transpose(d) y = Identity(t)"), 21)
+    assert op_types(cleanup(model)) == ["QuantizeLinear", "DequantizeLinear", "Transpose"]
+
+
+@each_entry_point
+def test_an_output_is_set_apart_once_a_layout_has_moved_up_to_it(entry_point):
+    model = parse("""(float[N,3,4] x) => (float[N,3,4] y, float[?,?,?] z)
+        <float s = {0.1}, uint8 o = {100}> {
+        y = Sin(x) a = Transpose<perm=[1,0,2]>(y) n = Neg(a) b = Transpose<perm=[0,2,1]>(n)
+        m = Neg(b) q = QuantizeLinear(m, s, o) z = DequantizeLinear(q, s, o) }""")
+    assert_unharmed(model, entry_point(model), feeds_at(model))
+
+
+@each_entry_point
+def test_a_target_is_wrapped_where_onnxruntime_would_write_a_minus_one(entry_point):
+    model, feeds = fault("target-with-one-dynamic-piece")
+    result = entry_point(model)
+    assert op_types(result)[-3:] == ["Concat", "Concat", "Reshape"]
+    assert_right_when_optimised(model, result, feeds)
+    assert op_types(entry_point(result)) == op_types(result)
+    assert op_types(entry_point(model, assume_nonempty=True)).count("Concat") == 0
+
+
+@each_entry_point
+def test_so_is_one_whose_pieces_it_can_read_once_it_knows_a_shape(entry_point):
+    model = parse("""(float[B,S,4] x, int64[1] given) => (float[?,?,?] y, float[?,?,?] r)
+        <int64 first = {0}, int64[1] zero = {0}, int64[1] two = {2}> {
+        s = Shape(x) a = Abs(s) r = Reshape<allowzero=1>(x, a) e = Exp(r)
+        g = Gather(s, first) n = Unsqueeze(g, zero)
+        t = Concat<axis=0>(n, given, two) y = Reshape(e, t) }""")
+    feeds = [{"x": np.ones((n, 3, 4), "f"), "given": np.array([6])} for n in (0, 2)]
+    assert_right_when_optimised(model, entry_point(model), feeds)
+
+
+NO_TRIP = """(float[N,6] x, int64 trips) => (float[?,?,?,?] y)
+    <bool yes = {1}, int64[2] cut = {2,3}> {
+    n = Shape<end=1>(x) t = Concat<axis=0>(n, cut) r = Reshape(x, t)
+    y = Loop(trips, yes) <body = b (int64 i, bool c) => (bool go, float[?,?,?] each) {
+        go = Identity(c) %s }> }"""
+
+
+@each_with_infer_shapes
+@pytest.mark.parametrize(
+    "body", ["each = Neg(r)", "s = Shape(r) a = Abs(s) each = Reshape<allowzero=1>(r, a)"]
+)
+def test_a_loop_that_runs_no_trip_keeps_its_empty_shape(entry_point, body):
+    model = parse(NO_TRIP % body)
+    feeds = [feed for trips in (0, 2) for feed in feeds_at(model, (2,), trips=trips)]
+    assert_outputs(entry_point(model), runs(model, feeds))
+
+
+def test_a_loop_that_declares_its_scan_output_is_rewritten():
+    text = NO_TRIP.replace("float[?,?,?] each", "float[2,2,3] each").replace("N,6", "2,6")
+    model = parse(text % "each = Neg(r)")
+    assert "Concat" not in op_types(cleanup(model))
+    assert_outputs(cleanup(model), runs(model, feeds_at(model, trips=0)))
+
+
+FATAL_PINS = {
+    "QLinearConcat": """(uint8[N,3] x, uint8[K,2] v) => (uint8[?,?] y)
+        <float s = {1}, uint8 z = {0}> {
+        y = com.microsoft.QLinearConcat<axis=0>(s, z, x, s, z, v, s, z) }""",
+    "Squeeze": """(float[N,K] x) => (float[?,?] y) <int64[0] none = {}> {
+        e = Neg(x) y = Squeeze(e, none) }""",
+    "Reshape": """(float[K,N] x) => (float[?,?] y) <int64[1] rest = {-1}> {
+        k = Shape<end=1>(x) t = Concat<axis=0>(k, rest) dead = Reshape<allowzero=1>(x, t)
+        y = Neg(x) }""",
+}
+
+
+@pytest.mark.parametrize("op_type", FATAL_PINS)
+def test_a_pin_that_only_onnxruntime_trips_over_is_refused(op_type):
+    with pytest.raises(ValueError, match=op_type):
+        infer_shapes(parse(FATAL_PINS[op_type]), dims={"N": 1, "K": 0})
+
+
+@pytest.mark.parametrize("entry_point", [cleanup, optimize, infer_shapes])
+def test_so_is_one_of_sizes_in_a_matrix(entry_point):
+    model, feeds = fault("pin-does-not-load")
+    with pytest.raises(ValueError, match=r"would not load.*Mul y"):
+        entry_point(model, dims={"N": 2, "M": 3})
+    assert_right_when_optimised(model, entry_point(model), feeds)
