@@ -131,4 +131,4 @@ def require_same_packing(analysis: Analysis, patch: Patch) -> None:
         is_drafted = any(d.op_type == "Constant" and new in d.outputs for d in patch.drafts)
         is_packed = (is_drafted or is_constant(new, model)) and not is_constant(old, model)
         if is_packed and (dtype is None or dtype.is_floating_point()):
-            raise Declined(f"{user.op_type} would get constant weights, and so round otherwise")
+            raise Declined(f"{user.op_type} would get constant weights, and so round differently")

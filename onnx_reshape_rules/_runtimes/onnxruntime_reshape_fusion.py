@@ -78,7 +78,9 @@ def _fails(
         if elements is None and fact.dims != (1,):
             return False
         if elements is None:
-            is_own = not own or own[0] == entry or are_namesakes(call.solver, own[0], entry)
+            is_own = view.source is None or any(
+                d == entry or are_namesakes(call.solver, d, entry) for d in own
+            )
             if not is_own or _maker(piece, "Shape") or _maker(piece, "Slice"):
                 unread.append(axis)
             elif not _reads_a_dim_of(piece, view.data):

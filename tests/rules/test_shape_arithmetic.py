@@ -62,7 +62,7 @@ def test_a_zero_beside_a_minus_one_stays_computed():
     model = arithmetic(body, "float[0,M] x")
     model.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [None, None]))
     # Were the piece folded, onnxruntime would fold the rest, and then refuse to load the target.
-    assert "write a -1" in refusal(FoldShapeArithmetic, model)
+    assert "wrong shape for Reshape" in refusal(FoldShapeArithmetic, model)
 
 
 @pytest.mark.parametrize(
