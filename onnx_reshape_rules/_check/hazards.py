@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.batch import dynamic_batches, merged_batch
 from onnx_reshape_rules._analysis.view import VIEW_OPS, View, view_of
 from onnx_reshape_rules._check.cures import Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
@@ -19,9 +20,8 @@ from onnx_reshape_rules._dims.reshape import baked_size
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.graphs import READS_SHAPES_ONLY
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
-from onnx_reshape_rules._passes.rebatch.dynamic import merged_batch
 from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
 from onnx_reshape_rules._passes.repair.targets import plain_analysis
 
@@ -142,8 +142,7 @@ class Hazards:
 
     def _is_lost(self, node: ir.Node, batch: Poly) -> bool:
         """Whether this is an input's first dim, and no later node takes it apart again."""
-        _, axis = self.plain.input_axes.get(batch.sole_unknown or 0, (None, None))
-        if batch.sole_unknown is None or axis != 0:
+        if batch.sole_unknown not in dynamic_batches(self.plain):
             return False
         pending, seen = list(node.outputs), set(node.outputs)
         while pending:

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.batch import has_default
 from onnx_reshape_rules._analysis.declared import declared_text
 from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
 from onnx_reshape_rules._model.limits import INT64_MAX
-from onnx_reshape_rules._passes.rebatch.inputs import has_default
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
 from onnx_reshape_rules._verify.samples import SampleBySample
 

@@ -71,6 +71,10 @@ class Builder:
             return self.outputs(len(sizes), "Split", data, axis=axis, split=list(sizes))
         return self.outputs(len(sizes), "Split", data, self.constant(sizes), axis=axis)
 
+    def step(self, op_type: str, data: ir.Value, entries: Sequence[int]) -> ir.Value:
+        """One layout node, given its target, axes or permutation. Without entries, none."""
+        return self.steps(data, [Step(op_type, tuple(entries), None, None)]) if entries else data
+
     def steps(self, data: ir.Value, plan: Sequence[Step]) -> ir.Value:
         for step in plan:
             assert step.entries is not None

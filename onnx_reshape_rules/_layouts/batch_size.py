@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.batch import BATCH_NAME, static_batch, with_static_batch_freed
 from onnx_reshape_rules._analysis.view import VIEW_OPS, View
 from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, product, static
 from onnx_reshape_rules._dims.reshape import reshaped_dims
@@ -17,13 +17,13 @@ from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
 from onnx_reshape_rules._layouts.layout import permuted
 from onnx_reshape_rules._layouts.steps import Step, step_of
 from onnx_reshape_rules._layouts.unit_axes import unit_axes_step
+from onnx_reshape_rules._model.graphs import READS_SHAPES_ONLY
 from onnx_reshape_rules._ops import COMPUTES_ELEMENTS
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._ops.views import flattened, squeezed, unsqueezed
 
-_BATCH = "static_batch"
 _MAX_ARITHMETIC_DEPTH = 12
-_PASSES_SIZES = frozenset({*COMPUTES_ELEMENTS, *VIEW_OPS}) - {"Shape", "Size"}
+_PASSES_SIZES = frozenset({*COMPUTES_ELEMENTS, *VIEW_OPS}) - {*READS_SHAPES_ONLY}
 
 
 def bakes_batch(plan: Sequence[Step], batch_axes: Collection[int]) -> bool:
@@ -56,7 +56,7 @@ def steps_at_any_batch(solver: Solver, steps: Sequence[Step]) -> tuple[Solver, l
         return real
     supposed = solver.fork()
     # The key keeps it apart from a dim of the model that has this name.
-    shapes: list[Dims] = [(supposed.input("batch", _BATCH, low=1), *source[1:])]
+    shapes: list[Dims] = [(supposed.input("batch", BATCH_NAME, low=1), *source[1:])]
     try:
         for step in steps:
             shapes.append(_through(supposed, step, shapes[-1]))
@@ -69,7 +69,7 @@ def steps_at_any_batch(solver: Solver, steps: Sequence[Step]) -> tuple[Solver, l
     return supposed, [step._replace(source=a, result=b) for step, a, b in ends]
 
 
-class Change(NamedTuple):
+class ShapeChange(NamedTuple):
     """A change of shape, in the dims of one solver."""
 
     solver: Solver
@@ -81,30 +81,30 @@ class Change(NamedTuple):
         return self.result is None or isinstance(self.result[axis], Poly)
 
 
-def without_batch_size(analysis: Analysis, solver: Solver, chain: Sequence[View]) -> Change:
+def without_batch_size(analysis: Analysis, solver: Solver, chain: Sequence[View]) -> ShapeChange:
     """The chain's input and output dims at any batch size, or the real ones if it fixes that."""
-    real = Change(solver, chain[0].source, chain[-1].result)
+    real = ShapeChange(solver, chain[0].source, chain[-1].result)
     if any(view.computed for view in chain):
         return _in_the_model(analysis, chain, real) or real
     solver, steps = steps_at_any_batch(solver, [step_of(view) for view in chain])
-    return Change(solver, steps[0].source, steps[-1].result)
+    return ShapeChange(solver, steps[0].source, steps[-1].result)
 
 
-def batch_free_unit_axes(free: Change, source: Dims, result: Dims) -> list[Step] | None:
+def batch_free_unit_axes(free: ShapeChange, source: Dims, result: Dims) -> list[Step] | None:
     """The Squeeze or Unsqueeze from `source` to `result` that does not count on a batch of 1."""
     plan = unit_axes_step(free.source or source, free.result or result)
     return plan and [Step(plan[0].op_type, plan[0].entries, source, result)]
 
 
 def has_unpinned_static_batch(analysis: Analysis) -> bool:
-    return analysis.derived(_batch_size) is not None
+    return analysis.derived(static_batch) is not None
 
 
 def carries_batch_to_a_target(analysis: Analysis, value: ir.Value) -> bool:
     """Whether a vector of sizes is constant only for a static batch, and a target is made of it."""
     if not has_unpinned_static_batch(analysis) or not _reaches_a_target(value):
         return False
-    freed = analysis.derived(_with_a_named_batch)
+    freed = analysis.derived(with_static_batch_freed)
     elements = None if freed is None else freed.current_fact(value).elements
     return elements is not None and static(elements) is None
 
@@ -119,9 +119,11 @@ def _reaches_a_target(value: ir.Value, depth: int = _MAX_ARITHMETIC_DEPTH) -> bo
     return False
 
 
-def _in_the_model(analysis: Analysis, chain: Sequence[View], real: Change) -> Change | None:
+def _in_the_model(
+    analysis: Analysis, chain: Sequence[View], real: ShapeChange
+) -> ShapeChange | None:
     """A computed target may read the batch from any tensor, so only the whole model can tell."""
-    freed = analysis.derived(_with_a_named_batch)
+    freed = analysis.derived(with_static_batch_freed)
     call = None if freed is None else freed.call(chain[-1].node)
     if freed is None or call is None or call.node in freed.failures or real.result is None:
         return None
@@ -137,41 +139,7 @@ def _in_the_model(analysis: Analysis, chain: Sequence[View], real: Change) -> Ch
         for dim, size in zip(result, real.result)
     ):
         return None
-    return Change(solver, source and solver.resolve_all(source), result)
-
-
-def _batch_size(analysis: Analysis) -> int | None:
-    """Dim 0 of the first input, if it is static. A user who pins sizes asks for them."""
-    first = next(_shaped_inputs(analysis.model), None)
-    size = first[1][0] if first else None
-    if not isinstance(size, int) or size <= 0:
-        return None
-    assumptions = analysis.assumptions
-    shapes = (assumptions.input_shapes or {}).values()
-    pins = [*(shape[0] for shape in shapes if len(shape)), *(assumptions.dims or {}).values()]
-    return None if size in pins or range(size, size + 1) in pins else size
-
-
-def _shaped_inputs(model: ir.Model) -> Iterator[tuple[ir.Value, ir.Shape]]:
-    for value in model.graph.inputs:
-        if value.shape is not None and len(value.shape) and not value.is_initializer():
-            yield value, value.shape
-
-
-def _with_a_named_batch(analysis: Analysis) -> Analysis | None:
-    """The analysis that the model would get if the user named its static batch."""
-    if (size := _batch_size(analysis)) is None:
-        return None
-    declared = {v: shape for v, shape in _shaped_inputs(analysis.model) if shape[0] == size}
-    dims = {**(analysis.assumptions.dims or {}), _BATCH: range(1, 2**31)}
-    assumptions = dataclasses.replace(analysis.assumptions, trust_annotations=False, dims=dims)
-    try:
-        for value, shape in declared.items():
-            value.shape = ir.Shape([_BATCH, *shape[1:]])
-        return Analysis(analysis.model, assumptions)
-    finally:
-        for value, shape in declared.items():
-            value.shape = shape
+    return ShapeChange(solver, source and solver.resolve_all(source), result)
 
 
 def _through(solver: Solver, step: Step, dims: Dims) -> Dims:

@@ -13,6 +13,7 @@ _GRAPH = ir.AttributeType.GRAPH
 _GRAPHS = ir.AttributeType.GRAPHS
 # Standard ops without subgraphs are most of any model, and reading attributes is slow.
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+READS_SHAPES_ONLY = ("Shape", "Size")
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike"}
     | {"RandomUniform", "RandomUniformLike"}

@@ -51,6 +51,8 @@ class Op:
     which one node has baked in does not spread to the others."""
     sizes: tuple[int | str, ...] = ()
     """The inputs, by position, and the attributes that hold sizes of axes or positions on them."""
+    zeros_if_absent: tuple[int, ...] = ()
+    """The optional inputs that span the batch, and that stand for zeros when they are left out."""
     any_order: bool = False
     """Whether its floats stay the same to the bit when the elements come in another order. Such
     an op copies, works row by row, or has a result that IEEE 754 fixes. Others may round

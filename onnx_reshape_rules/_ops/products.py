@@ -48,6 +48,7 @@ def matmul_roles(call: Call, other: int = 1) -> Roles:
         (0, other),
         broadcasts=(0, other) if is_stack else (),
         last=last,
+        apart=tuple(columns),
         openings=None if is_stack else (lane(call, {0: 0}, 0),),
     )
 

@@ -48,7 +48,10 @@ def reverse_sequence_needs(call: Call) -> Iterable[Condition]:
 
 
 OPS = {
-    **each("GRU LSTM RNN", Op(recurrent, recurrent_roles, needs=recurrent_needs)),
+    **each(
+        "GRU LSTM RNN",
+        Op(recurrent, recurrent_roles, needs=recurrent_needs, zeros_if_absent=(5, 6)),
+    ),
     "ReverseSequence": Op(same_shape, reverse_sequence_roles, needs=reverse_sequence_needs),
     "com.microsoft.DynamicQuantizeLSTM": Op(recurrent, NoRoles.WHOLE, (FIRST,) * 3, not_stated),
 }

@@ -73,6 +73,8 @@ class Roles(NamedTuple):
     """Lanes that must stay the last axes, in this order, of each tensor that has them."""
     openings: tuple[Lane, ...] | None = None
     """Where a new BATCH lane could go. None stands for the front of all data and outputs."""
+    apart: tuple[Lane, ...] = ()
+    """ALONG lanes whose indices never meet, though each has weights of its own."""
     along_as_one: bool = False
     """Whether ALONG lanes that are neighbours may be merged, as those of a sum may."""
     holds_sizes: bool = False

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._passes.rebatch.places import Place, by_sample
+from onnx_reshape_rules._layouts.places import Place, factor_first
 from onnx_reshape_rules._passes.rebatch.run import Rebatched
 from onnx_reshape_rules._verify.runner import ModelSource, RunFailed, Runner
 
@@ -67,7 +67,7 @@ def _stacked(runs: Sequence[np.ndarray], place: Place | None, count: int, size: 
         return np.stack([run for run in runs for _ in range(count)][:size], place.axis)
     if not isinstance(place.outer, int):
         raise RunFailed("an output interleaves its samples with a dynamic dim")
-    samples = np.concatenate([by_sample(run, place, count) for run in runs])[:size]
+    samples = np.concatenate([factor_first(run, place, count) for run in runs])[:size]
     before, (length, *after) = samples.shape[1 : place.axis + 1], samples.shape[place.axis + 1 :]
     cut = samples.reshape(size, *before, place.outer, length // place.outer, *after)
     return np.moveaxis(cut, 0, place.axis + 1).reshape(*before, size * length, *after)

@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_reshape_rules import rebatch
-from onnx_reshape_rules._passes.rebatch import simplified
+from onnx_reshape_rules import batched, elementwise, rebatch
+from onnx_reshape_rules._passes.rebatch import working_copy as working_copy
 from tests.batch.judge import assert_right
 from tests.batch.test_ops import exported, shapes
-from tests.support import parse, session
+from tests.support import op_types, parse, session
 
 
 def test_a_state_that_comes_out_can_be_fed_back():
@@ -56,8 +56,8 @@ def test_a_sparse_initializer_is_shared(text):
 
 
 def test_many_cuts_between_whole_batches_take_no_more_analyses(monkeypatch):
-    real, analyses = simplified.Analysis, []
-    monkeypatch.setattr(simplified, "Analysis", lambda *a: analyses.append(a) or real(*a))
+    real, analyses = working_copy.Analysis, []
+    monkeypatch.setattr(working_copy, "Analysis", lambda *a: analyses.append(a) or real(*a))
     layers = "".join(
         f" a{i}, b{i} = Split<num_outputs=2>(c{i}) t{i} = Tanh(a{i})"
         f" c{i + 1} = Concat<axis=0>(b{i}, t{i})"
@@ -66,3 +66,15 @@ def test_many_cuts_between_whole_batches_take_no_more_analyses(monkeypatch):
     model = exported(f"(float[2,8] x) => (y) {{ c0 = Concat<axis=0>(x, x) {layers} y = Neg(c9) }}")
     assert_right(model, rebatch(model))
     assert len(analyses) == 1
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_samples_cross_the_ops_that_a_user_declares(count):
+    text = """(float[N,3,4] x) => (float[N,12] y) <int64[2] s = {N,12}>
+        { a = %s(x) b = %s(a) y = Reshape(b, s) }"""
+    declared = {"local.Tanh": elementwise, "local.Softmax": batched(last=1)}
+    result = rebatch(exported(text % tuple(declared), count), shape_functions=declared)
+    assert op_types(result) == ["Tanh", "Softmax", "Reshape"]
+    for node in result.graph.node:
+        node.domain = ""
+    assert_right(exported(text % ("Tanh", "Softmax"), count), result)

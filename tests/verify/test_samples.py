@@ -6,7 +6,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._passes.rebatch.places import IN_FRONT, Place
+from onnx_reshape_rules._layouts.places import IN_FRONT, Place
 from onnx_reshape_rules._verify.comparison import Comparison
 from onnx_reshape_rules._verify.runner import Runner
 from onnx_reshape_rules._verify.samples import SampleBySample

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.batch import dynamic_batches
 from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
 from onnx_reshape_rules._check.advice.remedy import Remedy
 from onnx_reshape_rules._dims.operations import RELU, Floor
@@ -37,11 +38,11 @@ class InputDims:
 
     @property
     def batches(self) -> list[int]:
-        return [unknown for unknown, (_, axis) in self._axes.items() if not axis]
+        return dynamic_batches(self._analysis)
 
     @property
     def beside_the_batch(self) -> list[int]:
-        return [unknown for unknown, (_, axis) in self._axes.items() if axis]
+        return [unknown for unknown in self._axes if unknown not in self.batches]
 
     def around(self, left: Iterable[Leftover]) -> list[int]:
         """The few dims that most of the nodes depend on. Batches, the cheapest to pin, go first."""
@@ -51,7 +52,7 @@ class InputDims:
             dims = [dim for fact in facts for dim in (*(fact.dims or ()), *(fact.elements or ()))]
             counts.update(unknowns_under(self._solver, dims) & self._axes.keys())
         commonest = sorted(counts, key=lambda unknown: (-counts[unknown], unknown))[:_MAX_DIMS]
-        return sorted(commonest, key=lambda unknown: self._axes[unknown][1] > 0)
+        return sorted(commonest, key=lambda unknown: unknown not in self.batches)
 
     def nonzero(self, unknown: int) -> Remedy | None:
         return self._promise(unknown, range(1, INT64_MAX))
@@ -96,6 +97,6 @@ class InputDims:
             return nearest(self._analysis.assumptions.sizes_of(names.get(unknown)), size)
 
         demands = Demands(self._analysis, {unknown: unknown for unknown in self._axes}, allowed)
-        start: Sizes = {u: allowed(u, _SIZE if a else batch) for u, (_, a) in self._axes.items()}
-        movable = sorted(self._axes, key=lambda unknown: not self._axes[unknown][1])
+        start: Sizes = {u: allowed(u, batch if u in self.batches else _SIZE) for u in self._axes}
+        movable = sorted(self._axes, key=lambda unknown: unknown in self.batches)
         return demands.solved(start, demands.of(self._analysis.model.graph), movable)

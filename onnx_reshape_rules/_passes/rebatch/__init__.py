@@ -1,7 +1,24 @@
 """Giving a model that was exported at one batch size any other.
 
-`inputs` reads the request, and `expansions` rewrites awkward ops as simpler ones. `following`
-finds where each tensor holds the samples and, from a batch above 1, proves that they do not mix.
-`lifting` then writes a new graph, op by op, in which each tensor is a `Stack` of any number of
-samples. All of it works on a copy, so a refusal leaves no trace.
+No size is taken for the batch, since many dims are 1, or 4. The samples are followed from the
+inputs, by what each op's record says it does to each axis. Where a tensor holds them is a `Place`:
+an axis, or one factor of an axis. Then a new graph is written, in which each op does to any number
+of samples what it did to one. That is called lifting.
+
+Take an export at a batch of 2:
+
+    x [2,3,4] -> Transpose -> [3,2,4] -> Reshape -> [6,4] -> Softmax(axis=1) -> y [6,4]
+
+1. `working_copy` makes a private copy, so that a refusal leaves no trace. `expansions` rewrite
+   awkward ops in it as simpler ones. Here there are none.
+2. `following` finds the samples on axis 0, then on axis 1, then on axis 0 inside a factor of 3.
+   Softmax leaves that axis alone, so they never mix. Had the model added a constant `[6,4]`,
+   `first_sample` would prove that both samples get the same from it. From a batch of 1 there is
+   nothing to prove, and the places only say which axis of an output held the batch.
+3. `lifting` sees tensors of one sample: `[1,3,4]`, `[3,1,4]` and `[3,4]`. Each is a `Stack`, which
+   writes a Reshape or a Transpose only once some op asks for the samples at a place. `lanes` picks
+   the cheapest place for each op, and `special` and `bodies` lift those that need more.
+4. `outputs` asks for y at its old place, which gives `[3*batch, 4]`. `run` cleans the result.
+
+A model that declares a dynamic batch goes to `dynamic` first.
 """

@@ -7,39 +7,30 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._layouts.places import Place
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.bodies import collected_axes, scanned_axes, trips_of
 from onnx_reshape_rules._ops.call import Call
-from onnx_reshape_rules._passes.rebatch.dependence import carried_count, passed
-from onnx_reshape_rules._passes.rebatch.following import (
-    require_shared_control,
-    scan_axes,
-    stacking_axes,
-)
-from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule
-from onnx_reshape_rules._passes.rebatch.places import Place
+from onnx_reshape_rules._passes.rebatch.following import Places
+from onnx_reshape_rules._passes.rebatch.lifting import Lift, Lifter
 from onnx_reshape_rules._passes.rebatch.stacks import placed
 
-Places = Sequence[Place | None]
 
-
-def _resting(lifter: Lifter, values: Sequence[ir.Value]) -> list[Place | None]:
+def _whole_axes(lifter: Lifter, values: Sequence[ir.Value]) -> list[Place | None]:
     follower = lifter.follower
-    return [follower.resting_place(v) if v in follower.batched else None for v in values]
+    return [follower.whole_axis(v) if v in follower.batched else None for v in values]
 
 
 def _inputs(lifter: Lifter, node: ir.Node, places: Places) -> list[ir.Value | None]:
-    return [
-        placed(t, lifter.writer, p) if t else None for t, p in zip(lifter.operands(node), places)
-    ]
+    pairs = zip(lifter.operands(node), places)
+    return [placed(tensor, lifter.writer, place) if tensor else None for tensor, place in pairs]
 
 
 def _lifted(lifter: Lifter, body: ir.Graph, entering: Places, leaving: Places) -> ir.Graph:
     inner = lifter.inside(body)
     inputs = [inner.enter(value, place) for value, place in zip(body.inputs, entering)]
     inner.walk(body)
-    results = [
-        placed(inner.operand(body, i), inner.writer, place) for i, place in enumerate(leaving)
-    ]
+    results = [placed(inner.operand(body, i), inner.writer, at) for i, at in enumerate(leaving)]
     graph = inner.finish(body, inputs, results)
     for old, new, place in zip(body.outputs, graph.outputs, leaving):
         if place is None and old.shape is not None:
@@ -49,34 +40,28 @@ def _lifted(lifter: Lifter, body: ir.Graph, entering: Places, leaving: Places) -
 
 def if_(lifter: Lifter, call: Call) -> None:
     node = call.node
-    require_shared_control(node, lifter.follower.batched)
-    places = _resting(lifter, node.outputs)
+    lifter.follower.require_shared_control(node)
+    places = _whole_axes(lifter, node.outputs)
     branches = {name: _lifted(lifter, body, (), places) for name, body in graphs.subgraphs(node)}
-    lifter.write(node, _inputs(lifter, node, [None]), places.__getitem__, **branches)
+    lifter.write(node, _inputs(lifter, node, [None]), places, **branches)
 
 
 def iteration(lifter: Lifter, call: Call) -> None:
     node, body = call.node, call.attr("body")
-    require_shared_control(node, lifter.follower.batched)
-    lifter.inside(body)
-    (inputs_skipped, outputs_skipped), count = passed(node), carried_count(node)
-    entering = _resting(lifter, body.inputs)
-    carried, sliced = entering[: inputs_skipped + count], entering[inputs_skipped + count :]
-    states, collected = (
-        carried[inputs_skipped:],
-        _resting(lifter, body.outputs[outputs_skipped + count :]),
-    )
-    scanned = list(map(_with_trips, sliced, scan_axes(call)))
-    stacked = list(map(_with_trips, collected, stacking_axes(call, lifter.follower.dims)))
-    leaving = [*[None] * outputs_skipped, *states, *collected]
-    attributes: dict[str, object] = {"body": _lifted(lifter, body, entering, leaving)}
+    lifter.follower.require_shared_control(node)
+    carried, _, entering, results = trips_of(node)
+    steering = [None] * (len(body.inputs) - len(entering))
+    places = _whole_axes(lifter, entering)
+    states, collected = places[:carried], _whole_axes(lifter, results[carried:])
+    scanned = list(map(_with_trips, places[carried:], scanned_axes(call)))
+    stacked = list(map(_with_trips, collected, collected_axes(call)))
+    leaving = [*steering[:1], *states, *collected]
+    attributes: dict[str, object] = {"body": _lifted(lifter, body, [*steering, *places], leaving)}
     if node.op_type == "Scan":
         attributes["scan_input_axes"] = [axis for _, axis in scanned]
         attributes["scan_output_axes"] = [axis for _, axis in stacked] or None
-    inputs = _inputs(lifter, node, [*carried, *(place for place, _ in scanned)])
-    lifter.write(
-        node, inputs, [*states, *(place for place, _ in stacked)].__getitem__, **attributes
-    )
+    inputs = _inputs(lifter, node, [*steering, *states, *(place for place, _ in scanned)])
+    lifter.write(node, inputs, [*states, *(place for place, _ in stacked)], **attributes)
 
 
 def _with_trips(place: Place | None, axis: int) -> tuple[Place | None, int]:
@@ -88,4 +73,4 @@ def _with_trips(place: Place | None, axis: int) -> tuple[Place | None, int]:
     return place, axis + place.extra
 
 
-RULES: dict[str, Rule] = {"If": if_, "Loop": iteration, "Scan": iteration}
+LIFTS: dict[str, Lift] = {"If": if_, "Loop": iteration, "Scan": iteration}

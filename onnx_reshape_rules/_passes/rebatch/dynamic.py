@@ -17,22 +17,22 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.batch import BATCH_NAME, naming_the_batch
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._analysis.view import VIEW_OPS, View
-from onnx_reshape_rules._dims.poly import Dim, Poly, divide_exactly
+from onnx_reshape_rules._analysis.view import VIEW_OPS
+from onnx_reshape_rules._dims.poly import Dim, divide_exactly
 from onnx_reshape_rules._dims.reshape import baked_size
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.limits import INT64_MAX
-from onnx_reshape_rules._ops import roles_of
+from onnx_reshape_rules._ops import OPS, roles_of
+from onnx_reshape_rules._ops.bodies import flows
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._ops.roles import Role
-from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY, batched_values, flows
-from onnx_reshape_rules._passes.rebatch.places import Place
+from onnx_reshape_rules._passes.rebatch.dependence import batched_values
+from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces, output_places
 from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal, Refused, naming
-from onnx_reshape_rules._passes.rebatch.simplified import followed, prepared
+from onnx_reshape_rules._passes.rebatch.working_copy import followed, prepared
 from onnx_reshape_rules._passes.sizing.demands import unknowns_under
 
-_BATCH = "the batch"
 _STAMP = "onnx_reshape_rules.rebatched"
 _HARD_TO_PROVE = ("If", "Loop", "Mod", "Range", "Scan")
 _TWO_READINGS = (
@@ -40,13 +40,17 @@ _TWO_READINGS = (
     "batches today is meant, use it as it is. If it was meant for a batch of 1, so that each "
     "sample should get what it gets alone, say so with from_batch=1 or --from-batch 1"
 )
-_SIZE_INPUTS = {
-    **dict.fromkeys(("AffineGrid", "Expand", "Reshape", "Split", "Tile"), (1,)),
-    "ConstantOfShape": (0,),
-    "Resize": (3,),
-    "Slice": (1, 2),
-}
-"""The inputs whose whole effect shows in the dims of the outputs."""
+_SIZES_SHOW = (
+    "AffineGrid",
+    "ConstantOfShape",
+    "Expand",
+    "Reshape",
+    "Resize",
+    "Slice",
+    "Split",
+    "Tile",
+)
+"""Ops whose sizes have no effect that the dims of their outputs do not show."""
 _AFFINE = (*VIEW_OPS, "Add", "Cast", "Concat", "Expand", "Mul", "Sub", "Tile", "Transpose")
 
 
@@ -56,10 +60,7 @@ class DynamicBatch:
     def __init__(self, model: ir.Model, axes: Mapping[str, int], assumptions: Assumptions) -> None:
         self._model, self._axes = model, axes
         self._assumptions = dataclasses.replace(assumptions, assume_nonempty=True)
-        dims = {_BATCH: range(1, INT64_MAX)}
-        self._copy = prepared(
-            model, axes, _BATCH, dataclasses.replace(self._assumptions, dims=dims)
-        )
+        self._copy = prepared(model, axes, BATCH_NAME, naming_the_batch(self._assumptions))
         value, axis = next(iter(self._copy.inputs.items()))
         self._size = (self._copy.analysis.fact(value).dims or ())[axis]
 
@@ -74,23 +75,23 @@ class DynamicBatch:
                     sizes.append(divide_exactly(size, factor) or self._size)
         return next((size for size in sizes if isinstance(size, int)), None)
 
-    def output_places(self) -> dict[str, Place | None]:
+    def output_places(self) -> OutputPlaces:
         """Where the outputs hold the samples. Raises unless the model is right at any batch."""
-        analysis, found = self._copy.analysis, []
+        analysis = self._copy.analysis
         uniformity = _Uniformity(analysis, self._size, self._copy.inputs)
         axes = [uniformity.axes(value) for value in analysis.model.graph.outputs]
         try:
             for count in (2, 3):
                 follower, _ = followed(self._model, self._axes, count, self._assumptions)
-                found.append(follower.output_places([next(iter(a), None) for a in axes]))
+                places = output_places(follower, [next(iter(a), None) for a in axes])
             uniformity.require()
             for value in analysis.model.graph.outputs:
-                place, dims = found[0][str(value.name)], analysis.fact(value).dims or ()
+                place, dims = places[str(value.name)], analysis.fact(value).dims or ()
                 if place and dims[0] == 1 and dims[place.axis] != self._size:
                     raise Refused(value, "it has the samples merged, behind a first dim of 1")
         except Refused as error:
             raise ValueError(f"{error}. {_TWO_READINGS}") from None
-        return found[0]
+        return places
 
 
 def is_stamped(model: ir.Model, axes: Mapping[str, int]) -> bool:
@@ -104,7 +105,8 @@ def stamp(model: ir.Model, axes: Mapping[str, int], assumptions: Assumptions) ->
     A Loop over the samples is one. Most results need no stamp, and their metadata stays as it is.
     """
     model.metadata_props.pop(_STAMP, None)
-    dims = (dim for value in model.graph.inputs for dim in declared_dims(value) or [None])
+    interface = (*model.graph.inputs, *model.graph.outputs)
+    dims = (dim for value in interface for dim in declared_dims(value) or [None])
     is_static = len({dim for dim in dims if not isinstance(dim, int)}) < 2
     if not is_static or any(node.op_type in _HARD_TO_PROVE for node in model.graph):
         try:
@@ -182,9 +184,10 @@ class _Uniformity:
     def _spread(self, call: Call) -> None:
         node, op = call.node, graphs.qualified_op(call.node)
         inputs = {index: value for index, value in enumerate(node.inputs) if value is not None}
-        sizes = {i for i, v in inputs.items() if v in self._sizes} - {*_SIZE_INPUTS.get(op, ())}
+        shown = OPS[op].sizes if op in _SIZES_SHOW else ()
+        sizes = {i for i, value in inputs.items() if value in self._sizes and i not in shown}
         numbers = {index for index, value in inputs.items() if value in self._numbers}
-        if op in READS_SHAPES_ONLY:
+        if op in graphs.READS_SHAPES_ONLY:
             is_size, numbers = inputs[0] in self._batched or bool(self.axes(inputs[0])), set()
         elif op == "Range" and sizes == {1}:
             is_size, numbers = False, sizes
@@ -215,13 +218,3 @@ class _Uniformity:
             if value is not None
             for axis in self.axes(value)
         )
-
-
-def merged_batch(view: View) -> tuple[Poly, int] | None:
-    """A first dim, and the number that a target has for it while a -1 takes up the difference."""
-    if view.node.op_type != "Reshape" or not (view.source and view.entries and view.result):
-        return None
-    batch, first = view.source[0], view.entries[0]
-    if not isinstance(batch, Poly) or batch in view.result or -1 not in view.entries:
-        return None
-    return (batch, first) if isinstance(first, int) and first > 0 else None

@@ -11,20 +11,18 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
 from onnx_reshape_rules._dims.poly import divide_exactly, static
+from onnx_reshape_rules._layouts.places import (
+    Place,
+    factor_first,
+    places_after_reshape,
+    possible_places,
+    without_factor,
+)
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 from onnx_reshape_rules._ops.roles import Role
-from onnx_reshape_rules._passes.rebatch.contents import Contents
-from onnx_reshape_rules._passes.rebatch.places import (
-    Place,
-    by_sample,
-    one_sample,
-    permutation,
-    places_after_view,
-    possible_places,
-)
-from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal
+from onnx_reshape_rules._passes.rebatch.expansions.expansion import Contents
+from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal, sample_roles
 
 _SMALL = 4096
 """Elements up to which what the model computes is rather stored."""
@@ -39,6 +37,8 @@ class Pick:
 
 
 class FirstSamples:
+    """The shared tensors that are cut down to one sample, such as a mask `[4, 1, S, S]`."""
+
     def __init__(self, analysis: Analysis, count: int) -> None:
         self._analysis, self._count = analysis, count
         self.contents = Contents(analysis)
@@ -46,6 +46,7 @@ class FirstSamples:
         """By a node and the position of its input, or a graph and that of its output."""
 
     def cut(self, holder: ir.Node | ir.Graph, index: int, value: ir.Value, place: Place) -> None:
+        """Proves that each sample gets the same at this place, and notes what the first gets."""
         dims = self._analysis.fact(value).dims
         size = None if dims is None else dims[place.axis]
         if not isinstance(size, int) or not isinstance(place.outer, int):
@@ -55,11 +56,11 @@ class FirstSamples:
         array, is_repeated = self.contents.of(value), self._is_repeated(value, place)
         is_computed = is_repeated and not is_constant(value, self._analysis.model)
         if array is not None and not (is_computed and array.size > _SMALL * self._count):
-            if (first := _common(by_sample(array, place, self._count))) is None:
+            if (first := _common(factor_first(array, place, self._count))) is None:
                 raise Mixing(f"{value.name!r} gives each sample other values")
             self.found[holder, index] = first
         elif is_repeated:
-            picked = by_sample(np.arange(size), Place(0, place.outer), self._count)[0]
+            picked = factor_first(np.arange(size), Place(0, place.outer), self._count)[0]
             self.found[holder, index] = Pick(place.axis, tuple(picked.tolist()))
         else:
             raise Refusal(f"{value.name!r} cannot be proven to give all samples the same")
@@ -83,7 +84,7 @@ class FirstSamples:
         if is_constant(value, self._analysis.model):
             array = self.contents.of(value)
             is_same = (
-                array is not None and _common(by_sample(array, place, self._count)) is not None
+                array is not None and _common(factor_first(array, place, self._count)) is not None
             )
             return [] if is_same else None
         if node is None or (call := self._analysis.call(node)) is None:
@@ -93,13 +94,11 @@ class FirstSamples:
             return []
         if not node.inputs or (data := node.inputs[0]) is None or call.maybe_dims() is None:
             return None
-        if op == "Transpose":
-            return [(data, Place(permutation(call)[place.axis], place.outer))]
         if op in VIEW_OPS:
-            own = one_sample(dims, place.axis, self._count)
-            found = places_after_view(own, place, call.dims(), self._count) if own else []
+            own = without_factor(dims, place.axis, self._count)
+            found = places_after_reshape(own, place, call.dims(), self._count) if own else []
             return [(data, found[0][0])] if len(found) == 1 else None
-        if (roles := roles_of(call)) is None:
+        if (roles := sample_roles(call)) is None:
             return None
         lane = roles.lane_of_output(node.outputs.index(value), place.axis)
         sources = [(v, at) for v, at in zip(node.inputs, lane.inputs) if v and at is not None]
@@ -147,10 +146,10 @@ def _own_indices(
         return None
     coordinate, own = coordinate % size, indices.copy()
     own[..., at.axis] = coordinate // (inner * count) * inner + coordinate % inner
-    owners = by_sample(coordinate // inner % count, along, count)
+    owners = factor_first(coordinate // inner % count, along, count)
     if any((owner != sample).any() for sample, owner in enumerate(owners)):
         return None
-    return _common(by_sample(own, along, count))
+    return _common(factor_first(own, along, count))
 
 
 def _common(samples: np.ndarray) -> np.ndarray | None:

@@ -7,8 +7,6 @@ prove, and a place only says which axis of an output held the batch.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import difflib
 import enum
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -17,33 +15,27 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import Dims, TooLarge, divide_exactly, static
+from onnx_reshape_rules._layouts.places import (
+    IN_FRONT,
+    Place,
+    places_after_reshape,
+    without_factor,
+)
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.protos import SPARSE
-from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
-from onnx_reshape_rules._ops.roles import Lane, Role
-from onnx_reshape_rules._passes.rebatch.dependence import carried_count, controls, passed
+from onnx_reshape_rules._ops.bodies import Trips, collected_axes, controls, scanned_axes, trips_of
+from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.rebatch.expansions import groups
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion
 from onnx_reshape_rules._passes.rebatch.first_sample import FirstSamples
-from onnx_reshape_rules._passes.rebatch.places import (
-    IN_FRONT,
-    Place,
-    one_sample,
-    permutation,
-    places_after_view,
-)
-from onnx_reshape_rules._passes.rebatch.refusal import (
-    Mixing,
-    Refusal,
-    naming,
-    required_roles,
-)
+from onnx_reshape_rules._passes.rebatch.lanes import awkwardness
+from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal, naming, required_roles
 
 Places = Sequence[Place | None]
 _MEET = "samples mix, as different ones meet in it"
 
 
-class _Doubt(enum.IntEnum):
+class Doubt(enum.IntEnum):
     """How well a place is known. From a batch above 1 there is no doubt."""
 
     NONE = 0
@@ -54,6 +46,8 @@ class _Doubt(enum.IntEnum):
 
 
 class Follower:
+    """`places` says where each batched value holds the `count` samples of the original."""
+
     def __init__(
         self,
         analysis: Analysis,
@@ -69,8 +63,8 @@ class Follower:
         self.first_samples = FirstSamples(analysis, count)
         self.regrouped: dict[ir.Node, tuple[Expansion, Sequence[ir.Value]]] = {}
         """The nodes that join or cut whole batches. They are to be replaced, and followed anew."""
-        self._proves, self._axes = count > 1, axes
-        self._doubts: dict[ir.Value | None, _Doubt] = {}
+        self._proves, self.inputs = count > 1, axes
+        self._doubts: dict[ir.Value | None, Doubt] = {}
 
     def dims(self, value: ir.Value) -> Dims:
         if (dims := self.analysis.fact(value).dims) is None:
@@ -81,7 +75,7 @@ class Follower:
         dims, place = self.dims(value), self.places.get(value)
         if place is None or self.count == 1:
             return dims
-        if (own := one_sample(dims, place.axis, self.count)) is None:
+        if (own := without_factor(dims, place.axis, self.count)) is None:
             raise NotKnown
         return own
 
@@ -89,78 +83,35 @@ class Follower:
         for node in graph:
             if (call := self.analysis.call(node)) is None:
                 continue
-            rule = _RULES.get(graphs.qualified_op(node))
+            special = _FOLLOWED_BY.get(graphs.qualified_op(node))
             is_reached = not self.batched.isdisjoint(node.outputs)
-            if is_reached or (rule and graphs.subgraphs(node)):
+            if is_reached or (special and graphs.subgraphs(node)):
                 with (
                     naming(node)
                     if self._proves
                     else contextlib.suppress(Refusal, NotKnown, TooLarge)
                 ):
-                    doubts = (self._doubt(value) for value in node.inputs if value in self.places)
-                    self._note(node, min(doubts, default=_Doubt.NONE))
-                    places = (rule or Follower._by_roles)(self, call)
+                    doubts = (self.doubt(value) for value in node.inputs if value in self.places)
+                    self._note(node, min(doubts, default=Doubt.NONE))
+                    places = (special or Follower._by_roles)(self, call)
                     self.places.update((v, p) for v, p in zip(node.outputs, places) if p)
 
-    def _doubt(self, value: ir.Value | None) -> _Doubt:
-        return self._doubts.get(value, _Doubt.NONE)
+    def doubt(self, value: ir.Value | None) -> Doubt:
+        return self._doubts.get(value, Doubt.NONE)
 
-    def _note(self, node: ir.Node, doubt: _Doubt) -> None:
+    def _note(self, node: ir.Node, doubt: Doubt) -> None:
         self._doubts.update(dict.fromkeys(node.outputs, doubt))
 
-    def resting_place(self, value: ir.Value) -> Place:
+    def whole_axis(self, value: ir.Value) -> Place:
         """A whole axis for the samples, where possible the one that held them."""
         dims, place = self.sample_dims(value), self.places.get(value)
         if place and place.is_whole_axis(dims):
             return Place(place.axis)
         return Place(0) if dims[:1] == (1,) else IN_FRONT
 
-    def output_places(self, axes: Sequence[int | None] | None = None) -> dict[str, Place | None]:
-        """Where the model's outputs are to hold the samples. None for one that all share.
-
-        `axes` gives each output's batch axis, if that is known, for those that no sample reaches.
-        """
-        graph, found = self.analysis.model.graph, dict[ir.Value, Place | None]()
-        for index, value in enumerate(graph.outputs):
-            with naming(value.producer() or value):
-                place = self.places.get(value)
-                if SPARSE in value.meta:
-                    place = None
-                elif self.count == 1:
-                    is_held = place and self._doubt(value) < _Doubt.SQUEEZED
-                    whole = self.resting_place(value)
-                    if not (whole.extra and place and is_held and isinstance(place.outer, int)):
-                        place = whole
-                elif place is None:
-                    # No sample reaches it, so only its size hints at an axis that held the batch.
-                    dims = self.dims(value)
-                    hint = dims.index(self.count) if self.count in dims else None
-                    if (axis := axes[index] if axes else hint) is not None:
-                        self.first_samples.cut(graph, index, value, place := Place(axis))
-                    elif not axes:
-                        place = IN_FRONT
-                found[value] = place
-        if self.count == 1:
-            self._match_states(found)
-        return {str(value.name): place for value, place in found.items()}
-
-    def _match_states(self, places: dict[ir.Value, Place | None]) -> None:
-        """Gives an output that may be an input's next state that input's batch axis."""
-        pairs = []
-        for state, axis in self._axes.items():
-            for output, place in places.items():
-                old, new = self.analysis.fact(state), self.analysis.fact(output)
-                is_open = place == Place(axis) or self._doubt(output) or output not in self.places
-                is_alike = old.dtype == new.dtype and _fits(old.dims or (), new.dims or ())
-                if place and is_open and is_alike and output in self.batched:
-                    names = difflib.SequenceMatcher(None, str(state.name), str(output.name))
-                    is_sure = place == Place(axis) and not self._doubt(output)
-                    pairs.append(((is_sure, names.ratio()), state, output))
-        taken: set[ir.Value] = set()
-        for _, state, output in sorted(pairs, key=lambda pair: pair[0], reverse=True):
-            if taken.isdisjoint((state, output)):
-                places[output] = Place(self._axes[state])
-                taken.update((state, output))
+    def require_shared_control(self, node: ir.Node) -> None:
+        if not self.batched.isdisjoint(controls(node)):
+            raise Refusal("each sample decides for itself which nodes run")
 
     def _require(self, holds: bool, reason: str) -> None:
         if self._proves and not holds:
@@ -186,7 +137,7 @@ class Follower:
         lanes = {i: roles.lane_of_input(i, p.axis) for i, p in placed.items() if i in roles.data}
         if not lanes:
             return ()
-        index = min(lanes, key=lambda i: (None in lanes[i].outputs, self._doubt(node.inputs[i])))
+        index = min(lanes, key=lambda i: (None in lanes[i].outputs, self.doubt(node.inputs[i])))
         lane = lanes[index]
         place = placed[index]
         if (
@@ -195,16 +146,16 @@ class Follower:
             and lane.role is Role.ALONG
         ):
             return self._by_indices(call, placed)
-        is_apart = lane.role is Role.BATCH or _is_column(node, lane)
+        is_apart = lane.role is Role.BATCH or lane in roles.apart
         if not is_apart and (places := self._by_whole_batches(call, index, place)):
             return places
         self._require(is_apart, "samples mix, as it works along the axis that holds them")
         if self.count == 1:
             if any(other != lane for other in lanes.values()):
-                self._note(node, max(self._doubt(node.inputs[index]), _Doubt.UNIT_AXES))
+                self._note(node, max(self.doubt(node.inputs[index]), Doubt.UNIT_AXES))
             size, axis = call.dims(index)[place.axis], lane.outputs[0]
             if axis is not None and self.dims(node.outputs[0])[axis] != size:
-                self._note(node, _Doubt.SQUEEZED)
+                self._note(node, Doubt.SQUEEZED)
         if self._proves:
             size = call.dims(index)[place.axis]
             self._require(all(other == lane for other in lanes.values()), _MEET)
@@ -245,10 +196,6 @@ class Follower:
         self._join(call.node, 2, picks)
         return [data]
 
-    def _transpose(self, call: Call) -> Places:
-        place = self._first_place(call.node.inputs[0])
-        return [place and Place(permutation(call).index(place.axis), place.outer)]
-
     def _view(self, call: Call) -> Places:
         data, *parameters = call.node.inputs
         self._require(
@@ -256,28 +203,25 @@ class Follower:
         )
         if data not in self.places:
             return ()
-        source, result, place = (
-            self.sample_dims(data),
-            self.dims(call.node.outputs[0]),
-            self.places[data],
-        )
+        source, result = self.sample_dims(data), call.output_dims()
+        place = self.places[data]
         if (axis := _kept_axis(call, place.axis, len(result))) is not None:
             return [Place(axis, place.outer)]
-        found = places_after_view(source, place, result, self.count)
+        found = places_after_reshape(source, place, result, self.count)
         reason = "mix, as it spreads" if static(result) else "may mix, as it may spread"
         self._require(len(found) == 1, f"samples {reason} them over several axes")
         # Among unit axes in a row, which only a batch of 1 cannot tell apart, it keeps its turn.
         if units := [new for new, dims in found if new.is_whole_axis(dims)]:
-            is_doubtful = units[1:] or self._doubt(data) is _Doubt.UNIT_AXES
-            self._note(call.node, _Doubt.UNIT_AXES if is_doubtful else _Doubt.NONE)
+            is_doubtful = units[1:] or self.doubt(data) is Doubt.UNIT_AXES
+            self._note(call.node, Doubt.UNIT_AXES if is_doubtful else Doubt.NONE)
             turn = sum(set(source[axis : place.axis]) == {1} for axis in range(place.axis))
             return [units[min(turn, len(units) - 1)]]
         if self.count == 1 and _only_squeezes(call, result):
-            self._note(call.node, _Doubt.SQUEEZED)
-        return [min(found, key=lambda item: item[0].awkwardness(item[1]))[0]] if found else ()
+            self._note(call.node, Doubt.SQUEEZED)
+        return [min(found, key=lambda item: awkwardness(*item))[0]] if found else ()
 
     def _if(self, call: Call) -> Places:
-        require_shared_control(call.node, self.batched)
+        self.require_shared_control(call.node)
         branches = [branch for _, branch in graphs.subgraphs(call.node)]
         for branch in branches:
             self.follow(branch)
@@ -293,69 +237,38 @@ class Follower:
 
     def _iteration(self, call: Call) -> Places:
         node, body = call.node, call.attr("body")
-        require_shared_control(node, self.batched)
-        (inputs_skipped, outputs_skipped), carried = passed(node), carried_count(node)
-        entering, results = body.inputs[inputs_skipped:], body.outputs[outputs_skipped:]
-        for value, inner, axis in zip(node.inputs[carried:], entering[carried:], scan_axes(call)):
+        self.require_shared_control(node)
+        carried, inputs, entering, results = trips = trips_of(node)
+        for value, inner, axis in zip(inputs[carried:], entering[carried:], scanned_axes(call)):
             if place := self._first_place(value):
                 self._require(place.axis != axis, "samples mix, as it scans along them")
                 if place.axis != axis:
-                    self.places[inner] = dataclasses.replace(
-                        place, axis=place.axis - (axis < place.axis)
-                    )
-        self._guess_carried(body, entering[:carried], node.inputs[inputs_skipped:], results)
+                    self.places[inner] = Place(place.axis - (axis < place.axis), place.outer)
+        self._guess_carried(body, trips)
         self.follow(body)
         places = [self._first_place(inner) for inner in entering[:carried]]
         for index, place in enumerate(places):
             self._require(bool(place) == (entering[index] in self.batched), _MEET)
             if place:
-                self._join(node, inputs_skipped + index, place)
-                self._join(body, outputs_skipped + index, place)
-        for result, axis in zip(results[carried:], stacking_axes(call, self.dims)):
+                self._join(node, len(node.inputs) - len(inputs) + index, place)
+                self._join(body, len(body.outputs) - len(results) + index, place)
+        for result, axis in zip(results[carried:], collected_axes(call)):
             place = self._first_place(result)
-            places.append(
-                place and dataclasses.replace(place, axis=place.axis + (axis <= place.axis))
-            )
+            places.append(place and Place(place.axis + (axis <= place.axis), place.outer))
         return places
 
-    def _guess_carried(
-        self,
-        body: ir.Graph,
-        carried: Sequence[ir.Value],
-        initial: Sequence[ir.Value | None],
-        results: Sequence[ir.Value],
-    ) -> None:
+    def _guess_carried(self, body: ir.Graph, trips: Trips) -> None:
         """A state that starts out shared shows its place only after a trip."""
         proves, self._proves, known = self._proves, False, -1
+        carried = trips.body_inputs[: trips.carried]
         while known < len(self.places):
             known = len(self.places)
-            for inner, first, last in zip(carried, initial, results):
+            for inner, first, last in zip(carried, trips.inputs, trips.body_outputs):
                 if place := self._first_place(first, inner, last):
                     self.places[inner] = place
             if any(inner in self.batched and inner not in self.places for inner in carried):
                 self.follow(body)
         self._proves = proves
-
-
-def require_shared_control(node: ir.Node, batched: set[ir.Value]) -> None:
-    if not batched.isdisjoint(controls(node)):
-        raise Refusal("each sample decides for itself which nodes run")
-
-
-def scan_axes(call: Call) -> list[int]:
-    """The axis along which a Scan cuts each input that it scans. A Loop has none."""
-    if call.node.op_type == "Loop":
-        return []
-    scanned = range(carried_count(call.node), len(call.facts))
-    axes = call.attr("scan_input_axes", None) or [0] * len(scanned)
-    return [normalized(axis, len(call.dims(index))) for index, axis in zip(scanned, axes)]
-
-
-def stacking_axes(call: Call, dims: Callable[[ir.Value], Dims]) -> list[int]:
-    """The axis that counts the trips, in each output that collects them."""
-    outputs = call.node.outputs[carried_count(call.node) :]
-    axes = call.attr("scan_output_axes", None) or [0] * len(outputs)
-    return [axis + len(dims(value)) if axis < 0 else axis for value, axis in zip(outputs, axes)]
 
 
 def _only_squeezes(call: Call, result: Dims) -> bool:
@@ -364,18 +277,6 @@ def _only_squeezes(call: Call, result: Dims) -> bool:
         return call.node.op_type == "Squeeze"
     source, kept = ([dim for dim in dims if dim != 1] for dims in (call.dims(), result))
     return source == kept and len(result) < len(call.dims()) and -1 not in (call.elements(1) or ())
-
-
-def _fits(state: Dims, output: Dims) -> bool:
-    """Whether the output could be fed as that input."""
-    return len(state) == len(output) and all(
-        size == new or not isinstance(size, int) for size, new in zip(state, output)
-    )
-
-
-def _is_column(node: ir.Node, lane: Lane) -> bool:
-    """The table counts a product's columns as weights, but each stands alone too."""
-    return node.op_type == "MatMul" and lane.outputs[0] is not None
 
 
 def _kept_axis(call: Call, axis: int, new_rank: int) -> int | None:
@@ -389,10 +290,9 @@ def _kept_axis(call: Call, axis: int, new_rank: int) -> int | None:
     return kept.index(axis) if axis in kept else None
 
 
-_RULES: dict[str, Callable[[Follower, Call], Places]] = {
+_FOLLOWED_BY: dict[str, Callable[[Follower, Call], Places]] = {
     **dict.fromkeys(VIEW_OPS, Follower._view),
     "If": Follower._if,
     "Loop": Follower._iteration,
     "Scan": Follower._iteration,
-    "Transpose": Follower._transpose,
 }

@@ -8,42 +8,32 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.batch import batch_axis, has_default
 from onnx_reshape_rules._analysis.declared import declared_dims, declared_text, unreliable_names
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
-from onnx_reshape_rules._model.protos import SPARSE
-from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
+from onnx_reshape_rules._ops import OPS
 
 Axes = Mapping[str, int | None]
 
-_SIZED_BY_LATER_INPUTS = frozenset(
-    {"CumSum", "Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile"}
-    | {"TopK", "Unsqueeze", "Upsample"}
-)
+_HOLD_AXES = ("CumSum", "Pad", "Reduce", "Resize", "Slice", "Squeeze", "Unsqueeze", "Upsample")
+"""Besides sizes, their later inputs hold axes, steps or scales."""
 
 
 def checked_batch(batch: Any) -> str | int:
-    if isinstance(batch, str):
-        if batch.strip().lstrip("+-").isdigit() or not batch.strip():
-            raise ValueError(f"batch must be a dim name or an int, and {batch!r} is neither")
-        return batch
-    if not _is_int(batch):
-        raise TypeError(f"batch must be a dim name or an int, not {batch!r}")
-    if not 1 <= batch <= INT64_MAX:
-        raise ValueError(f"batch must be 1 or more, not {batch}")
-    return operator.index(batch)
+    if not isinstance(batch, str):
+        return checked_size("batch", batch, "a dim name or an int")
+    if batch.strip().lstrip("+-").isdigit() or not batch.strip():
+        raise ValueError(f"batch must be a dim name or an int, and {batch!r} is neither")
+    return batch
 
 
-def checked_count(count: Any) -> int | None:
-    if count is not None and not _is_int(count):
-        raise TypeError(f"from_batch must be an int, not {count!r}")
-    if count is not None and not 1 <= count <= INT64_MAX:
-        raise ValueError(f"from_batch must be 1 or more, not {count}")
-    return count and operator.index(count)
-
-
-def has_default(value: ir.Value) -> bool:
-    return value.is_initializer() or SPARSE in value.meta
+def checked_size(argument: str, size: Any, wanted: str = "an int") -> int:
+    if not _is_int(size):
+        raise TypeError(f"{argument} must be {wanted}, not {size!r}")
+    if not 1 <= size <= INT64_MAX:
+        raise ValueError(f"{argument} must be 1 or more, not {size}")
+    return operator.index(size)
 
 
 def _is_int(number: Any) -> bool:
@@ -63,7 +53,7 @@ def batch_axes(model: ir.Model, axes: Axes | None) -> dict[ir.Value, int]:
         raise misfit(model, f"the model has no input named {name!r}")
     found = {}
     for name, value in inputs.items():
-        axis = axes.get(name, None if has_default(value) or declared_dims(value) == () else 0)
+        axis = axes.get(name, batch_axis(value))
         if axis is None:
             continue
         if has_default(value):
@@ -85,8 +75,10 @@ def batch_axes(model: ir.Model, axes: Axes | None) -> dict[ir.Value, int]:
     return found
 
 
-def exported_batch(model: ir.Model, axes: Mapping[ir.Value, int], batch: str | int) -> int | None:
-    """The batch that the inputs declare. None if it is dynamic."""
+def exported_batch(
+    model: ir.Model, axes: Mapping[ir.Value, int], batch: str | int, from_batch: int | None
+) -> int | None:
+    """The batch that the inputs declare, or else `from_batch`."""
     declared = {value: declared_dims(value) or () for value in model.graph.inputs}
     sizes = {declared[value][axis] for value, axis in axes.items()}
     numbers = {size for size in sizes if isinstance(size, int)}
@@ -99,7 +91,13 @@ def exported_batch(model: ir.Model, axes: Mapping[ir.Value, int], batch: str | i
                 raise misfit(
                     model, f"axis {axis} of {value.name!r} is named {dim!r}, as the batch is"
                 )
-    return next(iter(numbers), None)
+    if from_batch is None:
+        return next(iter(numbers), None)
+    if numbers - {checked_size("from_batch", from_batch)}:
+        raise ValueError(
+            f"from_batch is {from_batch}, but the inputs declare a batch of {min(numbers)}"
+        )
+    return operator.index(from_batch)
 
 
 def misfit(model: ir.Model, problem: str) -> ValueError:
@@ -120,21 +118,18 @@ def how_to_say(model: ir.Model) -> str:
 
 def freeze_defaults_that_are_sizes(model: ir.Model) -> list[str]:
     """Takes them off the inputs, since the new graph has its own. Returns their names."""
-    pending = [
-        value
-        for node in graphs.all_nodes(model)
-        for value in (
-            node.inputs if node.op_type in ("ConstantOfShape", "Range") else node.inputs[1:]
-        )
-        if node.op_type in ("ConstantOfShape", "Range", *_SIZED_BY_LATER_INPUTS)
-        or node.op_type.startswith("Reduce")
-    ]
+    pending = []
+    for node in graphs.all_nodes(model):
+        sizes = op.sizes if (op := OPS.get(graphs.qualified_op(node))) else ()
+        if node.op_type.startswith(_HOLD_AXES):
+            sizes = (*sizes, 1, 2, 3, 4)
+        pending += [value for index, value in enumerate(node.inputs) if index in sizes]
     deciding = set()
     while pending:
         if (value := pending.pop()) is not None and value not in deciding:
             deciding.add(value)
-            if (node := value.producer()) and node.op_type not in READS_SHAPES_ONLY:
-                pending += node.inputs
+            if (source := value.producer()) and source.op_type not in graphs.READS_SHAPES_ONLY:
+                pending += source.inputs
     frozen = [v for v in model.graph.inputs if v in deciding and graphs.is_overridable(v, model)]
     for value in frozen:
         model.graph.inputs.remove(value)

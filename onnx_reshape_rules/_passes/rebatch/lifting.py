@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._emit.dims import Source
+from onnx_reshape_rules._layouts.places import Place
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, replaced
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES
 from onnx_reshape_rules._ops.roles import Roles
 from onnx_reshape_rules._passes.rebatch.first_sample import Pick
-from onnx_reshape_rules._passes.rebatch.following import Follower
-from onnx_reshape_rules._passes.rebatch.places import Place
+from onnx_reshape_rules._passes.rebatch.following import Follower, Places
+from onnx_reshape_rules._passes.rebatch.lanes import LaneChoice, LaneChooser
 from onnx_reshape_rules._passes.rebatch.refusal import OWN_SIZE, Refusal, naming, required_roles
-from onnx_reshape_rules._passes.rebatch.routes import Route, Router
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, shared_values
-from onnx_reshape_rules._passes.rebatch.writer import GraphWriter
+from onnx_reshape_rules._passes.rebatch.writer import Writer, describe_like, nodes_of
 
-Rule = Callable[["Lifter", Call], None]
+Lift = Callable[["Lifter", Call], None]
+"""Writes the new nodes for one old node that samples reach."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,15 @@ class Lifter:
     """Writes one graph. The lifters of its bodies share all but the writer."""
 
     follower: Follower
-    writer: GraphWriter
-    rules: Mapping[str, Rule]
+    writer: Writer
+    lifts: Mapping[str, Lift]
     tensors: dict[ir.Value, Tensor]
 
     def inside(self, body: ir.Graph) -> Lifter:
         scope = self.follower.analysis.scope(body)
         if scope is None:
             raise Refusal("one of its bodies cannot be analysed")
-        writer = GraphWriter(scope, self.writer.names, self.writer.batch, self.writer)
+        writer = Writer(scope, self.writer.names, self.writer)
         return dataclasses.replace(self, writer=writer)
 
     def enter(self, old: ir.Value, place: Place | None) -> ir.Value:
@@ -46,7 +48,7 @@ class Lifter:
         new = ir.Value(name=old.name, type=old.type, shape=old.shape, const_value=old.const_value)
         self.bind(old, new, place)
         if place:
-            sizes = self.writer.actual(place.stacked(self.tensors[old].dims))
+            sizes = place.filled(self.tensors[old].dims, self.writer.batch)
             new.shape = ir.Shape([size if isinstance(size, int) else None for size in sizes])
         return new
 
@@ -58,7 +60,7 @@ class Lifter:
         new.name = self.writer.names.new(f"{old.name}_samples") if is_reserved else old.name
         describe_like(old, new)
         if place is None:
-            self.writer.note_shape(new, fact.dims or ())
+            self.writer.dims.add(Source(new, fact.dims or ()))
             self.tensors[old] = Shared(new, fact.dims)
         else:
             dims = self.follower.sample_dims(old)
@@ -71,13 +73,13 @@ class Lifter:
         for node in graph:
             if (call := self.follower.analysis.call(node)) is None:
                 continue
-            rule = self.rules.get(graphs.qualified_op(node))
+            lift = self.lifts.get(graphs.qualified_op(node), Lifter.by_roles)
             has_bodies = bool(graphs.subgraphs(node))
             with naming(node):
                 if not self.follower.batched.isdisjoint(node.inputs) or has_bodies:
-                    (rule or Lifter.by_roles)(self, call)
+                    lift(self, call)
                 else:
-                    self.write(node, shared_values(self.operands(node)), None)
+                    self.write(node, shared_values(self.operands(node)))
 
     def finish(
         self, old: ir.Graph, inputs: Sequence[ir.Value], results: Sequence[ir.Value]
@@ -102,7 +104,7 @@ class Lifter:
         return ir.Graph(
             inputs,
             [outputs[pair] for pair in zip(old.outputs, results)],
-            nodes=writer.nodes(),
+            nodes=nodes_of(writer, writer.names),
             initializers=[*(v for v in inputs if v.const_value is not None), *writer.initializers],
             doc_string=old.doc_string,
             opset_imports=old.opset_imports,
@@ -140,36 +142,36 @@ class Lifter:
         self,
         node: ir.Node,
         inputs: Sequence[ir.Value | None],
-        place: Callable[[int], Place | None] | None,
+        places: Places = (),
         **attributes: Any,
     ) -> None:
-        """Restates a node. `place` says where each output has the samples."""
+        """Restates a node. `places` says where each output has the samples."""
         for index, new in enumerate(self.writer.restated(node, inputs, **attributes)):
-            if is_used(node.outputs[index]):
-                self.bind(node.outputs[index], new, place and place(index))
+            if not graphs.is_idle(node.outputs[index]):
+                self.bind(node.outputs[index], new, places[index] if places else None)
 
-    def routed(self, call: Call, roles: Roles) -> tuple[Route, list[ir.Value | None]]:
-        """The best route through a node, and the node's inputs on it."""
+    def on_best_lane(self, call: Call, roles: Roles) -> tuple[LaneChoice, list[ir.Value | None]]:
+        """The best choice through a node, and the node's inputs on it."""
         node, operands = call.node, self.operands(call.node)
         for index, value in enumerate(node.inputs):
             if value in self.follower.batched and index not in roles.data:
                 raise Refusal(f"it takes one {value.name!r} for all samples, but each has its own")
-        used = {i: value for i, value in enumerate(node.outputs) if is_used(value)}
+        used = {i: value for i, value in enumerate(node.outputs) if not graphs.is_idle(value)}
         results = {index: self.follower.sample_dims(value) for index, value in used.items()}
-        router = Router(roles, operands, results, self.follower.places.get(used[min(used)]))
-        if (route := router.best()) is None:
+        chooser = LaneChooser(roles, operands, results, self.follower.places.get(used[min(used)]))
+        if (choice := chooser.best()) is None:
             raise Refusal("it has no axis on which the samples could stay apart")
-        return route, router.inputs(self.writer, route)
+        return choice, chooser.inputs(self.writer, choice)
 
     def by_roles(self, call: Call) -> None:
         roles = required_roles(call)
-        route, inputs = self.routed(call, roles)
+        choice, inputs = self.on_best_lane(call, roles)
         is_expand = call.node.op_type == "Expand"
-        frame, attributes = route.output(0) if is_expand else route.input(0), {}
-        if frame and (route.extra or roles.holds_sizes):
+        frame, attributes = choice.output(0) if is_expand else choice.input(0), {}
+        if frame and (choice.extra or roles.holds_sizes):
             rank = len(roles.lanes) if is_expand else len(call.dims())
-            moves = {axis: axis + (route.extra and axis >= frame.axis) for axis in range(rank)}
-            restated = roles.restate(moves, rank + route.extra)
+            moves = {axis: axis + (choice.extra and axis >= frame.axis) for axis in range(rank)}
+            restated = roles.restate(moves, rank + choice.extra)
             attributes = dict(restated.attributes)
             self.note_parameters(call, roles.data)
             for index, entries in restated.inputs.items():
@@ -178,7 +180,7 @@ class Lifter:
                     inputs[index] = self.writer.constant(entries, ())
                 else:
                     inputs[index] = self.writer.vector(entries)
-        self.write(call.node, inputs, route.output, **attributes)
+        self.write(call.node, inputs, choice.outputs, **attributes)
 
     def note_parameters(self, call: Call, data: Sequence[int]) -> None:
         """Lets new parameters reuse those entries of the old ones that only a run can tell."""
@@ -187,14 +189,4 @@ class Lifter:
                 tensor, fact = self.tensors[value], call.fact(index)
                 is_vector = fact.dims is not None and len(fact.dims) == 1
                 if isinstance(tensor, Shared) and is_vector and fact.dtype in INTEGER_RANGES:
-                    self.writer.note_elements(tensor.value, call.vector(index), fact.dtype)
-
-
-def describe_like(old: ir.Value, new: ir.Value) -> None:
-    new.doc_string = old.doc_string
-    new.metadata_props.update(old.metadata_props)
-    new.meta.update(old.meta)
-
-
-def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+                    self.writer.dims.add(Source(tensor.value, call.vector(index), fact.dtype))

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.assumptions import Assumptions, ShapeFunctions
+from onnx_reshape_rules._analysis.batch import BATCH_NAME
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
@@ -25,15 +25,14 @@ from onnx_reshape_rules._passes.rebatch.inputs import (
     Axes,
     batch_axes,
     checked_batch,
-    checked_count,
     exported_batch,
 )
 from onnx_reshape_rules._passes.rebatch.lifting import Lifter
-from onnx_reshape_rules._passes.rebatch.places import BATCH, Place
+from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces, declared_shape, output_places
 from onnx_reshape_rules._passes.rebatch.refusal import naming
-from onnx_reshape_rules._passes.rebatch.simplified import followed, with_size
 from onnx_reshape_rules._passes.rebatch.stacks import placed
-from onnx_reshape_rules._passes.rebatch.writer import GraphWriter, Writer
+from onnx_reshape_rules._passes.rebatch.working_copy import followed, with_size
+from onnx_reshape_rules._passes.rebatch.writer import Writer
 from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 
 
@@ -45,10 +44,8 @@ class Rebatched:
     """The samples in one run of the original."""
     axes: Mapping[str, int]
     """The batch axis of each input that has one."""
-    outputs: Mapping[str, Place | None]
-    """Where each output holds the samples. None for one that all samples share.
-
-    It is empty if the model needed no change."""
+    outputs: OutputPlaces
+    """Empty if the model needed no change."""
     outcome: Outcome
 
 
@@ -58,6 +55,7 @@ def rebatch(
     *,
     axes: Axes | None = None,
     from_batch: int | None = None,
+    shape_functions: ShapeFunctions | None = None,
 ) -> ModelT:
     """Frees the batch that an export baked in. Each sample gets what the original gives it.
 
@@ -68,38 +66,44 @@ def rebatch(
             and None for a scalar or an input with a default.
         from_batch: The batch for which a model that declares a dynamic one was meant. What it
             gives at other batches is then given up.
+        shape_functions: The shapes of custom ops. Samples cross those that are declared
+            `elementwise` or `batched`.
 
     Raises:
         ValueError: If that cannot be proven. It names the node, and the model is untouched.
     """
 
     def change(editable: ir.Model) -> None:
-        run_rebatch(editable, batch, axes, from_batch).outcome.log()
+        assumptions = Assumptions(shape_functions=shape_functions)
+        run_rebatch(editable, batch, axes, from_batch, assumptions).outcome.log()
 
     return transformed(model, change)
 
 
 def run_rebatch(
-    model: ir.Model, batch: str | int, axes: Axes | None, from_batch: int | None = None
+    model: ir.Model,
+    batch: str | int,
+    axes: Axes | None,
+    from_batch: int | None = None,
+    assumptions: Assumptions | None = None,
 ) -> Rebatched:
-    batch, from_batch, assumptions = checked_batch(batch), checked_count(from_batch), Assumptions()
+    batch, assumptions = checked_batch(batch), assumptions or Assumptions()
     found = batch_axes(model, axes)
-    count, named = exported_batch(model, found, batch), {str(v.name): a for v, a in found.items()}
-    if count and from_batch not in (None, count):
-        raise ValueError(f"from_batch is {from_batch}, but the inputs declare a batch of {count}")
-    count, frozen, places = count or from_batch, list[str](), dict[str, Place | None]()
+    count = exported_batch(model, found, batch, from_batch)
+    named, frozen, places = {str(v.name): a for v, a in found.items()}, list[str](), OutputPlaces()
     if count is None and not is_stamped(model, named):
         dynamic = DynamicBatch(model, named, assumptions)
         count = dynamic.only_size()
         places = {} if count else dynamic.output_places()
+    # A fixed batch is a dynamic one, pinned. A range says that all inputs have the same batch.
+    name, sizes = (batch, range(INT64_MAX)) if isinstance(batch, str) else (BATCH_NAME, batch)
     if count is None or count == batch:
-        result = _renamed(model, named, places, batch)
+        result = _renamed(model, named, places, name)
     else:
         follower, frozen = followed(model, named, count, assumptions)
         result = follower.analysis.model
-        result.graph, places = _lifted(follower, named, batch)
-    # Naming the batch tells the analysis that all inputs have the same.
-    options = Options(dims={batch: range(INT64_MAX)} if isinstance(batch, str) else None)
+        result.graph, places = _lifted(follower, name)
+    options = Options(dims={name: sizes}, shape_functions=assumptions.shape_functions)
     outcome = run_cleanup(result, options)
     annotate(result, options)
     given = {value.name for value in model.graph.inputs}
@@ -119,7 +123,7 @@ def run_rebatch(
 
 
 def _renamed(
-    model: ir.Model, axes: Mapping[str, int], places: Mapping[str, Place | None], batch: str | int
+    model: ir.Model, axes: Mapping[str, int], places: OutputPlaces, batch: str
 ) -> ir.Model:
     """A copy that declares the new batch. `annotate` fills in the sizes that are cleared here."""
     result, old = private_copy(model), set[int | str | None]()
@@ -144,30 +148,24 @@ def _require_loadable(result: ir.Model, original: ir.Model) -> None:
         raise ValueError(f"cannot change the batch, as onnx would refuse the result: {reasons[0]}")
 
 
-def _lifted(
-    follower: Follower, axes: Mapping[str, int], batch: str | int
-) -> tuple[ir.Graph, dict[str, Place | None]]:
+def _lifted(follower: Follower, batch: str) -> tuple[ir.Graph, OutputPlaces]:
     model = follower.analysis.model
-    old, names, scope = (
-        model.graph,
-        Names(graphs.all_graphs(model)),
-        follower.analysis.scope(model.graph),
-    )
+    old, scope = model.graph, follower.analysis.scope(model.graph)
     assert scope is not None
-    rename_shadowing_values(model, names.new)
-    writer = GraphWriter(scope, names, batch if isinstance(batch, int) else BATCH)
-    lifter = Lifter(follower, writer, {**special.RULES, **bodies.RULES}, {})
+    writer = Writer(scope, Names(graphs.all_graphs(model)))
+    rename_shadowing_values(model, writer.names.new)
+    lifter = Lifter(follower, writer, {**special.LIFTS, **bodies.LIFTS}, {})
     inputs = [lifter.enter(value, follower.places.get(value)) for value in old.inputs]
     for before, value in zip(old.inputs, inputs):
-        if (axis := axes.get(str(value.name))) is not None:
-            value.shape = with_size(before, axis, batch)
+        if before in follower.inputs:
+            value.shape = with_size(before, follower.inputs[before], batch)
     lifter.walk(old)
-    results, shapes, places = [], [], follower.output_places()
+    results, shapes, places = [], [], output_places(follower)
     for index, value in enumerate(old.outputs):
         with naming(value.producer() or value):
             place, tensor = places[str(value.name)], lifter.operand(old, index)
             results.append(placed(tensor, writer, place))
-            shapes.append(_declared(value, tensor.dims, place, writer, batch) if place else None)
+            shapes.append(declared_shape(value, tensor.dims, place, batch) if place else None)
     graph = lifter.finish(old, inputs, results)
     for value, shape in zip(graph.outputs, shapes):
         if not value.is_graph_input():
@@ -175,13 +173,3 @@ def _lifted(
     if model.ir_version < 4:
         graph.inputs.extend(v for v in graph.initializers.values() if not v.is_graph_input())
     return graph, places
-
-
-def _declared(old: ir.Value, dims: Dims, at: Place, writer: Writer, batch: str | int) -> ir.Shape:
-    """Other dynamic dims keep their names."""
-    said = declared_dims(old) or ()
-    names = [d if isinstance(d, str) and d != batch else None for d in said]
-    names = names if len(names) == len(dims) else [None] * len(dims)
-    names[at.axis : at.axis + (not at.extra)] = [None]
-    sizes = zip(writer.actual(at.stacked(dims)), names)
-    return ir.Shape([d if isinstance(d, int) else batch if d == BATCH else n for d, n in sizes])

@@ -1,4 +1,4 @@
-"""Lifting the ops for which the table of roles does not say enough."""
+"""Lifting the ops for which their roles do not say enough."""
 
 from __future__ import annotations
 
@@ -11,20 +11,16 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import Poly, product, static
+from onnx_reshape_rules._emit.reshapes import reshape
+from onnx_reshape_rules._layouts.places import IN_FRONT, Place
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, normalized
 from onnx_reshape_rules._ops.einsum import einsum_terms
 from onnx_reshape_rules._ops.roles import lane
 from onnx_reshape_rules._ops.views import allowzero_of
-from onnx_reshape_rules._passes.rebatch.lifting import Lifter, Rule, is_used
-from onnx_reshape_rules._passes.rebatch.places import (
-    BATCH,
-    IN_FRONT,
-    Place,
-    permutation,
-    places_with,
-)
+from onnx_reshape_rules._passes.rebatch.lifting import Lift, Lifter
 from onnx_reshape_rules._passes.rebatch.refusal import required_roles
-from onnx_reshape_rules._passes.rebatch.stacks import WASTE_COST, Shared, Stack, placed
+from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, placed
 from onnx_reshape_rules._passes.rebatch.writer import Writer
 
 
@@ -32,7 +28,7 @@ def view(lifter: Lifter, call: Call) -> None:
     """Writes nothing: whichever op reads the result says what shape it needs."""
     stack, output, writer = lifter.stack(call), call.node.outputs[0], lifter.writer
     dims = lifter.follower.sample_dims(output)
-    lifter.tensors[output] = stack.viewed(writer, dims)
+    lifter.tensors[output] = stack.reshaped(writer, dims)
     if static(dims) is not None or call.node.op_type != "Reshape":
         return
     lifter.note_parameters(call, (0,))
@@ -44,16 +40,16 @@ def view(lifter: Lifter, call: Call) -> None:
     def reshaped(inner: Writer) -> ir.Value:
         """What a 0 or a -1 in the target comes to, only the Reshape itself may tell."""
         (_, source), value = next(iter(stack.forms.items()))
-        value = inner.reshape(value, source, (BATCH, *stack.dims))
-        entries = inner.node("Concat", inner.vector((BATCH,)), target.value, axis=0)
+        value = reshape(inner.dims, value, source, (inner.batch, *stack.dims))
+        entries = inner.node("Concat", inner.vector((inner.batch,)), target.value, axis=0)
         return inner.node("Reshape", value, entries, allowzero=1 if allowzero_of(call) else None)
 
     def size(inner: Writer, axis: int) -> ir.Value:
-        return inner.axis(reshaped(inner), axis + 1)
+        return inner.dims.axis(reshaped(inner), axis + 1)
 
     for axis, dim in enumerate(dims):
         if isinstance(dim, Poly):
-            writer.last_resorts.setdefault(dim, functools.partial(size, axis=axis))
+            writer.dims.last_resorts.setdefault(dim, functools.partial(size, axis=axis))
 
 
 def expand(lifter: Lifter, call: Call) -> None:
@@ -62,30 +58,13 @@ def expand(lifter: Lifter, call: Call) -> None:
 
 
 def transpose(lifter: Lifter, call: Call) -> None:
-    stack, order = lifter.stack(call), permutation(call)
-    dims = lifter.follower.sample_dims(call.node.outputs[0])
-
-    def after(place: Place) -> Place:
-        if not place.extra:
-            return Place(order.index(place.axis), place.outer)
-        # A new axis stays in front, or else before the axis that followed it.
-        is_fixed = place.axis in (0, len(order))
-        return place if is_fixed else Place(order.index(place.axis), extra=True)
-
-    held = lifter.follower.places.get(call.node.outputs[0])
-    place = min(
-        (place for lead in stack.leads for place in places_with(lead, stack.dims)),
-        key=lambda p: (
-            stack.cost(p) + WASTE_COST * p.is_wasteful(stack.dims),
-            after(p) != held,
-            after(p).awkwardness(dims),
-        ),
-        default=IN_FRONT,
-    )
-    moved = [axis + (place.extra and axis >= place.axis) for axis in order]
-    if place.extra:
-        moved.insert(after(place).axis, place.axis)
-    lifter.write(call.node, [stack.at(place)], lambda _: after(place), perm=moved or None)
+    roles = required_roles(call)
+    choice, inputs = lifter.on_best_lane(call, roles)
+    perm, at = [lane.inputs[0] or 0 for lane in roles.lanes], choice.lane.inputs[0] or 0
+    if choice.extra:
+        perm = [axis + (axis >= at) for axis in perm]
+        perm.insert(choice.output(0).axis, at)
+    lifter.write(call.node, inputs, choice.outputs, perm=perm or None)
 
 
 def shape(lifter: Lifter, call: Call) -> None:
@@ -101,59 +80,59 @@ def einsum(lifter: Lifter, call: Call) -> None:
     node, (terms, result) = call.node, einsum_terms(call)
     stacked = {i: 0 for i, value in enumerate(node.inputs) if value in lifter.follower.batched}
     roles = required_roles(call)._replace(openings=(lane(call, stacked, 0),))
-    route, inputs = lifter.routed(call, roles)
+    choice, inputs = lifter.on_best_lane(call, roles)
     equation = call.attr("equation")
-    if route.extra:
+    if choice.extra:
         new = next(letter for letter in string.ascii_letters if letter not in "".join(terms))
         terms = [new * (index in stacked) + term for index, term in enumerate(terms)]
         equation = f"{','.join(terms)}->{new}{result}"
-    lifter.write(node, inputs, route.output, equation=equation)
+    lifter.write(node, inputs, choice.outputs, equation=equation)
 
 
 def resize(lifter: Lifter, call: Call) -> None:
-    route, inputs = lifter.routed(call, required_roles(call))
-    rank, batch_axis, attributes = len(call.dims()), route.output(0).axis, {}
+    """Keeps the batch out of `sizes`: by `axes` from opset 18, or else by exact scales."""
+    choice, inputs = lifter.on_best_lane(call, required_roles(call))
+    rank, batch_axis, attributes = len(call.dims()), choice.output(0).axis, {}
     axes = [normalized(axis, rank) for axis in call.attr("axes", range(rank))]
     if batch_axis in axes and call.has(3) and call.vector(3):
         writer = lifter.writer
         lifter.note_parameters(call, (0,))
-        dims = route.output(0).stacked(lifter.follower.sample_dims(call.node.outputs[0]))
+        dims = choice.output(0).filled(
+            lifter.follower.sample_dims(call.node.outputs[0]), writer.batch
+        )
         scales = _exact_scales(static(tuple(call.dims()[a] for a in axes)), static(call.vector(3)))
-        if call.opset >= 18 and axes[1:] and writer.batch == BATCH:
+        if call.opset >= 18 and axes[1:]:
             attributes["axes"] = axes = [axis for axis in axes if axis != batch_axis]
             inputs[1] = None  # A region of interest is unused here, but has to fit the axes.
-        if batch_axis in axes and scales and writer.batch == BATCH:
+        if batch_axis in axes and scales:
             inputs[2:] = [writer.constant(scales, dtype=ir.DataType.FLOAT)]
         else:
             inputs[3] = writer.vector(tuple(dims[axis] for axis in axes))
-    lifter.write(call.node, inputs, route.output, **attributes)
+    lifter.write(call.node, inputs, choice.outputs, **attributes)
 
 
 def affine_grid(lifter: Lifter, call: Call) -> None:
     stack = lifter.stack(call)
     lifter.note_parameters(call, (0,))
-    size = lifter.writer.vector((stack.dims[0] * BATCH, *call.vector(1)[1:]))
-    lifter.write(call.node, [stack.at(Place(0)), size], lambda _: Place(0))
+    size = lifter.writer.vector((stack.dims[0] * lifter.writer.batch, *call.vector(1)[1:]))
+    lifter.write(call.node, [stack.at(Place(0)), size], [Place(0)] * 2)
 
 
 def max_pool(lifter: Lifter, call: Call) -> None:
     """Its indices count through the whole tensor, and so through all earlier samples."""
     node, writer = call.node, lifter.writer
-    if not any(map(is_used, node.outputs[1:])) or writer.opset < 10:
+    if all(map(graphs.is_idle, node.outputs[1:])) or writer.opset < 10:
         return lifter.by_roles(call)
     stack = lifter.stack(call)
-    lifter.write(node, [stack.at(Place(0))], lambda _: Place(0))
+    lifter.write(node, [stack.at(Place(0))], [Place(0)] * 2)
     size = writer.vector((product(stack.dims),))
-    lifter.bind(node.outputs[1], _renewed(lifter, node.outputs[1], size), Place(0))
-
-
-def _renewed(lifter: Lifter, indices: ir.Value, size: ir.Value) -> ir.Value:
-    value = placed(lifter.tensors[indices], lifter.writer, Place(0))
-    value.name = lifter.writer.names.new(f"{indices.name}_in_batch")
-    return lifter.writer.node("Mod", value, size)
+    indices = placed(lifter.tensors[node.outputs[1]], writer, Place(0))
+    indices.name = None
+    lifter.bind(node.outputs[1], writer.node("Mod", indices, size), Place(0))
 
 
 def max_unpool(lifter: Lifter, call: Call) -> None:
+    """Adds to each sample's indices the position at which its result starts."""
     node, writer = call.node, lifter.writer
     data, indices = lifter.operand(node, 0), lifter.operand(node, 1)
     dims = lifter.follower.sample_dims(node.outputs[0])
@@ -161,12 +140,12 @@ def max_unpool(lifter: Lifter, call: Call) -> None:
         return lifter.by_roles(call)
     starts = writer.node("Mul", _sample_numbers(writer, len(dims)), writer.vector((product(dims),)))
     moved = writer.node("Add", placed(indices, writer, Place(0)), starts)
-    sizes = [writer.vector(Place(0).stacked(dims))] * call.has(2)
-    lifter.write(node, [placed(data, writer, Place(0)), moved, *sizes], lambda _: Place(0))
+    sizes = [writer.vector(Place(0).filled(dims, writer.batch))] * call.has(2)
+    lifter.write(node, [placed(data, writer, Place(0)), moved, *sizes], [Place(0)] * 2)
 
 
 def _sample_numbers(writer: Writer, rank: int) -> ir.Value:
-    count = writer.step("Squeeze", writer.vector((BATCH,)), [0])
+    count = writer.step("Squeeze", writer.vector((writer.batch,)), [0])
     numbers = writer.node("Range", writer.constant(0, ()), count, writer.constant(1, ()))
     return writer.step("Unsqueeze", numbers, range(1, rank))
 
@@ -181,7 +160,7 @@ def _exact_scales(old: tuple[int, ...] | None, new: tuple[int, ...] | None) -> l
 def gather_nd(lifter: Lifter, call: Call) -> None:
     data, indices = lifter.operand(call.node, 0), lifter.operand(call.node, 1)
     if isinstance(data, Stack) and isinstance(indices, Stack) and call.opset < 12:
-        lifter.write(call.node, [data.at(IN_FRONT), _with_samples(lifter, indices)], _in_front)
+        lifter.write(call.node, [data.at(IN_FRONT), _with_samples(lifter, indices)], [IN_FRONT])
     elif not (isinstance(data, Stack) and _gathered_flat(lifter, call, data)):
         lifter.by_roles(call)
 
@@ -202,10 +181,10 @@ def _gathered_flat(lifter: Lifter, call: Call, data: Stack) -> bool:
     if not np.array_equal(flat, np.arange(count)):
         if data.leads[0] != 1:
             return False
-        rows = data.viewed(writer, (count, *rest)).at(IN_FRONT)
+        rows = data.reshaped(writer, (count, *rest)).at(IN_FRONT)
         picked = writer.node("Gather", rows, writer.constant(flat), axis=1)
         data = Stack.of(writer, picked, (flat.size, *rest), IN_FRONT, data.dtype)
-    lifter.tensors[node.outputs[0]] = data.viewed(writer, dims)
+    lifter.tensors[node.outputs[0]] = data.reshaped(writer, dims)
     return True
 
 
@@ -213,7 +192,9 @@ def scatter_nd(lifter: Lifter, call: Call) -> None:
     data, indices, updates = (lifter.operand(call.node, index) for index in range(3))
     if isinstance(indices, Stack):
         stacked = [placed(tensor, lifter.writer, IN_FRONT) for tensor in (data, updates)]
-        lifter.write(call.node, [stacked[0], _with_samples(lifter, indices), stacked[1]], _in_front)
+        lifter.write(
+            call.node, [stacked[0], _with_samples(lifter, indices), stacked[1]], [IN_FRONT]
+        )
     else:
         lifter.by_roles(call)
 
@@ -226,11 +207,7 @@ def _with_samples(lifter: Lifter, indices: Stack) -> ir.Value:
     return writer.node("Concat", numbers, indices.at(IN_FRONT), axis=len(picks) + 1)
 
 
-def _in_front(index: int) -> Place:
-    return IN_FRONT
-
-
-RULES: dict[str, Rule] = {
+LIFTS: dict[str, Lift] = {
     **dict.fromkeys(VIEW_OPS, view),
     "AffineGrid": affine_grid,
     "Einsum": einsum,

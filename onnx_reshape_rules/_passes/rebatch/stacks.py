@@ -8,15 +8,20 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
+from onnx_reshape_rules._emit.dims import Source
+from onnx_reshape_rules._emit.reshapes import reshape
+from onnx_reshape_rules._layouts.layout import Shuffle, permuted
+from onnx_reshape_rules._layouts.places import IN_FRONT, Place
 from onnx_reshape_rules._ops.call import NotKnown
-from onnx_reshape_rules._passes.rebatch.places import BATCH, IN_FRONT, Place
 from onnx_reshape_rules._passes.rebatch.writer import Writer
 
-RESHAPE_COST, WASTE_COST, MOVE_COST, COPY_COST = 1, 2, 4, 12
+RESHAPE_COST, TRANSPOSE_COST, COPY_COST = 1, 4, 12
 
 
 @dataclass(frozen=True)
 class Shared:
+    """A tensor that is the same for all samples."""
+
     value: ir.Value
     known_dims: Dims | None
 
@@ -33,21 +38,22 @@ class Shared:
         """The tensor once for each sample."""
         dims, axis = self.dims, place.axis
         if place.is_whole_axis(dims):
-            value = writer.step("Unsqueeze", self.value, [axis]) if place.extra else self.value
-            return writer.repeat(value, len(dims) + place.extra, axis)
+            value = writer.step("Unsqueeze", self.value, [axis] * place.extra)
+            counts = writer.vector(place.filled((1,) * len(dims), writer.batch))
+            return writer.node("Expand" if writer.opset >= 8 else "Tile", value, counts)
         beside = Place(axis + (place.outer != 1), extra=True)
         return Stack.of(writer, self.repeated(writer, beside), dims, beside).at(place)
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Any number of samples. Nodes that rearrange them are written only once they are asked for."""
+    """A tensor for each sample. `at` gives them as one value, with the samples at a place."""
 
     writer: Writer
     dims: Dims
     """Of one sample."""
     forms: dict[tuple[Dim, Dims], ir.Value]
-    """The values that hold these elements, by their lead and their shape. Views share them."""
+    """The values written so far, by the samples' lead and by shape. Reshapes share this table."""
     dtype: ir.DataType | None = None
 
     @classmethod
@@ -59,10 +65,10 @@ class Stack:
         place: Place,
         dtype: ir.DataType | None = None,
     ) -> Stack:
-        writer.note_shape(value, place.stacked(dims))
-        return cls(writer, dims, {(place.lead(dims), place.stacked(dims)): value}, dtype)
+        writer.dims.add(Source(value, shape := place.filled(dims, writer.batch)))
+        return cls(writer, dims, {(place.lead(dims), shape): value}, dtype)
 
-    def viewed(self, writer: Writer, dims: Dims) -> Stack:
+    def reshaped(self, writer: Writer, dims: Dims) -> Stack:
         # What a body writes, the graph around it cannot see.
         forms = self.forms if writer is self.writer else dict(self.forms)
         return Stack(writer, dims, forms, self.dtype)
@@ -73,65 +79,47 @@ class Stack:
 
     def cost(self, place: Place) -> int:
         lead = place.lead(self.dims)
-        if (lead, place.stacked(self.dims)) in self.forms:
+        if (lead, place.filled(self.dims, self.writer.batch)) in self.forms:
             return 0
-        return RESHAPE_COST if lead in self.leads else MOVE_COST
+        return RESHAPE_COST if lead in self.leads else TRANSPOSE_COST
 
     def at(self, place: Place) -> ir.Value:
-        return self._form(place.lead(self.dims), place.stacked(self.dims))
+        return self._form(place.lead(self.dims), place.filled(self.dims, self.writer.batch))
 
     def _form(self, lead: Dim, shape: Dims) -> ir.Value:
-        if (lead, shape) not in self.forms:
-            self.forms[lead, shape] = self._made(lead, shape)
-        return self.forms[lead, shape]
-
-    def _made(self, lead: Dim, shape: Dims) -> ir.Value:
-        if 0 in shape:  # In a target, a 0 would copy a dim.
+        writer = self.writer
+        if (lead, shape) in self.forms:
+            return self.forms[lead, shape]
+        if 0 in shape:  # An empty tensor has no order to keep, and no lead tells its places apart.
             if self.dtype is None:
                 raise NotKnown
-            nothing = self.writer.constant([], [int(dim != 0) for dim in shape], self.dtype)
-            return self.writer.node("Expand", nothing, self.writer.vector(shape))
-        for (own, source), value in self.forms.items():
-            if own == lead:
-                return self.writer.reshape(value, source, shape)
-        for (_, source), value in self.forms.items():
-            if order := _order(source, shape):
-                return self.writer.step("Transpose", value, order)
-        self._move(lead, shape)
-        return self._form(lead, shape)
+            nothing = writer.constant([], [int(dim != 0) for dim in shape], self.dtype)
+            return writer.node("Expand", nothing, writer.vector(shape))
+        if lead not in self.leads:
+            self._transpose(lead, shape)
+        source, value = next((dims, v) for (own, dims), v in self.forms.items() if own == lead)
+        return self.forms.setdefault((lead, shape), reshape(writer.dims, value, source, shape))
 
-    def _move(self, lead: Dim, shape: Dims) -> None:
+    def _transpose(self, lead: Dim, shape: Dims) -> None:
         """Swaps the samples with the factors between their lead and the wanted one."""
+        batch, solver = self.writer.batch, self.writer.dims.solver
         for own, source in list(self.forms):
-            for near, far, far_shape in ((own, lead, shape), (lead, own, source)):
+            for near, far in ((own, lead), (lead, own)):
                 between = divide_exactly(far, near)
-                rest = divide_exactly(product(far_shape), far * BATCH)
+                rest = divide_exactly(product(shape), far * batch)
                 if between is not None and rest is not None:
-                    before, after = ((dim,) if dim != 1 else () for dim in (near, rest))
-                    shapes = {
-                        near: (*before, BATCH, between, *after),
-                        far: (*before, between, BATCH, *after),
-                    }
-                    order = _order(shapes[own], shapes[lead])
-                    moved = self.writer.step("Transpose", self._form(own, shapes[own]), order)
-                    self.forms[lead, shapes[lead]] = moved
+                    pair = (batch, between) if own == near else (between, batch)
+                    swap = Shuffle.of((near, *pair, rest), (0, 2, 1, 3))
+                    perm = swap.perm_at(source, solver, shape)
+                    if perm is None or permuted(source, perm) != shape:
+                        source, perm = swap.factors, swap.perm
+                    moved = self.writer.step("Transpose", self._form(own, source), perm)
+                    self.forms[lead, permuted(source, perm)] = moved
                     return
         if lead == 1:
             raise NotKnown
-        self.at(IN_FRONT)
-        self._move(lead, shape)
-
-
-def _order(source: Dims, result: Dims) -> list[int]:
-    """The permutation that moves nothing but the samples and unit axes. Empty if there is none."""
-
-    def grouped(dims: Dims) -> list[int]:
-        return sorted(range(len(dims)), key=lambda axis: (dims[axis] != BATCH, dims[axis] != 1))
-
-    old, new = grouped(source), grouped(result)
-    if BATCH not in source or [source[a] for a in old] != [result[a] for a in new]:
-        return []
-    return [old[new.index(axis)] for axis in range(len(result))]
+        self.at(IN_FRONT)  # The lead 1 divides every other.
+        self._transpose(lead, shape)
 
 
 Tensor = Shared | Stack

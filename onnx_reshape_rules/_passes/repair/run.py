@@ -16,7 +16,7 @@ from onnx_reshape_rules._dims.poly import Dim
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.refusal import SamplesMix
-from onnx_reshape_rules._passes.rebatch.simplified import followed, with_size
+from onnx_reshape_rules._passes.rebatch.working_copy import followed, with_size
 from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
 from onnx_reshape_rules._passes.repair.other_holders import other_holders

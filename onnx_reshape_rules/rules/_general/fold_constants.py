@@ -44,7 +44,7 @@ class FoldConstants(Rule):
         self._limits = input_limit, output_limit
 
     def propose(self, site: Site) -> Patch:
-        known, arrays = site.analysis.derived(_Evaluated), {}
+        known, arrays = site.analysis.derived(Evaluated), {}
         for value in site.node.outputs:
             if (array := known.array(value, self._limits)) is None:
                 raise Declined("an input is no constant, or the node is not one that folds")
@@ -67,7 +67,7 @@ def _is_target_that_does_not_load(value: ir.Value, array: np.ndarray) -> bool:
     return is_target and 0 in array and -1 in array
 
 
-class _Evaluated:
+class Evaluated:
     """The contents of values that depend on constants alone. Each node is computed once."""
 
     def __init__(self, analysis: Analysis) -> None:
@@ -76,13 +76,16 @@ class _Evaluated:
         self._inexact: set[ir.Value] = set()
         self.left_to_runtime: set[ir.Value] = set()
 
+    def stored(self, value: ir.Value) -> np.ndarray | None:
+        return known_array(self._analysis, value)
+
     def array(self, wanted: ir.Value, limits: tuple[float, float]) -> np.ndarray | None:
         pending = [wanted]
         while pending:
             value = pending.pop()
             if value in self._arrays:
                 continue
-            node, array = value.producer(), known_array(self._analysis, value)
+            node, array = value.producer(), self.stored(value)
             if array is not None or node is None or node.domain or node.op_type not in FOLDED:
                 self._arrays[value] = array
                 continue

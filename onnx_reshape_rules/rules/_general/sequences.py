@@ -11,14 +11,17 @@ from onnx_reshape_rules._layouts.steps import Declined, Step
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules.rules._general.constants import array_of, optional_input
 
+_OF_THEIR_INPUTS = ("SequenceConstruct", "SequenceEmpty")
+
 
 class UnpackSequence(Rule):
     """A sequence of known length can be its tensors, which more backends take.
 
-    SplitToSequence becomes a Split, ConcatFromSequence a Concat, and SequenceAt goes.
+    SplitToSequence becomes a Split, ConcatFromSequence a Concat, and SequenceAt and SequenceInsert
+    go.
     """
 
-    op_types = ("ConcatFromSequence", "SequenceAt", "SplitToSequence")
+    op_types = ("ConcatFromSequence", "SequenceAt", "SequenceInsert", "SplitToSequence")
 
     def propose(self, site: Site) -> Patch:
         node, source = site.node, site.node.inputs[0]
@@ -27,11 +30,20 @@ class UnpackSequence(Rule):
         if node.op_type == "SplitToSequence":
             return site.replace(lambda b: b.node("SequenceConstruct", *_split(site, b, source)))
         maker = source.producer()
-        if maker is None or graphs.qualified_op(maker) != "SequenceConstruct":
+        if maker is None or graphs.qualified_op(maker) not in _OF_THEIR_INPUTS:
             raise Declined("the sequence comes from no SequenceConstruct")
         if maker.graph is not node.graph:
             raise Declined("the sequence is made in another graph")
         items = list(filter(None, maker.inputs))
+        if node.op_type == "SequenceInsert":
+            given = optional_input(node, 2)
+            position = len(items) if given is None else array_of(site, given).item()
+            if abs(position) > len(items):
+                raise Declined("the position is out of range")
+            longer = [*items[:position], node.inputs[1], *items[position:]]
+            return site.replace(lambda builder: builder.node("SequenceConstruct", *longer))
+        if not items:
+            raise Declined("the sequence is empty")
         if node.op_type == "SequenceAt":
             position = array_of(site, node.inputs[1]).item()
             if not -len(items) <= position < len(items):

@@ -7,7 +7,11 @@ from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.engine import can_become
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
-from onnx_reshape_rules._layouts.batch_size import Change, batch_free_unit_axes, without_batch_size
+from onnx_reshape_rules._layouts.batch_size import (
+    ShapeChange,
+    batch_free_unit_axes,
+    without_batch_size,
+)
 from onnx_reshape_rules._layouts.steps import Declined, Plan, Step, step_of
 from onnx_reshape_rules._layouts.target import encode_target
 from onnx_reshape_rules._model.graphs import is_crowded, is_unused
@@ -130,7 +134,7 @@ def _single_steps(site: Site, chain: list[View], prefer_axes: bool) -> list[Plan
     prefer_copy = any(0 in (view.constant_entries or ()) for view in _reshapes(chain))
     attempts = [(free, prefer_copy), (free, False)]
     if site.refused:  # what the backend asks for counts for more than a free batch
-        attempts.append((Change(site.solver, source, result), False))
+        attempts.append((ShapeChange(site.solver, source, result), False))
     reshapes, reason = [], ""
     for change, copies in attempts:
         try:

@@ -1,1 +1,1 @@
-"""Rewriting the nodes that samples reach in an awkward way as nodes that are easy to lift."""
+"""Rewriting ops that have no axis for the samples as simpler ops that have one."""

@@ -5,18 +5,39 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Builder
-from onnx_reshape_rules._layouts.steps import Step
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._ops.call import Call, NotKnown
-from onnx_reshape_rules._passes.rebatch.contents import Contents
+from onnx_reshape_rules._passes.rebatch.writer import describe_like, nodes_of
+from onnx_reshape_rules.rules._general.fold_constants import Evaluated
 
 Outputs = Sequence[ir.Value] | None
+"""The new values for a node's outputs. None leaves the node as it is."""
+_MAX_ELEMENTS = 2**26
+
+
+class Contents(Evaluated):
+    """The contents of tensors that depend on no input. Masks are large, and may be on disk."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        super().__init__(analysis)
+        self.analysis = analysis
+
+    def stored(self, value: ir.Value) -> np.ndarray | None:
+        tensor = value.const_value if is_constant(value, self.analysis.model) else None
+        is_on_disk = isinstance(tensor, ir.ExternalTensor) and tensor.base_dir
+        return tensor.numpy() if tensor is not None and is_on_disk else super().stored(value)
+
+    def of(self, value: ir.Value) -> np.ndarray | None:
+        return self.array(value, (_MAX_ELEMENTS, _MAX_ELEMENTS))
 
 
 @dataclass
@@ -43,9 +64,6 @@ class Expansion(Builder):
             raise NotKnown
         return dtype
 
-    def step(self, op_type: str, value: ir.Value, entries: Sequence[int]) -> ir.Value:
-        return self.steps(value, [Step(op_type, tuple(entries), None, None)]) if entries else value
-
     def scaled(self, value: ir.Value, factor: float) -> ir.Value:
         if factor == 1:
             return value
@@ -55,11 +73,6 @@ class Expansion(Builder):
         if 0 in shape:  # In a target, a 0 would copy a dim.
             raise NotKnown
         return self.step("Reshape", value, shape) if shape else self.node("Squeeze", value)
-
-    def split(self, value: ir.Value, axis: int, sizes: Sequence[int]) -> Sequence[ir.Value]:
-        if self.opset < 13:
-            return self.outputs(len(sizes), "Split", value, axis=axis, split=list(sizes))
-        return self.outputs(len(sizes), "Split", value, self.constant(sizes), axis=axis)
 
     def shape(self, value: ir.Value | None) -> tuple[int, ...] | None:
         """If it is static, and not empty."""
@@ -74,17 +87,11 @@ def replace_nodes(
     names, successors = Names(graphs.all_graphs(model)), []
     # From the back, since a plan refers to the old outputs of the nodes before it.
     for at, outputs in reversed(planned):
-        node = at.call.node
-        nodes = [
-            ir.Node(d.domain, d.op_type, d.inputs, d.attributes, outputs=d.outputs)
-            for d in at.drafts
-        ]
-        for new in nodes:
+        node, nodes = at.call.node, nodes_of(at, names)
+        for new in nodes[:-1]:
             new.name = names.new_node(f"{graphs.label(node)}_{new.op_type}")
-            for value in (value for value in new.outputs if value.name is None):
-                value.name = names.new(f"{node.outputs[0].name}_{new.op_type.lower()}")
-        nodes[-1].name, nodes[-1].doc_string = node.name, node.doc_string
-        nodes[-1].metadata_props.update(node.metadata_props)
+        nodes[-1].name = node.name
+        describe_like(node, nodes[-1])
         assert node.graph is not None
         ir.convenience.replace_nodes_and_values(
             node.graph, node, [node], nodes, node.outputs, outputs

@@ -18,8 +18,8 @@ from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
-from onnx_reshape_rules._passes.rebatch.contents import Contents
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
+    Contents,
     Expansion,
     Outputs,
     replace_nodes,

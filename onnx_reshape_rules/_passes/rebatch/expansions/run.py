@@ -10,16 +10,14 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
-from onnx_reshape_rules._ops import HAS_ROLES, roles_of
-from onnx_reshape_rules._passes.rebatch.contents import Contents
-from onnx_reshape_rules._passes.rebatch.dependence import READS_SHAPES_ONLY
+from onnx_reshape_rules._ops import HAS_ROLES, op_of, roles_of
 from onnx_reshape_rules._passes.rebatch.expansions import (
     indexing,
     normalizations,
     products,
-    sequences,
 )
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
+    Contents,
     Expansion,
     Outputs,
     replace_nodes,
@@ -32,12 +30,10 @@ def expand_awkward_nodes(analysis: Analysis, batched: set[ir.Value]) -> bool:
     contents, planned = Contents(analysis), []
     for node in graphs.all_nodes(analysis.model):
         if not batched.isdisjoint(node.inputs) and (call := analysis.call(node)):
-            at, expand = (
-                Expansion(call, batched, contents),
-                _EXPANSIONS.get(graphs.qualified_op(node)),
-            )
+            at = Expansion(call, batched, contents)
+            expand = _EXPANSIONS.get(graphs.qualified_op(node), _without_zeros)
             with naming(node):
-                if outputs := (expand and expand(at)) or _at_full_rank(at):
+                if outputs := expand(at) or _at_full_rank(at):
                     planned.append((at, outputs))
     replace_nodes(analysis.model, planned)
     return bool(planned)
@@ -94,18 +90,17 @@ def _cast_like(at: Expansion) -> Outputs:
     return [at.node("Cast", at.input(0), to=at.dtype(1), **at.call.node.attributes)]
 
 
-def _recurrent(at: Expansion) -> Outputs:
-    """A first state of zeros is the default, which fits any batch."""
-
-    def is_zero(index: int) -> bool:
-        array = at.contents.of(at.input(index)) if at.call.has(index) else None
-        return array is not None and not array.any()
-
-    zeros = list(filter(is_zero, (5, 6)))
-    inputs = [None if index in zeros else value for index, value in enumerate(at.call.node.inputs)]
+def _without_zeros(at: Expansion) -> Outputs:
+    """Leaves out zeros that are the default, such as a first state. That fits any batch."""
+    op, inputs = op_of(at.call), list(at.call.node.inputs)
+    for index in filter(at.call.has, op.zeros_if_absent if op else ()):
+        if (array := at.contents.of(at.input(index))) is not None and not array.any():
+            inputs[index] = None
+    if inputs == list(at.call.node.inputs):
+        return None
     while inputs[-1] is None:
         inputs.pop()
-    return at.restated(at.call.node, inputs) if zeros else None
+    return at.restated(at.call.node, inputs)
 
 
 def _dynamic_quantization(at: Expansion) -> Outputs:
@@ -116,19 +111,16 @@ def _dynamic_quantization(at: Expansion) -> Outputs:
 
 
 _EXPANSIONS: dict[str, Callable[[Expansion], Outputs]] = {
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(normalizations.SCALING, normalizations.own_scale),
     **dict.fromkeys((op for op in HAS_ROLES if op.startswith("Reduce")), _reduction),
-    **dict.fromkeys(READS_SHAPES_ONLY, _shape),
+    **dict.fromkeys(graphs.READS_SHAPES_ONLY, _shape),
     "BatchNormalization": normalizations.own_statistics,
     "CastLike": _cast_like,
     "Clip": _clip,
     "DynamicQuantizeLinear": _dynamic_quantization,
-    "ConcatFromSequence": sequences.joined,
     "Conv": products.convolution,
     "Gather": indexing.gather,
     "Gemm": products.gemm,
     "MatMul": products.matmul,
     "ScatterND": indexing.slice_assignment,
-    "SequenceAt": sequences.item,
 }

@@ -1,4 +1,4 @@
-"""Choosing the lane on which the samples pass through an op that the table of roles describes."""
+"""Choosing the lane on which the samples pass through an op that has roles."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import Dim, Dims
+from onnx_reshape_rules._layouts.places import Place, place_on
+from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._ops.roles import Lane, Role, Roles
-from onnx_reshape_rules._passes.rebatch.places import Place, place_on
 from onnx_reshape_rules._passes.rebatch.stacks import (
-    WASTE_COST,
     Shared,
     Stack,
     Tensor,
@@ -20,9 +20,13 @@ from onnx_reshape_rules._passes.rebatch.stacks import (
 )
 from onnx_reshape_rules._passes.rebatch.writer import Writer
 
+_WASTE_COST = 2
+
 
 @dataclass(frozen=True)
-class Route:
+class LaneChoice:
+    """A lane for the samples, and which factor of it they are."""
+
     lane: Lane
     outer: Dim = 1
     extra: bool = False
@@ -37,9 +41,15 @@ class Route:
         assert axis is not None
         return Place(axis, self.outer, self.extra)
 
+    @property
+    def outputs(self) -> list[Place | None]:
+        return [None if at is None else self.output(i) for i, at in enumerate(self.lane.outputs)]
+
 
 @dataclass(frozen=True)
-class Router:
+class LaneChooser:
+    """Finds the lane, the op's own or a new one, to which the samples come most cheaply."""
+
     roles: Roles
     operands: Sequence[Tensor | None]
     results: Mapping[int, Dims]
@@ -47,22 +57,22 @@ class Router:
     held: Place | None
     """Where the first of them held the samples in the original."""
 
-    def best(self) -> Route | None:
-        routes = (*self._along_own_lanes(), *self._along_new_lanes())
-        return min(filter(self._is_open, routes), key=self._cost, default=None)
+    def best(self) -> LaneChoice | None:
+        choices = (*self._along_own_lanes(), *self._along_new_lanes())
+        return min(filter(self._is_open, choices), key=self._cost, default=None)
 
-    def inputs(self, writer: Writer, route: Route) -> list[ir.Value | None]:
+    def inputs(self, writer: Writer, choice: LaneChoice) -> list[ir.Value | None]:
         inputs = shared_values(self.operands)
-        for index, tensor, place in self._on(route):
+        for index, tensor, place in self._on(choice):
             if not self._broadcasts(index, tensor, place):
                 inputs[index] = placed(tensor, writer, place)
             elif place.extra and place.axis and (value := inputs[index]):
                 inputs[index] = writer.step("Unsqueeze", value, [place.axis])
         return inputs
 
-    def _on(self, route: Route) -> Iterator[tuple[int, Tensor, Place]]:
+    def _on(self, choice: LaneChoice) -> Iterator[tuple[int, Tensor, Place]]:
         for index, tensor in enumerate(self.operands):
-            if tensor is not None and (place := route.input(index)):
+            if tensor is not None and (place := choice.input(index)):
                 yield index, tensor, place
 
     def _broadcasts(self, index: int, tensor: Tensor, place: Place) -> bool:
@@ -72,7 +82,7 @@ class Router:
     def _stacks(self) -> Iterator[tuple[int, Stack]]:
         return ((i, tensor) for i, tensor in enumerate(self.operands) if isinstance(tensor, Stack))
 
-    def _along_own_lanes(self) -> Iterator[Route]:
+    def _along_own_lanes(self) -> Iterator[LaneChoice]:
         for lane in self.roles.lanes:
             if lane.role is Role.BATCH:
                 places = [
@@ -82,9 +92,9 @@ class Router:
                     for lead in stack.leads
                 ]
                 for outer in dict.fromkeys([1, *(place.outer for place in places if place)]):
-                    yield Route(lane, outer)
+                    yield LaneChoice(lane, outer)
 
-    def _along_new_lanes(self) -> Iterator[Route]:
+    def _along_new_lanes(self) -> Iterator[LaneChoice]:
         roles = self.roles
         openings = list(roles.openings or ())
         if roles.any_rank:
@@ -94,36 +104,44 @@ class Router:
             for lane in roles.lanes:
                 if lane.role is Role.BATCH and lane not in (*roles.first, *roles.last):
                     openings += [lane, _next(lane)]
-        return (Route(lane, extra=True) for lane in openings)
+        return (LaneChoice(lane, extra=True) for lane in openings)
 
-    def _is_open(self, route: Route) -> bool:
-        lane = route.lane
+    def _is_open(self, choice: LaneChoice) -> bool:
+        lane = choice.lane
         if any(lane.inputs[index] is None for index, _ in self._stacks()):
             return False
         if any(lane.outputs[index] is None for index in self.results):
             return False
-        if route.extra:
+        if choice.extra:
             return True
-        sizes = {dims[route.output(index).axis] for index, dims in self.results.items()}
-        for index, tensor, place in self._on(route):
+        sizes = {dims[choice.output(index).axis] for index, dims in self.results.items()}
+        for index, tensor, place in self._on(choice):
             if not self._broadcasts(index, tensor, place):
                 sizes.add(tensor.dims[place.axis])
         return len(sizes) == 1
 
-    def _cost(self, route: Route) -> tuple[float, ...]:
+    def _cost(self, choice: LaneChoice) -> tuple[float, ...]:
         cost = sum(
             place.extra and place.axis > 0
             if self._broadcasts(i, tensor, place)
             else tensor.cost(place)
-            for i, tensor, place in self._on(route)
+            for i, tensor, place in self._on(choice)
         )
         index, dims = next(iter(self.results.items()))
-        place = route.output(index)
-        return (
-            cost + WASTE_COST * place.is_wasteful(dims),
-            place != self.held,
-            place.awkwardness(dims),
-        )
+        place = choice.output(index)
+        # A new axis beside one of size 1 would raise a high rank for nothing.
+        beside = dims[max(place.axis - 1, 0) : place.axis + 1]
+        is_wasteful = place.extra and len(dims) >= MIN_RANK_LIMIT and 1 in beside
+        return cost + _WASTE_COST * is_wasteful, place != self.held, awkwardness(place, dims)
+
+
+def awkwardness(place: Place, dims: Dims) -> int:
+    """How likely later ops are to need another place. Most work along the last axis."""
+    if place.is_whole_axis(dims):
+        return 3 * place.extra
+    if place.axis == len(dims) - 1:
+        return 5
+    return 1 if place.outer == 1 else 2 if place.outer == dims[place.axis] else 4
 
 
 def _next(lane: Lane) -> Lane:

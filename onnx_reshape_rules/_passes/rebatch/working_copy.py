@@ -14,7 +14,9 @@ from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import SPARSE, private_copy, undefined_values
+from onnx_reshape_rules._ops import op_of
 from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.op import NoRoles
 from onnx_reshape_rules._passes.rebatch.dependence import batched_values
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import replace_nodes
 from onnx_reshape_rules._passes.rebatch.expansions.own_rows import count_within_samples
@@ -23,6 +25,7 @@ from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.inputs import freeze_defaults_that_are_sizes, how_to_say
 from onnx_reshape_rules._passes.rebatch.refusal import Refused
 from onnx_reshape_rules.rules._arithmetic.inline_decided_if import InlineDecidedIf
+from onnx_reshape_rules.rules._general.sequences import UnpackSequence
 
 _OLDEST_OPSET = 7
 
@@ -59,7 +62,9 @@ def prepared(
             value.type, value.shape = value.type or ir.TensorType(dtype), ir.Shape(dims)
             copy.graph.inputs.append(value)
     frozen = freeze_defaults_that_are_sizes(copy)
-    analysis = settle(copy, [InlineDecidedIf()], assumptions, ANY_BACKEND).analysis
+    analysis = settle(
+        copy, [InlineDecidedIf(), UnpackSequence()], assumptions, ANY_BACKEND
+    ).analysis
     for node, cause in analysis.failures.items():
         size = f"a batch of {batch}" if isinstance(batch, int) else "any batch"
         raise Refused(node, f"it fails with {size}: {cause}. {how_to_say(model)}")
@@ -91,7 +96,7 @@ def followed(
 def _is_random(call: Call) -> bool:
     if call.node.op_type == "Dropout":
         return call.has(2) and call.elements(2) != (0,)
-    return call.node.op_type in graphs.RANDOM_OPS
+    return (op := op_of(call)) is not None and op.roles is NoRoles.RANDOM
 
 
 def with_size(value: ir.Value, axis: int, size: str | int | None) -> ir.Shape:

@@ -1,0 +1,91 @@
+"""Where one factor of an axis lands when a tensor is reshaped.
+
+A Reshape keeps the elements in order. So a factor keeps its *lead*: the product of all the factors
+before it. In `[S, B, H*D]` the factor B has the lead S. In `[S*B*H, D]` it is therefore on axis 0,
+with S outside it. `layout.overlaps` cuts two shapes into common factors by the same rule, but needs
+all of them to line up. Here only one has to.
+
+The dims that these functions take have the factor left out: `[S, 1, H*D]` and `[S*H, D]`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
+from onnx_reshape_rules._ops.call import replaced
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The middle factor of an axis, whose size is `outer * factor * inner`.
+
+    An `extra` place is a new axis, put in before `axis`.
+    """
+
+    axis: int
+    outer: Dim = 1
+    extra: bool = False
+
+    def lead(self, dims: Dims) -> Dim:
+        return product(dims[: self.axis]) * self.outer
+
+    def filled(self, dims: Dims, factor: Dim) -> Dims:
+        """The dims with the factor put in."""
+        if self.extra:
+            return (*dims[: self.axis], factor, *dims[self.axis :])
+        return replaced(dims, self.axis, dims[self.axis] * factor)
+
+    def is_whole_axis(self, dims: Dims) -> bool:
+        return self.extra or dims[self.axis] == 1
+
+
+IN_FRONT = Place(0, extra=True)
+
+
+def place_on(axis: int, lead: Dim, dims: Dims) -> Place | None:
+    """The place on this axis that has this lead, if the factors line up."""
+    outer = divide_exactly(lead, product(dims[:axis]))
+    if outer is None or divide_exactly(dims[axis], outer) is None:
+        return None
+    return Place(axis, outer)
+
+
+def without_factor(dims: Dims, axis: int, factor: Dim) -> Dims | None:
+    size = divide_exactly(dims[axis], factor)
+    return None if size is None else replaced(dims, axis, size)
+
+
+def places_after_reshape(
+    source: Dims, place: Place, result: Dims, factor: Dim
+) -> list[tuple[Place, Dims]]:
+    """Where the factor can land, each with `result` less the factor. `source` lacks it already.
+
+    Only a factor of 1 can land in several places.
+    """
+    return [
+        (new, dims)
+        for axis in range(len(result))
+        if 0 not in source
+        and (dims := without_factor(result, axis, factor))
+        and (new := place_on(axis, place.lead(source), dims))
+    ]
+
+
+def possible_places(shape: tuple[int, ...], factor: int) -> Iterator[Place]:
+    """Each place that the factor could have in a shape that includes it."""
+    for axis, size in enumerate(shape):
+        if size % factor == 0:
+            rest = size // factor
+            yield from (Place(axis, outer) for outer in range(1, rest + 1) if rest % outer == 0)
+
+
+def factor_first(array: np.ndarray, place: Place, factor: int) -> np.ndarray:
+    """The array with the factor moved to a new first axis."""
+    assert isinstance(place.outer, int)
+    before, (size, *after) = array.shape[: place.axis], array.shape[place.axis :]
+    cut = array.reshape(*before, place.outer, factor, size // (place.outer * factor), *after)
+    return np.moveaxis(cut, place.axis + 1, 0).reshape(factor, *before, size // factor, *after)
