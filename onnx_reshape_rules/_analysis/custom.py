@@ -20,7 +20,7 @@ from onnx_reshape_rules._ops.elementwise import broadcast_of, broadcasting_roles
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact
 from onnx_reshape_rules._ops.needs import inputs_broadcast
 from onnx_reshape_rules._ops.op import NoRoles, Op, not_stated
-from onnx_reshape_rules._ops.roles import first_axis_of, leading_batch
+from onnx_reshape_rules._ops.roles import Roles, aligned, first_axis_of, leading_batch
 
 
 class ShapeFunctionError(ValueError):
@@ -107,8 +107,16 @@ def batched(function: Callable[..., Any] | None = None, *, last: int | None = No
     if last is not None and (type(last) is not int or last < 1):
         raise ValueError(f"last must be a number of axes from 1 up, not {last!r}")
     shape = same_shape if function is None else functools.partial(_custom_facts, function)
-    roles = first_axis_of(0) if last is None else functools.partial(leading_batch, last=last)
+    roles = first_axis_of(0) if last is None else functools.partial(_leading_batch, last=last)
     return Op(shape, roles, needs=not_stated, any_order=True)
+
+
+def _leading_batch(call: Call, last: int) -> Roles:
+    rank = len(call.dims())
+    if rank < last or any(len(call.output_dims(i)) != rank for i in range(len(call.node.outputs))):
+        return leading_batch(call, last)
+    lanes = aligned(call, (0,), range(rank - last, rank))
+    return Roles(lanes, last=lanes[-last:])
 
 
 def custom_op(given: Callable[..., Any] | Op) -> Op:

@@ -13,6 +13,7 @@ from onnx_reshape_rules._check.advice.remedy import OPTIMIZE
 from onnx_reshape_rules._check.declarations import placeholder_dims, stale_annotations
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding, Severity, about_node
 from onnx_reshape_rules._check.hazards import Hazards
+from onnx_reshape_rules._check.sizes import size_findings
 from onnx_reshape_rules._engine.engine import proposal
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._engine.sweep import settle
@@ -46,6 +47,7 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
         *stale_annotations(original, locations),
         *placeholder_dims(copy),
     ]
+    findings += size_findings(hazards.plain, list(findings))
     # A rewrite takes its node apart, so each is described while it is whole.
     described = {
         node: about_node(hazards.plain, node, where, "fixable", "warning", "", _RUN_CLEAN)

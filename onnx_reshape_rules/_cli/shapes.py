@@ -1,4 +1,4 @@
-"""Print the type and shape of each tensor, and where knowledge of them is first lost."""
+"""Print the inputs and outputs, the sizes that the model accepts, and each tensor's shape."""
 
 from __future__ import annotations
 
@@ -20,9 +20,12 @@ from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.annotate.claims import Claims
 from onnx_reshape_rules._passes.annotate.losses import Loss, losses
+from onnx_reshape_rules._requirements.result import Requirements
+from onnx_reshape_rules._requirements.run import requirements_of
 
 _WIDEST_NAME = 60
 _LOSSES_SHOWN = 10
+_ROWS_SHOWN = 60
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class Row:
 def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", type=Path, metavar="MODEL", help="binary ONNX, or text")
     command.add_argument("--json", action="store_true", help="print the same as JSON")
+    command.add_argument(
+        "--all", action="store_true", help="list every tensor of a large model too"
+    )
     add_assumption_flags(command)
 
 
@@ -46,14 +52,49 @@ def run(arguments: argparse.Namespace) -> int:
     _, model = load(arguments.model)
     progress("inferring shapes")
     prepare(model, assumptions, must_run=False)
-    claims = Claims(model, assumptions)
+    needed = requirements_of(model, assumptions)
+    # What is required shortens the formulas as a promise does.
+    dims = {**needed.ranges, **(assumptions.dims or {})}
+    claims = Claims(model, dataclasses.replace(assumptions, dims=dims))
     rows, lost = list(_rows(claims)), losses(claims.analysis)
     if arguments.json:
-        listed = {"values": rows, "losses": lost}
+        listed = {"values": rows, "losses": lost, "requirements": needed, "unseen": needed.unseen}
         say(*json.dumps(listed, indent=2, default=dataclasses.asdict).splitlines())
+        return 0
+    say(*_interface(claims), "", *_requirements(needed), "")
+    say(*_summary(rows, lost, _shortened(rows, claims)), "")
+    if arguments.all or len(rows) <= _ROWS_SHOWN:
+        say(*_table(rows))
     else:
-        say(*_table(rows), "", *_summary(rows, lost, _shortened(rows, claims)))
+        say(f"--all lists the {len(rows)} tensors")
     return 0
+
+
+def _interface(claims: Claims) -> Iterator[str]:
+    """An output has its proven shape, or else the declared one."""
+    graph = claims.analysis.model.graph
+    scope = claims.analysis.scope(graph)
+    assert scope is not None
+    for value in (value for value in graph.inputs if not value.is_initializer()):
+        dtype = _type_name(declared_type(value))
+        yield f"input  {value.name} {dtype or '?'} {_shape_text(declared_dims(value))}"
+    for value in graph.outputs:
+        fact, shape = claims.analysis.fact(value), declared_dims(value)
+        if fact.dims is not None:
+            shape = claims.spelling.of_all(scope.solver, graph, fact.dims)
+        yield f"output {value.name} {_type_name(fact.dtype) or '?'} {_shape_text(shape)}"
+
+
+def _requirements(needed: Requirements) -> Iterator[str]:
+    for one in needed:
+        yield f"requires {one.formula}"
+        yield f"  for {one.op_type} {one.node}: {one.reason}"
+    if not needed:
+        yield "no requirement on the inputs' dims was found"
+    for place in needed.unseen[:_LOSSES_SHOWN]:
+        yield f"may require more at {place.op_type} {place.node}: {place.reason}"
+    if more := needed.unseen[_LOSSES_SHOWN:]:
+        yield f"and at {len(more)} more places; --json lists them"
 
 
 def _rows(claims: Claims) -> Iterator[Row]:

@@ -21,12 +21,7 @@ from onnx_reshape_rules._dims.poly import (
     substitute,
     variable,
 )
-from onnx_reshape_rules._dims.unknowns import (
-    FROM_SIZES,
-    Unknown,
-    evaluate,
-    new_unknown,
-)
+from onnx_reshape_rules._dims.unknowns import FROM_SIZES, Unknown, evaluate, new_unknown
 from onnx_reshape_rules._model.limits import INT64_MAX
 
 _T = TypeVar("_T")

@@ -11,6 +11,7 @@ from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
 from onnx_reshape_rules._engine.pin_faults import failing_node, set_shapes
 from onnx_reshape_rules._engine.pinned_sizes import Misfit, PinnedSizes, misfit_error
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._requirements.run import dim_labels, objection_to_pins
 from onnx_reshape_rules._runtimes.onnx_load_faults import Shapes, load_fault
 
 
@@ -45,6 +46,7 @@ def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool, prunes: bool
     before = {
         v: v.shape for graph in nested if graph not in opaque for v in graphs.values_of(graph)
     }
+    labels = dim_labels(model.graph.inputs)
     for value in model.graph.inputs:
         _declare(
             value, sizes.of_input(value), creates=value.name in (assumptions.input_shapes or {})
@@ -59,12 +61,16 @@ def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool, prunes: bool
     )
     try:
         analysis = Analysis(model, facts_only, visits_dead=not prunes)
-        obstacle = failing_node(analysis, before) if must_run else None
+        obstacle = None
+        if must_run:
+            obstacle = objection_to_pins(model, facts_only, labels) or failing_node(
+                analysis, before
+            )
         if changed and not obstacle:
             obstacle = _follow(analysis, sizes, before, must_run, prunes)
         if obstacle:
             given = [name for name in ("input_shapes", "dims") if getattr(assumptions, name)]
-            raise Misfit(" and ".join(given), f"at these sizes {obstacle}")
+            raise Misfit(" and ".join(given), f"at these sizes the model fails: {obstacle}")
     except BaseException:
         set_shapes(before)
         raise

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnx_reshape_rules._dims.arithmetic import ceil_divide, floor_divide
-from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal
+from onnx_reshape_rules._dims.conditions import Condition, condition, equal
 from onnx_reshape_rules._dims.namesakes import are_namesakes
 from onnx_reshape_rules._dims.poly import Dim, Dims, static, total
 from onnx_reshape_rules._dims.solver import Impossible
@@ -136,8 +136,6 @@ def split_needs(call: Call) -> Iterator[Condition]:
     axis = normalized(call.attr("axis", 0), len(call.dims()))
     parts = total(call.output_dims(index)[axis] for index in range(len(call.node.outputs)))
     yield condition("its parts must add up to the whole", equal(parts, call.dims()[axis]))
-    if count := call.attr("num_outputs", None):
-        yield condition("it needs an index for each part", at_least(call.dims()[axis], count))
 
 
 OPS = {

@@ -109,6 +109,14 @@ def conv_transpose(call: Call) -> Fact:
     return Fact((batch, channels, *sizes))
 
 
+def conv_transpose_needs(call: Call) -> Iterator[Condition]:
+    yield from agree(_CHANNELS, (0, 1), (1, 0))(call)
+    for size in call.output_dims()[2:]:
+        yield condition("its pads must leave something", at_least(size, 1)).unless_empty(
+            call.dims()
+        )
+
+
 def pool(call: Call) -> list[Fact]:
     kernel = call.attr("kernel_shape")
     batch, channels, *area = _image(call, len(kernel) + 2)
@@ -208,7 +216,7 @@ _POOL = Op(pool, pooling_roles, needs=pool_needs, sizes=("kernel_shape", "stride
 OPS = {
     **each("Conv ConvInteger", Op(conv, _IMAGES, needs=conv_needs)),
     "ConvTranspose": Op(
-        conv_transpose, _IMAGES, needs=agree(_CHANNELS, (0, 1), (1, 0)), sizes=("output_shape",)
+        conv_transpose, _IMAGES, needs=conv_transpose_needs, sizes=("output_shape",)
     ),
     "DeformConv": Op(conv, first_axis_of(0, 2, 4), needs=not_stated),
     "QLinearConv": _QUANTIZED,

@@ -17,6 +17,7 @@ from onnx_reshape_rules._dims.conditions import Comparison
 from onnx_reshape_rules._dims.operations import BROADCAST, DIVIDE, INPUT, MODULO, Floor
 from onnx_reshape_rules._dims.poly import Poly
 from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._requirements.grid import Grid
 from onnx_reshape_rules._requirements.stated import Stated
 
@@ -38,12 +39,28 @@ class Solution(NamedTuple):
     lines: list[Line]
     runs_at: np.ndarray
     """Sizes that work, from each stretch of them."""
+    period: int
+    most: int | None = None
+
+    @property
+    def as_range(self) -> range:
+        """A range that holds all the sizes that work. There must be one."""
+        step = int(np.gcd.reduce(np.diff(self.runs_at), initial=self.period))
+        return range(self.runs_at[0], INT64_MAX if self.most is None else self.most + 1, step)
+
+    @property
+    def is_one_size(self) -> bool:
+        """Or a few that a stride makes alike. A size of 1 may pass besides, by broadcasting."""
+        sizes = self.runs_at[self.runs_at > 1]
+        if self.most is None or not sizes.size:
+            return self.most is not None
+        return bool(sizes.size == 1 or 2 < sizes[0] <= self.most < 2 * sizes[0])
 
 
 def solve(
     solver: Solver, unknown: int, name: str, conditions: Sequence[Stated], least: int
 ) -> Solution | None:
-    """For the sizes from `least` up. None if the period is too long to try, or no size works."""
+    """For the sizes from `least` up. None if there are too many cases to try."""
     cases = [case for stated in conditions for case in stated.any_of]
     period, degree = _period_and_degree(solver, cases)
     if period > _MAX_PERIOD:
@@ -57,13 +74,16 @@ def solve(
     holds = np.array([grid.holds(stated.any_of) for stated in conditions])
     works = np.logical_and.reduce(holds)
     if not works.any():
-        return None
+        return Solution([], sizes[:0], period)
 
     def blamed(failing: np.ndarray) -> Stated:
         """The first condition that the first of these sizes breaks."""
         return conditions[int(holds[:, np.searchsorted(sizes, failing[0])].argmin())]
 
-    return Solution(list(_lines(name, sizes, works, period, blamed)), sizes[works])
+    good = sizes[works]
+    is_bounded = good[-1] + period <= sizes[-1]
+    lines = _lines(name, sizes, works, period, blamed, is_bounded)
+    return Solution(list(lines), good, period, int(good[-1]) if is_bounded else None)
 
 
 def _period_and_degree(solver: Solver, cases: Sequence[Comparison]) -> tuple[int, int]:
@@ -119,10 +139,10 @@ def _lines(
     works: np.ndarray,
     period: int,
     blamed: Callable[[np.ndarray], Stated],
+    is_bounded: bool,
 ) -> Iterator[Line]:
     good, bad = sizes[works], sizes[~works]
     most = int(good[-1])
-    is_bounded = most + period <= sizes[-1]
 
     def is_whole(listed: np.ndarray) -> bool:
         """Whether no size like these hides in the blocks that were left out."""
@@ -134,6 +154,9 @@ def _lines(
     modulus, remainders, least = _pattern(sizes[sizes <= most], works[sizes <= most], period)
     fits = np.isin(bad % modulus, remainders)
     parts, witnesses = [], bad[fits & (bad < least)][::-1]
+    if witnesses.size and is_bounded and modulus == 1 and good[0] == least > most // 2:
+        yield Line(f"{least} <= {name} <= {most}", f"from {least} to {most}", blamed(witnesses))
+        return
     if witnesses.size:
         parts.append((f"{name} >= {least}", f"at least {least}"))
     if len(remainders) < modulus:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from onnx_reshape_rules._requirements.stated import Unseen
@@ -28,6 +28,13 @@ class Requirement:
 class Requirements(list[Requirement]):
     """A list. Unless `unseen` is empty, a size that meets all of it may still fail."""
 
-    def __init__(self, found: Iterable[Requirement] = (), unseen: Iterable[Unseen] = ()) -> None:
+    def __init__(
+        self,
+        found: Iterable[Requirement] = (),
+        unseen: Iterable[Unseen] = (),
+        ranges: Mapping[str, range] | None = None,
+    ) -> None:
         super().__init__(found)
         self.unseen = list(unseen)
+        self.ranges = dict(ranges or {})
+        """For some dims, a range that holds each size at which the model runs."""

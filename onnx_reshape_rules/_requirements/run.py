@@ -17,9 +17,9 @@ from onnx_reshape_rules._analysis.declared import (
 )
 from onnx_reshape_rules._analysis.spelling import is_python_name
 from onnx_reshape_rules._dims.poly import variable
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
-from onnx_reshape_rules._requirements.one_dim import Line
-from onnx_reshape_rules._requirements.result import Requirement, Requirements
+from onnx_reshape_rules._requirements.result import Requirements
 from onnx_reshape_rules._requirements.solved import Solved
 
 _MAX_SIDE = 2**22
@@ -71,6 +71,29 @@ def _is_promised_nonzero(assumptions: Assumptions, name: int | str | None) -> bo
     return assumptions.assume_nonempty or bool(sizes and sizes[0])
 
 
+def objection_to_pins(
+    model: ir.Model, assumptions: Assumptions, unpinned: Mapping[ir.Value, Declared]
+) -> str | None:
+    """Which requirement a pinned model, or a range in `dims`, breaks.
+
+    `unpinned` is what `dim_labels` gave before the pin.
+    """
+    pinned = solved_for(model, assumptions)
+    if (fault := pinned.dead_end) is None:
+        ranges = ((name, assumptions.sizes_of(name)) for name in assumptions.dims or ())
+        objections = (pinned.objection_to_range(name, sizes) for name, sizes in ranges if sizes)
+        return next(filter(None, objections), None)
+    sizes = {
+        name: size
+        for value, names in unpinned.items()
+        for name, size in zip(names, declared_dims(value) or ())
+        if isinstance(name, str) and isinstance(size, int)
+    }
+    free = solved_for(model, assumptions, supposed=unpinned)
+    node = f"{graphs.qualified_op(fault.node)} {graphs.label(fault.node)}"
+    return free.objection(sizes) or f"{node} fails: {fault.reason}"
+
+
 def requirements_of(model: ir.Model, assumptions: Assumptions) -> Requirements:
     """For a model that is sorted and pinned already.
 
@@ -78,37 +101,36 @@ def requirements_of(model: ir.Model, assumptions: Assumptions) -> Requirements:
     found for sizes from 1 up. One that is not found again from 0 up makes way for empty inputs.
     """
     full = solved_for(model, assumptions)
-    found = full.requirements()
+    found, ranges = [], {full.names[index]: own.as_range for index, own in full.solutions.items()}
     if assumptions.assume_nonempty or not full.names:
-        return Requirements(found, full.statements.unseen)
+        return Requirements((one for one, _ in full.found), full.statements.unseen, ranges)
     general = solved_for(model, assumptions, least=0)
-    lines = {index: solution.lines for index, solution in general.solutions.items()}
-    proven = {*general.formulas.values(), *(line.formula for own in lines.values() for line in own)}
     refusals = {name: general.refusal_of_zero(index) for index, name in general.names.items()}
     may_be_zero = [
         name
         for index, name in general.names.items()
         if not refusals[name] and general.solver.lower(variable(index)) < 1
     ]
-    lines_of = {full.names[index]: solution.lines for index, solution in full.solutions.items()}
+    escapes = _escapes(general, may_be_zero)
+    for one, stated in full.found:
+        names = escapes.get(one.formula, may_be_zero)
+        cases = [f"{name} == 0" for name in names if not full.holds_at_zero(one, stated, name)]
+        formula = " or ".join([one.formula] * bool(stated.any_of) + cases) or "False"
+        found.append(replace(one, formula=formula))
+    lines = {full.names[index]: solution.lines for index, solution in full.solutions.items()}
+    for name, refusal in refusals.items():  # beside a minimum or a multiple, it would be noise
+        if refusal and all(line.is_maximum for line in lines.get(name, ())):
+            found.append(refusal)
+    return Requirements(found, full.statements.unseen, {} if may_be_zero else ranges)
+
+
+def _escapes(general: Solved, may_be_zero: list[str]) -> dict[str, list[str]]:
+    """Each formula that is found from 0 up, with the dims at whose 0 it need not hold."""
     empties = {f"{name} == 0": name for name in may_be_zero}
-    escapes: dict[str, list[str]] = {}
-    for cases in (formula.split(" or ") for formula in sorted(proven, key=len, reverse=True)):
+    lines = (line.formula for solution in general.solutions.values() for line in solution.lines)
+    escapes = {}
+    for formula in sorted({*general.formulas.values(), *lines}, key=lambda f: (-len(f), f)):
+        cases = formula.split(" or ")
         rest = " or ".join(case for case in cases if case not in empties)
         escapes[rest] = [empties[case] for case in cases if case in empties]
-    found = [_unless(one, escapes.get(one.formula, may_be_zero), lines_of) for one in found]
-    for name, refusal in refusals.items():  # beside a minimum or a multiple, it would be noise
-        if refusal and all(line.is_maximum for line in lines_of.get(name, ())):
-            found.append(refusal)
-    return Requirements(found, full.statements.unseen)
-
-
-def _unless(
-    requirement: Requirement, may_be_zero: list[str], lines_of: Mapping[str, list[Line]]
-) -> Requirement:
-    cases = [requirement.formula] * (requirement.formula != "False")
-    for name in may_be_zero:
-        lines = lines_of.get(name, ())
-        if not any(line.formula == requirement.formula and line.holds_at_zero for line in lines):
-            cases.append(f"{name} == 0")
-    return replace(requirement, formula=" or ".join(cases) or "False")
+    return escapes

@@ -4,44 +4,51 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.naming import dim_text
+from onnx_reshape_rules._dims.poly import Poly, substitute, terms_of, variable
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._requirements.grid import Grid
 from onnx_reshape_rules._requirements.one_dim import Solution, solve
 from onnx_reshape_rules._requirements.result import Requirement
 from onnx_reshape_rules._requirements.several_dims import Printer, not_implied
-from onnx_reshape_rules._requirements.stated import Stated, Statements
+from onnx_reshape_rules._requirements.stated import Stated, Statements, is_impossible
 
 _NEARBY = 2**13
+_MAX_ABOUT = 24
 
 
 class Solved:
     """`least` is the smallest size that counts for each dim, by its unknown. The default is 1."""
 
     def __init__(self, analysis: Analysis, least: Mapping[int, int] | None = None) -> None:
-        self.statements = Statements(analysis)
+        self.analysis, self.statements = analysis, Statements(analysis)
         solver = self.solver = self.statements.solver
         self.names = {index: str(solver.unknowns[index].args[0]) for index in analysis.input_axes}
+        self._unknowns = {name: index for index, name in self.names.items()}
         self.solutions: dict[int, Solution] = {}
         self._conditions: dict[tuple[int, ...], list[Stated]] = defaultdict(list)
         for stated in self.statements.conditions:
             inputs = solver.inputs_under([case.gap for case in stated.any_of])
             self._conditions[tuple(inputs)].append(stated)
         self._printer, self._as_stated = Printer(solver), solver.unsolved()
+        self.dead_end = next(iter(self._conditions.get((), ())), None)
+        """A condition that no size meets, given the others."""
         self._unsolved: dict[Stated, tuple[int, ...]] = {}
         for key, conditions in self._conditions.items():
             if len(key) == 1:
                 (index,), start = key, (least or {}).get(key[0], 1)
-                if solution := solve(solver, index, self.names[index], conditions, start):
+                solution = solve(solver, index, self.names[index], conditions, start)
+                if solution and solution.runs_at.size:
                     self.solutions[index] = solution
                     continue
+                if solution:
+                    self.dead_end = self.dead_end or conditions[-1]
             self._unsolved.update(dict.fromkeys(conditions, key))
 
     @functools.cached_property
@@ -50,24 +57,25 @@ class Solved:
         texts = [(stated, self._printer.formula(stated.any_of)) for stated in self._unsolved]
         return dict(sorted(((s, text) for s, text in texts if text), key=lambda pair: len(pair[1])))
 
-    def requirements(self) -> list[Requirement]:
-        found = [
-            self._requirement(line.formula, line.source, [index])
+    @functools.cached_property
+    def found(self) -> list[tuple[Requirement, Stated]]:
+        """Each requirement, with the condition that is most to blame for it."""
+        lines: list[tuple[str, Stated, Sequence[int]]] = [
+            (line.formula, line.source, [index])
             for index in sorted(self.solutions)
             for line in self.solutions[index].lines
         ]
         runs_at = {index: solution.runs_at for index, solution in self.solutions.items()}
         for stated in not_implied(self.solver, list(self.formulas), runs_at):
-            found.append(self._requirement(self.formulas[stated], stated, self._unsolved[stated]))
-        return found
+            lines.append((self.formulas[stated], stated, self._unsolved[stated]))
+        return [(self._requirement(*line), line[1]) for line in lines]
 
     def _requirement(self, formula: str, source: Stated, inputs: Iterable[int]) -> Requirement:
         node, dims = source.node, tuple(self.names[index] for index in inputs)
         op = graphs.qualified_op(node)
         about = [dim_text(self._as_stated, dim) for dim in source.about]
-        reason = source.reason + (
-            f" (here {' and '.join(about)})" if about and "?" not in about else ""
-        )
+        is_short = about and all(text != "?" and len(text) <= _MAX_ABOUT for text in about)
+        reason = f"{source.reason} (here {' and '.join(about)})" if is_short else source.reason
         return Requirement(formula, graphs.label(node), op, reason, dims)
 
     def refusal_of_zero(self, index: int) -> Requirement | None:
@@ -77,6 +85,17 @@ class Solved:
             if not grid.holds(stated.any_of).all():
                 return self._requirement(f"{self.names[index]} >= 1", stated, [index])
         return None
+
+    def holds_at_zero(self, requirement: Requirement, stated: Stated, name: str) -> bool:
+        """Whether a formula is true anyway when a dim is 0, as `total >= seq` is for `seq`."""
+        index = self._unknowns[name]
+        if stated not in self._unsolved:
+            lines = self.solutions[index].lines if index in self.solutions else ()
+            return any(line.formula == requirement.formula and line.holds_at_zero for line in lines)
+        for gap, is_equality, _ in stated.any_of:
+            if isinstance(gap, Poly) and gap.unknowns <= self.names.keys() and not is_equality:
+                return min(terms_of(substitute(gap, {index: 0})).values()) >= 0
+        return False
 
     def works(self, index: int, sizes: np.ndarray, others: Mapping[int, int]) -> np.ndarray:
         """Which sizes of one dim meet each condition that rests on it and on `others` alone."""
@@ -94,7 +113,7 @@ class Solved:
         For example: "height must be a multiple of 32, for Concat 'up3'; try 640 or 672".
         """
         given = {index: sizes[name] for index, name in self.names.items() if name in sizes}
-        if not given or 0 in given.values():
+        if not given or not all(0 < size < 2**31 for size in given.values()):
             return None
         grid = Grid(self.solver, {index: np.array([size]) for index, size in given.items()})
         for key in sorted((key for key in self._conditions if set(key) <= given.keys()), key=len):
@@ -111,6 +130,25 @@ class Solved:
         demand = f"{self.formulas[stated]} must hold" if stated in self.formulas else stated.reason
         return f"{demand}, for {_named(stated.node)}"
 
+    def objection_to_range(self, name: str, sizes: range) -> str | None:
+        """Why a dim cannot reach the end of a range, or can take no size in it."""
+        index = self._unknowns.get(name)
+        if index is None or not (tried := np.array(sizes[:_NEARBY]))[-1]:
+            return None
+        tried, solution = tried[tried > 0], self.solutions.get(index)
+        top = sizes[-1] if sizes[-1] < 2**62 else None
+        if solution and solution.most and top and top > solution.most:
+            return self.objection({name: solution.most + 1})
+        is_met = solution and any(size in sizes for size in solution.runs_at.tolist())
+        if not (is_met or self.works(index, tried, {}).any()):
+            return self.objection({name: int(tried[0])})
+        at_top = self.solver.unsolved()
+        at_top.assume_at_least(variable(index), top or 0)
+        for stated, formula in self.formulas.items():
+            if all(is_impossible(at_top, case) for case in stated.any_of):
+                return f"{name} cannot be {top}: {formula} must hold, for {_named(stated.node)}"
+        return None
+
     def _hint(self, key: tuple[int, ...], given: Mapping[int, int]) -> str:
         for index in reversed(key):
             others = {other: given[other] for other in key if other != index}
@@ -121,7 +159,7 @@ class Solved:
 
     def nearest(self, index: int, size: int, others: Mapping[int, int]) -> list[int]:
         """The next size below that works, and the next above, where there is one."""
-        near = np.arange(max(size - _NEARBY, 1), min(size, INT64_MAX - _NEARBY) + _NEARBY)
+        near = np.arange(max(size - _NEARBY, 1), size + _NEARBY)
         known = self.solutions[index].runs_at if index in self.solutions else near[:0]
         sizes = np.union1d(np.union1d(near, known), np.arange(1, _NEARBY))
         good = sizes[self.works(index, sizes, others)]

@@ -125,7 +125,7 @@ class Statements:
             for case in _factored(comparison):
                 if not is_learned and _is_certain(solver, case):
                     return True
-                if not _is_impossible(solver, case):
+                if not is_impossible(solver, case):
                     kept.append(case)
         if not all(self._has_formula(case.gap) for case in kept):
             return False
@@ -152,7 +152,7 @@ def _is_certain(solver: Solver, comparison: Comparison) -> bool:
     return gap == 0 if is_equality else solver.lower(gap) >= 0
 
 
-def _is_impossible(solver: Solver, comparison: Comparison) -> bool:
+def is_impossible(solver: Solver, comparison: Comparison) -> bool:
     gap, is_equality, modulus = comparison
     if modulus:
         return isinstance(gap, int) and gap % modulus != 0

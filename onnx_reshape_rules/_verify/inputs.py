@@ -16,10 +16,11 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import declared_dims, unreliable_names
+from onnx_reshape_rules._dims.conditions import at_least
 from onnx_reshape_rules._engine.pins import apply_input_options
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
-from onnx_reshape_rules._passes.sizing.demands import Demand, Demands, Sizes, nearest
+from onnx_reshape_rules._requirements.search import Demands, Sizes, nearest
 from onnx_reshape_rules._verify.hints import Hint, inlined, slice_bounds
 from onnx_reshape_rules._verify.interface import overridable
 from onnx_reshape_rules._verify.values import changed, filled, hinted
@@ -192,7 +193,7 @@ class Inputs:
         def sliced(analysis: Analysis, demands: Demands) -> Iterator[Sizes]:
             for dim, bound in sorted(dict.fromkeys(slice_bounds(analysis)), key=lambda b: -b[1]):
                 for size in (bound + 1, 2 * bound):  # a stride may drop the one more element
-                    wanted = [] if dim is None else [Demand(dim - size, False)]
+                    wanted = [] if dim is None else [at_least(dim, size)]
                     yield (sizes := demands.solved(base, wanted, self._free))
                 if sizes == base:  # no formula may give the dim, as after NonZero or a pool
                     short = [key for key in self._free[:2] if base[key] <= bound]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from onnx_reshape_rules._passes.sizing.demands import Sizes
+from onnx_reshape_rules._requirements.search import Sizes
 from onnx_reshape_rules._verify import values
 from onnx_reshape_rules._verify.hints import Hint, Hints
 from onnx_reshape_rules._verify.inputs import Inputs, Shapes

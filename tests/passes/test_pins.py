@@ -141,7 +141,9 @@ def test_a_misfit_changes_nothing(entry_point, options, error, text):
 @pytest.mark.parametrize("sizes", [5, range(5, 9), range(1, 99, 2)])
 def test_a_promise_must_let_the_model_run(entry_point, sizes):
     model = parse("(float[N,K] x, float[4,2] w) => (float[N,2] y) { y = MatMul(x, w) }")
-    with pytest.raises(ValueError, match=r"MatMul y fails.*x \[N, K\].*dims are: N, K"):
+    with pytest.raises(
+        ValueError, match=r"K must be 4, for MatMul 'y'.*x \[N, K\].*dims are: N, K"
+    ):
         entry_point(model, dims={"K": sizes})
 
 

@@ -15,7 +15,7 @@ from onnx_reshape_rules._dims.operations import RELU, Floor
 from onnx_reshape_rules._dims.poly import variable
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._passes.leftovers import Leftover
-from onnx_reshape_rules._passes.sizing.demands import Demands, Sizes, nearest, unknowns_under
+from onnx_reshape_rules._requirements.search import Demands, Sizes, nearest, unknowns_under
 
 _MAX_DIMS = 4
 # A batch of 1 would clear more than the batch that the user goes on to choose.

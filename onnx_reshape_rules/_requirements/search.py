@@ -1,24 +1,23 @@
-"""Input sizes that meet what the analysis says a model demands of them."""
+"""Searching for input sizes that meet a model's conditions, for `verify` and `check` to try."""
 
 from __future__ import annotations
 
 import bisect
-import contextlib
 import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
+from onnx_reshape_rules._dims.conditions import Comparison, at_least, equal
 from onnx_reshape_rules._dims.operations import IS_POSITIVE, IS_ZERO
-from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, TooLarge, variable
+from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, variable
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._passes.sizing.agreements import agreements
+from onnx_reshape_rules._requirements.stated import Statements
 
 Sizes = dict[Hashable, int]
 """A size for each dynamic dim."""
@@ -26,13 +25,6 @@ Sizes = dict[Hashable, int]
 _NEARBY = 64
 _LARGEST_SIZE = 2**22
 _ROUNDS = 4
-
-
-class Demand(NamedTuple):
-    """That a formula in the input sizes be 0, or at least 0."""
-
-    formula: Dim
-    is_exact: bool
 
 
 class Demands:
@@ -55,44 +47,37 @@ class Demands:
         self.of = functools.cache(self._of)
         self._shapes = functools.cache(self._shapes_in)
 
-    def _of(self, graph: ir.Graph, least: int = 1) -> list[Demand]:
+    def _of(self, graph: ir.Graph, least: int = 1) -> list[Comparison]:
         """What a graph needs in order to run, with each dynamic size at `least` or more."""
         scope = self._analysis.scope(graph)
         assert scope is not None
-        solver, found = scope.solver, []
-        for dims in self._shapes(graph):
-            found += [Demand(dim - least, False) for dim in dims]
-        for unknown in filter(solver.knows, map(variable, range(len(solver.unknowns)))):
-            with contextlib.suppress(TooLarge):
-                if isinstance(low := solver.lower(unknown), int) and low > 0:
-                    found.append(Demand(unknown - low, False))
-                found.append(Demand(unknown - solver.resolve(unknown), True))
-        for call in filter(None, map(self._analysis.call, graph)):
-            with contextlib.suppress(TooLarge):
-                found += [Demand(left - right, True) for left, right in agreements(call)]
+        found = [at_least(dim, least) for dims in self._shapes(graph) for dim in dims]
+        statements = Statements(self._analysis, None if graph is self.graphs[0] else graph)
+        # The first case is the usual one: equal sizes, and not a 1 or an empty tensor.
+        found += [stated.any_of[0] for stated in statements.conditions if stated.any_of]
         found += self._declared(graph)
         outer = next((g for g in self.graphs if self._analysis.scope(g) is scope.parent), None)
         inherited = [] if outer is None else self.of(outer, least)
-        return [d for d in dict.fromkeys([*inherited, *found]) if self._inputs(d.formula)]
+        return [d for d in dict.fromkeys([*inherited, *found]) if self._inputs(d.gap)]
 
-    def _declared(self, graph: ir.Graph) -> Iterator[Demand]:
+    def _declared(self, graph: ir.Graph) -> Iterator[Comparison]:
         """An output that is declared `total` and is `past+seq` tells how long a mask must be."""
         axes = self._analysis.input_axes.items()
         named = {(declared_dims(v) or ())[axis]: variable(unknown) for unknown, (v, axis) in axes}
         for value in graph.outputs:
             for name, dim in zip(declared_dims(value) or (), self._analysis.fact(value).dims or ()):
                 if name is not None and name in named and isinstance(dim, Poly):
-                    yield Demand(dim - named[name], True)
+                    yield equal(dim, named[name])
 
     def _shapes_in(self, graph: ir.Graph) -> list[Dims]:
         shapes = (self._analysis.fact(value).dims for value in graphs.values_of(graph))
         return list(dict.fromkeys(dims for dims in shapes if dims))
 
-    def thresholds(self) -> Iterator[Demand]:
+    def thresholds(self) -> Iterator[Comparison]:
         """For each comparison of sizes, demands that put it on either side."""
         for unknown in self._solver.unknowns:
             if unknown.operation in (IS_ZERO, IS_POSITIVE) and self._inputs(gap := unknown.args[0]):
-                yield from (Demand(gap, True), Demand(gap - 1, False), Demand(-gap - 1, False))
+                yield from (equal(gap, 0), at_least(gap, 1), at_least(-1, gap))
 
     def largest_tensor(self, sizes: Sizes) -> int:
         """In elements, as far as the analysis can tell."""
@@ -104,22 +89,24 @@ class Demands:
         dims = (dim for dims in self._shapes(self.graphs[0]) if 0 not in dims for dim in dims)
         return any(self._value(dim, sizes) == 0 for dim in dims)
 
-    def solved(self, sizes: Sizes, demands: Sequence[Demand], movable: Sequence[Hashable]) -> Sizes:
+    def solved(
+        self, sizes: Sizes, demands: Sequence[Comparison], movable: Sequence[Hashable]
+    ) -> Sizes:
         """Sizes near the given ones that meet as many demands as a greedy search can.
 
         The dims in `movable` may change, and rather the earlier ones.
         """
-        hopeless: set[Demand] = set()
+        hopeless: set[Comparison] = set()
         moved: set[Hashable] = set()
 
-        def unmet(sizes: Sizes) -> list[Demand]:
+        def unmet(sizes: Sizes) -> list[Comparison]:
             return [demand for demand in demands if self._gap(demand, sizes)]
 
         for _ in range(_ROUNDS):
-            for demand in sorted(demands, key=lambda demand: demand.is_exact):
+            for demand in sorted(demands, key=lambda demand: demand.is_equality):
                 if demand in hopeless or not self._gap(demand, sizes):
                     continue
-                own = {self._keys[unknown] for unknown in self._inputs(demand.formula) or ()}
+                own = {self._keys[unknown] for unknown in self._inputs(demand.gap) or ()}
                 keys = sorted((key for key in movable if key in own), key=moved.__contains__)
                 # Two at once keep an image square.
                 pairs = (p for p in itertools.combinations(keys, 2) if sizes[p[0]] == sizes[p[1]])
@@ -133,7 +120,9 @@ class Demands:
                 sizes = best
         return sizes
 
-    def _meeting(self, demand: Demand, group: Collection[Hashable], sizes: Sizes) -> Sizes | None:
+    def _meeting(
+        self, demand: Comparison, group: Collection[Hashable], sizes: Sizes
+    ) -> Sizes | None:
         """Gives the dims of a group one size that meets the demand: a near one, else by halving."""
 
         def at(size: int) -> Sizes:
@@ -150,9 +139,11 @@ class Demands:
             size = bisect.bisect(range(_LARGEST_SIZE), False, 1, key=lambda s: sign(s) != first)
         return None if size is None or sign(size) else at(size)
 
-    def _gap(self, demand: Demand, sizes: Sizes) -> int:
-        value = self._value(demand.formula, sizes) or 0
-        return value if demand.is_exact else min(value, 0)
+    def _gap(self, demand: Comparison, sizes: Sizes) -> int:
+        value = self._value(demand.gap, sizes) or 0
+        if demand.modulus:
+            return value % demand.modulus
+        return value if demand.is_equality else min(value, 0)
 
     def _value(self, dim: Dim, sizes: Sizes) -> int | None:
         if isinstance(dim, int):
@@ -167,7 +158,7 @@ class Demands:
     def _inputs(self, dim: Dim) -> list[int] | None:
         """The input unknowns that decide a dim, or None if something else has a say."""
         if dim not in self._inputs_of:
-            found = sorted(unknowns_under(self._solver, [dim]) & self._keys.keys())
+            found = sorted(self._solver.unknowns_under([dim]) & self._keys.keys())
             is_decided = self._solver.evaluate(dim, dict.fromkeys(found, _LARGEST_SIZE)) is not None
             self._inputs_of[dim] = found if is_decided else None
         return self._inputs_of[dim]

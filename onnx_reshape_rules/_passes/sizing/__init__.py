@@ -1,1 +1,0 @@
-"""Finding input sizes at which a model runs."""
