@@ -6,7 +6,7 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -15,7 +15,6 @@ from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.conditions import Comparison, at_least, equal
 from onnx_reshape_rules._dims.operations import IS_POSITIVE, IS_ZERO
 from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, variable
-from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._requirements.stated import Statements
 
@@ -162,18 +161,6 @@ class Demands:
             is_decided = self._solver.evaluate(dim, dict.fromkeys(found, _LARGEST_SIZE)) is not None
             self._inputs_of[dim] = found if is_decided else None
         return self._inputs_of[dim]
-
-
-def unknowns_under(solver: Solver, dims: Iterable[object]) -> set[int]:
-    """The unknowns in some dims, and in the operands of those."""
-    seen: set[int] = set()
-    pending = list(dims)
-    while pending:
-        if isinstance(dim := pending.pop(), Poly):
-            for index in dim.unknowns - seen:
-                seen.add(index)
-                pending += solver.unknowns[index].args
-    return seen
 
 
 def nearest(allowed: range | None, size: int) -> int:

@@ -15,7 +15,7 @@ from onnx_reshape_rules._dims.operations import RELU, Floor
 from onnx_reshape_rules._dims.poly import variable
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._passes.leftovers import Leftover
-from onnx_reshape_rules._requirements.search import Demands, Sizes, nearest, unknowns_under
+from onnx_reshape_rules._requirements.search import Demands, Sizes, nearest
 
 _MAX_DIMS = 4
 # A batch of 1 would clear more than the batch that the user goes on to choose.
@@ -50,7 +50,7 @@ class InputDims:
         for node in {one.node for one in left}:
             facts = [self._analysis.fact(v) for v in (*node.inputs, *node.outputs) if v is not None]
             dims = [dim for fact in facts for dim in (*(fact.dims or ()), *(fact.elements or ()))]
-            counts.update(unknowns_under(self._solver, dims) & self._axes.keys())
+            counts.update(self._solver.unknowns_under(dims) & self._axes.keys())
         commonest = sorted(counts, key=lambda unknown: (-counts[unknown], unknown))[:_MAX_DIMS]
         return sorted(commonest, key=lambda unknown: unknown not in self.batches)
 
@@ -61,7 +61,7 @@ class InputDims:
         """That the dim is not 1, is a multiple of what divides it, or is below what clamps it."""
         divisors, limits = [], []
         for operation, args, *_ in self._solver.unknowns:
-            if isinstance(operation, Floor) and unknown in unknowns_under(self._solver, args[:1]):
+            if isinstance(operation, Floor) and unknown in self._solver.unknowns_under(args[:1]):
                 divisors.append(args[1])
             elif operation is RELU and isinstance(limit := variable(unknown) - args[0], int):
                 limits += [limit] * (limit > 1)

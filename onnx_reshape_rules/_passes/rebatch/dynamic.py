@@ -31,7 +31,6 @@ from onnx_reshape_rules._passes.rebatch.dependence import batched_values
 from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces, output_places
 from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal, Refused, naming
 from onnx_reshape_rules._passes.rebatch.working_copy import followed, prepared
-from onnx_reshape_rules._passes.sizing.demands import unknowns_under
 
 _STAMP = "onnx_reshape_rules.rebatched"
 _HARD_TO_PROVE = ("If", "Loop", "Mod", "Range", "Scan")
@@ -153,7 +152,7 @@ class _Uniformity:
     def _varies(self, value: ir.Value, dim: object) -> bool:
         scope = self._analysis.scope(value.graph)
         return scope is not None and not (
-            unknowns_under(scope.solver, [dim]).isdisjoint(getattr(self._batch, "unknowns", ()))
+            scope.solver.unknowns_under([dim]).isdisjoint(getattr(self._batch, "unknowns", ()))
         )
 
     def axes(self, value: ir.Value) -> list[int]:
