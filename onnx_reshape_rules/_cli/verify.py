@@ -10,8 +10,8 @@ from onnx_reshape_rules._cli.assumption_flags import add_size_flags, size_keywor
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._verify.comparison import Comparison
-from onnx_reshape_rules._verify.outputs import Default
 from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, Runner, require_onnxruntime
+from onnx_reshape_rules._verify.tolerance import Default
 
 _EXIT_CODES = {"same": 0, "different": 1, "not verified": 2}
 

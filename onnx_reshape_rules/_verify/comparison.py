@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import statistics
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -17,13 +16,20 @@ from onnx_reshape_rules._verify.inputs import CannotMakeInputs, Inputs, Shapes
 from onnx_reshape_rules._verify.result import Verification, shapes_text
 from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, RunFailed, Runner, TimedOut
 from onnx_reshape_rules._verify.search import Search, Trial
+from onnx_reshape_rules._verify.tolerance import (
+    FLOAT16_TOLERANCE,
+    Default,
+    Tolerance,
+    float16_outputs,
+)
 
 _MAX_TIMEOUTS = 2
 _CLEARLY_SLOWER = 10
 _MAX_SHOWN_VALUES = 4
 _FEW_ELEMENTS = 16
+_NUDGES = 8
 _TIMES_SIZE = "times the sum of a value's size and its output's typical size"
-_FLOAT16_NOTE = f"float16 has a tolerance of {outputs.FLOAT16_TOLERANCE:g}"
+_FLOAT16_NOTE = f"float16 has a tolerance of {FLOAT16_TOLERANCE:g}"
 _NO_SIZES = "No size keeps the promises and is small enough to try."
 
 
@@ -51,12 +57,7 @@ class Comparison:
         self._always_empty = {
             str(v.name) for v in original.model.graph.outputs if 0 in (analysis.fact(v).dims or ())
         }
-        is_default = isinstance(tolerance, outputs.Default)
-        self._float16 = outputs.float16_outputs(analysis) if is_default else set()
-        self._tolerances = {
-            name: max(tolerance, outputs.FLOAT16_TOLERANCE * (name in self._float16))
-            for name in original.output_names
-        }
+        self._float16 = float16_outputs(analysis) if isinstance(tolerance, Default) else set()
         self._reset()
 
     def _reset(self) -> None:
@@ -67,10 +68,12 @@ class Comparison:
         self._unproven = dict.fromkeys(self._original.output_names, "empty")
         self._has_varied = False
         self._covered: set[tuple[int, str]] = set()
-        self._sizes: dict[str, list[float]] = {name: [] for name in self._tolerances}
-        """The typical size of each output that has a tolerance, run by run."""
+        self._tolerances = [
+            Tolerance(self._tolerance, name in self._float16)
+            for name in self._original.output_names
+        ]
         self._doubts: list[Callable[[], object]] = []
-        """Comparisons to make again once those sizes are known."""
+        """Comparisons to make again, once the typical sizes of the outputs are known."""
 
     def run(self, feeds: Feeds | None, promise: Assumptions) -> Verification:
         own_feeds = None if feeds is None else listed(feeds)
@@ -171,38 +174,44 @@ class Comparison:
         where: str,
         is_extreme: bool,
     ) -> bool:
-        """A difference ends the search. False is for one that rounding may explain."""
-        step, agrees = max(self._tolerances.values(), default=0), True
+        """A difference ends the search. False is for an extreme input that shows nothing."""
+        step, agrees = max((one.share for one in self._tolerances), default=0), True
 
         @functools.cache
-        def nudged() -> list[Any] | None:
+        def nudged(seed: int) -> list[Any] | None:
             with contextlib.suppress(RunFailed):
-                return self._original.expectations(values.nudged(feed, step)).get(where)
+                return self._original.expectations(values.nudged(feed, step, seed)).get(where)
             return None
 
-        def compare(index: int, name: str, may_wait: bool) -> None:
-            nonlocal agrees
-            wanted, given, tolerance = expected[index], actual[index], self._tolerances[name]
-            size = outputs.typical_size(wanted) if tolerance else 0
-            if size and may_wait and not is_extreme:
-                self._sizes[name].append(size)
-            size = max(size, statistics.median(self._sizes[name] or [0]))
-            if (how := outputs.difference(wanted, given, tolerance, size)) is None:
-                return
-            if is_extreme and tolerance:
-                near = nudged()
-                if not near or outputs.may_be_rounding(wanted, given, near[index], tolerance, size):
-                    agrees = False
-                    return
-            # A small output may be near 0 by chance, and say nothing of its typical size.
-            if may_wait and tolerance and getattr(wanted, "size", 0) <= _FEW_ELEMENTS:
-                self._doubts.append(functools.partial(compare, index, name, may_wait=False))
-                return
-            though = f", though {_FLOAT16_NOTE}" if name in self._float16 else ""
-            self._differs(shapes, feed, f"output {name!r}: {how}{where}{though}", name)
+        def is_rounding(index: int, seed: int) -> bool:
+            if (near := nudged(seed)) is None:
+                return is_extreme
+            pair = expected[index], actual[index]
+            return self._tolerances[index].may_be_rounding(*pair, near[index])
 
-        for index, name in enumerate(self._original.output_names):
-            compare(index, name, may_wait=True)
+        def require_same(index: int) -> None:
+            name, tolerance = self._original.output_names[index], self._tolerances[index]
+            if how := tolerance.difference(expected[index], actual[index]):
+                though = f", though {_FLOAT16_NOTE}" if tolerance.is_float16 else ""
+                self._differs(shapes, feed, f"output {name!r}: {how}{where}{though}", name)
+
+        for index, (tolerance, wanted, given) in enumerate(zip(self._tolerances, expected, actual)):
+            if not is_extreme:
+                tolerance.learn(wanted)
+            if not tolerance.share:
+                require_same(index)
+            elif tolerance.difference(wanted, given) is None:
+                continue
+            elif is_extreme and is_rounding(index, 0):
+                agrees = False
+            elif tolerance.is_faint(wanted, given) and any(
+                is_rounding(index, seed) for seed in range(_NUDGES)
+            ):
+                continue
+            elif getattr(wanted, "size", 0) <= _FEW_ELEMENTS:  # they say little of a typical size
+                self._doubts.append(functools.partial(require_same, index))
+            else:
+                require_same(index)
         return agrees
 
     def _expected(self, shapes: Shapes, feed: Feed) -> dict[str, list[Any]] | None:

@@ -3,7 +3,6 @@ from __future__ import annotations
 from onnx_reshape_rules._analysis.assumptions import Assumptions, DimSizes, InputShapes
 from onnx_reshape_rules._verify.comparison import Comparison
 from onnx_reshape_rules._verify.feeds import Feeds
-from onnx_reshape_rules._verify.outputs import Default
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.runner import (
     DEFAULT_TIMEOUT,
@@ -11,6 +10,7 @@ from onnx_reshape_rules._verify.runner import (
     Runner,
     require_onnxruntime,
 )
+from onnx_reshape_rules._verify.tolerance import Default
 
 _EXACT = Default(0.0)
 

@@ -64,16 +64,16 @@ def filled(
     return array
 
 
-def nudged(feed: Mapping[str, Any], step: float) -> dict[str, Any]:
-    """The feed with each float moved up or down by that share of itself, and each 0 by the step."""
-    rng = np.random.default_rng(0)
+def nudged(feed: Mapping[str, Any], step: float, seed: int) -> dict[str, Any]:
+    """The feed with each float moved by about that share of itself, and each 0 by the step."""
+    rng = np.random.default_rng(seed)
 
     def moved(array: Any) -> Any:
         if isinstance(array, list):
             return list(map(moved, array))
         if array.dtype.kind != "f":
             return array
-        share = rng.choice([-1, 1], array.shape) * max(step, float(np.finfo(array.dtype).eps))
+        share = rng.uniform(-2, 2, array.shape) * max(step, float(np.finfo(array.dtype).eps))
         return np.asarray(array + np.where(array, array, 1) * share).astype(array.dtype)
 
     return {name: moved(array) for name, array in feed.items()}

@@ -271,3 +271,10 @@ def test_these_models_fill_every_field():
         "external_data",
         "data_location",
     }
+
+
+def test_a_call_that_has_devices_is_not_inlined():
+    model = odd_model()
+    model.configuration.add(name="pair", num_devices=2)
+    place(call := model.graph.node[-2], "y")
+    assert optimize(model).graph.node[-2].device_configurations == call.device_configurations

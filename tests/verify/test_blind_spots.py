@@ -6,7 +6,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import verify
-from onnx_reshape_rules._verify import interface, outputs
+from onnx_reshape_rules._verify import interface, tolerance
 from tests.support import DATA, parse
 from tests.verify.test_evidence import twins
 
@@ -23,15 +23,15 @@ def test_a_wrong_twin_is_found(name):
 @pytest.mark.parametrize("size", [1e-20, 1, 1e20])
 def test_a_tolerance_scales_with_the_output(dtype, size):
     wanted = (np.linspace(-0.01, 1, 102) * size).astype(dtype)
-    typical = outputs.typical_size(wanted)
+    allowed = tolerance.Tolerance(1e-4, is_float16=False)
     near, far = (wanted + np.array(size * share, dtype) for share in (1e-6, 1e-3))
-    assert outputs.difference(wanted, near, 1e-4, typical) is None
-    assert outputs.difference(wanted, far, 1e-4, typical)
+    assert allowed.difference(wanted, near) is None
+    assert allowed.difference(wanted, far)
 
 
 @pytest.mark.parametrize("beside", [[-1e9] * 9, [np.inf, np.nan], [0] * 999, [640]])
 def test_masks_zeros_and_boxes_do_not_set_the_size(beside):
-    assert 0.5 <= outputs.typical_size(np.array([0.5] * 4 + beside)) <= 1
+    assert 0.5 <= tolerance.typical_size(np.array([0.5] * 4 + beside)) <= 1
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,17 @@ def test_rounding_that_large_inputs_magnify_is_no_difference():
         @ s = Sin(q) y = Min(s, k) }"""
     models = twins(text, "p = Mul(x, a) q = Mul(p, b)", "p = Mul(a, b) q = Mul(x, p)")
     assert verify(*models, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "end"), [("int64", "y = Sigmoid(s)"), ("float", "g = Sigmoid(s) y = Mul(s, g)")]
+)
+def test_the_coarse_tail_of_a_sigmoid_is_no_difference(kind, end):
+    """onnxruntime computes it in steps of 3e-8, which is much for a score of 1e-5."""
+    text = f"""({kind}[N,64] i) => (float[N,64] y) <float a = {{1.1}}, float k = {{@}}> {{
+        x = Cast<to=1>(i) t = Sin(x) m = Mul(t, a) s = Add(m, k) {end} }}"""
+    assert verify(*twins(text, "-11", "-11.000002"), tolerance=1e-4)
+    assert not verify(*twins(text, "-11", "-11.2"), tolerance=1e-4)
 
 
 @pytest.mark.parametrize(

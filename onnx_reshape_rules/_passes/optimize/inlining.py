@@ -16,16 +16,18 @@ def inline_functions(model: ir.Model) -> None:
     if not model.functions or not has_one_version_of_each_opset(model):
         return
     names = Names(graphs.all_graphs(model))
+    # The nodes of a body would not take over the devices of a call.
+    placed = {n.op_identifier() for n in graphs.all_nodes(model) if n.device_configurations}
+    chosen = {key for key, f in model.functions.items() if key not in placed and _can_inline(f)}
     # The pass names the outputs that a node omits, and unnames those that a call omits.
     for node in graphs.all_nodes(model):
-        function = model.functions.get(node.op_identifier())
-        if function is not None and _can_inline(function):
-            node.resize_outputs(len(function.outputs))
+        if node.op_identifier() in chosen:
+            node.resize_outputs(len(model.functions[node.op_identifier()].outputs))
             for value in node.outputs:
                 value.name = value.name or names.new("unused")
         for value in node.outputs:
             value.name = value.name or _OMITTED
-    InlinePass(_can_inline)(model)
+    InlinePass(lambda function: function.identifier() in chosen)(model)
     for node in graphs.all_nodes(model):
         for value in node.outputs:
             if str(value.name).startswith(_OMITTED):
