@@ -21,13 +21,18 @@ from onnx_reshape_rules.rules._general.casts import SimplifyCast
 from onnx_reshape_rules.rules._general.fold_constants import FoldConstants
 from onnx_reshape_rules.rules._general.merge_equal_nodes import MergeEqualNodes
 from onnx_reshape_rules.rules._general.sequences import UnpackSequence
+from onnx_reshape_rules.rules._layouts.drop_expand import DropExpand
 from onnx_reshape_rules.rules._layouts.einsum_to_transpose import EinsumToTranspose
 from onnx_reshape_rules.rules._layouts.flatten_scatter import FlattenScatter
+from onnx_reshape_rules.rules._layouts.gather_to_reshape import GatherToReshape
 from onnx_reshape_rules.rules._layouts.lower_rank import LowerRank
+from onnx_reshape_rules.rules._layouts.picks import PicksToSplit, SplitFusedHeads
+from onnx_reshape_rules.rules._layouts.resize_by_scales import ResizeByScales
+from onnx_reshape_rules.rules._layouts.shape_of_transpose import ShapeOfTranspose
 from onnx_reshape_rules.rules._layouts.slices_to_split import SlicesToSplit
-from onnx_reshape_rules.rules._layouts.split_fused_heads import SplitFusedHeads
 from onnx_reshape_rules.rules._products.cancel_around_products import CancelAroundProducts
 from onnx_reshape_rules.rules._products.drop_matmul_reshapes import DropMatMulReshapes
+from onnx_reshape_rules.rules._products.permute_weights import PermuteWeights
 from onnx_reshape_rules.rules._views.flatten_to_reshape import DynamicFlatten2Reshape
 
 
@@ -54,7 +59,8 @@ _TARGETS = (
     rules.NormalizeAllowzero,
     rules.ResolveInferredDim,
 )
-_LAYOUTS = (rules.CollapseLayouts, rules.CancelLayouts)
+_IN_DISGUISE = (GatherToReshape, DropExpand, ResizeByScales, ShapeOfTranspose)
+_LAYOUTS = (*_IN_DISGUISE, rules.CollapseLayouts, rules.CancelLayouts)
 
 
 def _fitting(backend: Backend, *more: type[Rule]) -> Profile:
@@ -102,7 +108,12 @@ GENERAL_RULES: tuple[type[Rule], ...] = (
     UnpackSequence,
 )
 """What `optimize` runs after them, followed by FoldConstants."""
-LATE_RULES: tuple[type[Rule], ...] = (SlicesToSplit, CancelAroundProducts)
+LATE_RULES: tuple[type[Rule], ...] = (
+    SlicesToSplit,
+    PicksToSplit,
+    PermuteWeights,
+    CancelAroundProducts,
+)
 """What `optimize` runs last."""
 RANK_RULES: tuple[type[Rule], ...] = (EinsumToTranspose, FlattenScatter, SplitFusedHeads, LowerRank)
 """What runs last under a rank limit."""

@@ -27,7 +27,7 @@ _PLACES = {
         for index, op_type in enumerate(path)
         if op_type == kept
     ]
-    for kept in ("Reshape", "Unsqueeze", "And", "GreaterOrEqual")
+    for kept in ("Gather", "Reshape", "Unsqueeze", "And", "GreaterOrEqual")
 }
 """For each op that a rewrite could remove, the ops that lead away from it on both sides."""
 _TO_THE_VALUES = ("Add", "Softmax", "MatMul")
@@ -70,6 +70,12 @@ def expands_a_mask_input(site: Site) -> bool:
     starts = _ends(node, before[::-1], _before) if node.op_type == expand else []
     reads_an_input = any(not _before(start) for start in starts)
     return reads_an_input and any(map(_is_fusable, _ends(node, [after], _after)))
+
+
+def masks_a_softmax(site: Site) -> bool:
+    """Most of its patterns for a mask list the Expand before the Where or the Add."""
+    paths = (("Where", "Softmax"), ("Add", "Softmax"), ("Where", "Add", "Softmax"))
+    return site.backend.keeps_landmarks and any(_ends(site.node, path, _after) for path in paths)
 
 
 def follows_a_normalised_gemm(site: Site, node: ir.Node) -> bool:

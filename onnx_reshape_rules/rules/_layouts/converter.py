@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import Dims, product, static
 from onnx_reshape_rules._dims.remembering import remembered_with_bounds
@@ -25,6 +24,7 @@ from onnx_reshape_rules._layouts.transposes import CRD, block_step, spell_layout
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import has_kernel
+from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._layouts.links import MAX_RUN, is_layout, users_of
 
 _MAX_COPIED_ELEMENTS = 4096
@@ -119,7 +119,7 @@ class Converter:
         is_high = self.lowers and origin.producer() is not None
         if layout.is_identity or not is_foldable(self.site, origin, at_any_size=is_high):
             return None
-        tensor = tensor_at_hand(self.site, origin)
+        tensor = stored_tensor(origin, self.site.analysis.model)
         assert tensor is not None
         cuts = (layout.result, *(shuffle.factors for shuffle in layout.shuffles))
         return None if None in map(static, cuts) else self._draft_constant(tensor, layout)
@@ -164,11 +164,10 @@ def _constant_view(
 
 def is_foldable(site: Site, value: ir.Value, *, at_any_size: bool = False) -> bool:
     """Whether a value is a constant that may be laid out anew. A large one is never duplicated."""
-    tensor = tensor_at_hand(site, value)
+    tensor = stored_tensor(value, site.analysis.model)
     return (
         tensor is not None
         and has_kernel("Expand", tensor.dtype, site.opset)
-        and not tensor.dtype.is_string()
         and (at_any_size or tensor.size <= _MAX_COPIED_ELEMENTS or _has_one_reader(value))
     )
 
@@ -181,14 +180,3 @@ def _has_one_reader(value: ir.Value) -> bool:
             break
         value = users[0].outputs[0]
     return True
-
-
-def tensor_at_hand(site: Site, value: ir.Value) -> ir.TensorProtocol | None:
-    """The contents of a constant that is dense and in memory."""
-    if value.graph is None or not is_constant(value, site.analysis.model):
-        return None
-    node = value.producer()
-    if node is not None and ("sparse_value" in node.attributes or graphs.has_reference(node)):
-        return None
-    tensor = graphs.constant_tensor(value)
-    return None if isinstance(tensor, ir.ExternalTensor) else tensor

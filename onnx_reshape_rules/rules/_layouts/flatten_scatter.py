@@ -11,7 +11,7 @@ from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined, Step
-from onnx_reshape_rules.rules._layouts.converter import tensor_at_hand
+from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 
@@ -28,7 +28,7 @@ class FlattenScatter(Rule):
         assert data and indices and updates
         if not any(map(Surroundings(site).is_high, (data, indices, updates))):
             raise Declined("it is within the rank limit")
-        dims, tensor = static(site.shape(data)), tensor_at_hand(site, indices)
+        dims, tensor = static(site.shape(data)), stored_tensor(indices, site.analysis.model)
         if dims is None or tensor is None or 0 in dims or not tensor.size:
             raise Declined("the sizes or the coordinates are not constant, or a tensor is empty")
         places = tensor.numpy().reshape(-1, tensor.numpy().shape[-1])

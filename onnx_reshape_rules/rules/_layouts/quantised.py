@@ -7,12 +7,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._layouts.steps import Declined, Plan
-from onnx_reshape_rules.rules._layouts.converter import (
-    QUANTISED_PAIR,
-    Conversion,
-    Converter,
-    tensor_at_hand,
-)
+from onnx_reshape_rules.rules._general.constants import stored_tensor
+from onnx_reshape_rules.rules._layouts.converter import QUANTISED_PAIR, Conversion, Converter
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 
 _SMALL_INTEGERS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
@@ -54,7 +50,9 @@ def _round_trips(converter: Converter, node: ir.Node) -> bool:
     """Whether it has one constant scale, under which each level comes back as itself."""
     if len(node.inputs) < 3 or set(node.attributes) - {"axis"}:
         return False
-    scale, zero = (tensor_at_hand(converter.site, v) if v else None for v in node.inputs[1:])
+    scale, zero = (
+        stored_tensor(v, converter.site.analysis.model) if v else None for v in node.inputs[1:]
+    )
     if scale is None or zero is None or scale.size != 1 or zero.dtype not in _SMALL_INTEGERS:
         return False
     low, high = _SANE_SCALES
