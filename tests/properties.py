@@ -227,8 +227,15 @@ def _attributes(model):
     return (attr for node in model.graph.node for attr in node.attribute)
 
 
+def _foreign_bodies(model):
+    for node in model.graph.node:
+        for body in (attr.g for attr in node.attribute if node.domain and attr.HasField("g")):
+            yield str([*body.input, *body.output, *map(onnx.printer.to_text, body.node)])
+
+
 def _assert_valid(model, rewritten, options):
     onnx.checker.check_model(rewritten, full_check=passes_checker(model))
+    assert set(_foreign_bodies(rewritten)) <= set(_foreign_bodies(model)), "such a body changed"
     if options.keys().isdisjoint({"input_shapes", "dims", "freeze_initializers"}):
         assert rewritten.graph.input == model.graph.input, "the inputs changed"
         assert rewritten.graph.output == model.graph.output, "the outputs changed"

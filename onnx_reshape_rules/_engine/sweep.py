@@ -62,7 +62,8 @@ def settle(
         if engine.analysis.stale_values:
             believed = dataclasses.replace(assumptions, trust_annotations=False)
         changed = drop_stale_annotations(engine.analysis, assumptions)
-        for root in graphs.roots(model):
+        # With no outputs all nodes are dead, and onnxruntime loads no graph that has neither.
+        for root in graphs.roots(model) if model.graph.outputs else ():
             changed |= sweeper.sweep(root)
         if not changed and not ((modified or is_new) and engine.mend()):
             if modified:

@@ -23,7 +23,7 @@ from onnx_reshape_rules._model.inference import Refused, infer_node
 from onnx_reshape_rules._ops.creation import listed_tensor
 from onnx_reshape_rules._ops.facts import Fact
 
-_REASON = "a negative or false size is declared, and onnx's checker"
+_REASON = "a size is negative or false, and onnx's checker"
 _Seen = tuple[onnx.TypeProto, ir.TensorProtocol | None]
 """What the checker knows of a value: its type, and its contents if it is a constant."""
 
@@ -32,7 +32,7 @@ class Rehearsal:
     def __init__(self, analysis: Analysis) -> None:
         self._model, self._graph = analysis.model, analysis.model.graph
         self._seen: ChainMap[ir.Value, _Seen] = ChainMap()
-        self._is_needed = _has_false_declaration(analysis)
+        self._is_needed = bool(analysis.failures) or _has_false_declaration(analysis)
         # Once one inner annotation is stale, they all go before the first rewrite.
         self._is_annotated = self._is_needed and set(analysis.stale_values) <= {
             *self._graph.outputs

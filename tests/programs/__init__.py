@@ -65,7 +65,8 @@ def _grown(body, inputs, imports, steps):
     if defaults and body.chance(0.1):
         default = body.rng.choice(defaults)
         inputs.append(info(default.name, default.dims, default.data_type))
-    imports = [*imports, helper.make_opsetid("local", 1)]
+    domains = {"local", *(node.domain for node in body.nodes)} - {one.domain for one in imports}
+    imports = [*imports, *(helper.make_opsetid(domain, 1) for domain in sorted(domains))]
     return onnx.helper.make_model(
         body.graph(inputs, outputs), opset_imports=imports, functions=body.functions, ir_version=10
     )

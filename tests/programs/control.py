@@ -1,8 +1,9 @@
-"""Moves that grow a branch, a loop or a function."""
+"""Moves that grow a branch, a loop, a function, or the body of an op of another domain."""
 
 import math
 
-from onnx import TensorProto, helper
+import numpy as np
+from onnx import TensorProto, helper, parser
 
 from tests.programs.body import Tensor, info
 from tests.programs.views import unary, unsqueeze
@@ -69,4 +70,24 @@ def call(b, x):
     return Tensor(b.op(name, x.name, domain="local", zero=b.rng.randrange(2)), y.shape)
 
 
-MOVES = [branch, loop, call]
+_DECODER = """d (int32[B,S] input_ids, int32[B,S] position_ids, int32[B,T] attention_mask,
+    float[2,B,1,P,4] past_0) => (float[B,S,4] logits, float[2,B,1,T,4] present_0)
+    <float[4,4] table = {0,1,0,0, 0,0,1,0, 1,0,0,0, 0,0,0,1}, int64[1] zero = {0},
+    int64[1] two = {2}, float[1,B,S,4] lead> {
+    rows = Gather(table, input_ids) logits = Identity(rows)
+    lead = Unsqueeze(rows, zero) kv = Unsqueeze(lead, two)
+    both = Concat<axis=0>(kv, kv) present_0 = Concat<axis=3>(past_0, both) }"""
+
+
+def search(b, x):
+    """onnxruntime finds this body's inputs by name, and one of those is taken outside too."""
+    if b.depth or b.opset < 13 or any(node.op_type == "GreedySearch" for node in b.nodes):
+        return unary(b, x)
+    b.nodes.append(helper.make_node("Identity", [b.constant([[0, 1]], np.int32)], ["input_ids"]))
+    settings = {"eos_token_id": 3, "pad_token_id": 3, "decoder": parser.parse_graph(_DECODER)}
+    length = b.op("Identity", b.constant([6], np.int32))
+    tokens = b.op("GreedySearch", "input_ids", length, domain="com.microsoft", **settings)
+    return Tensor(b.op("Cast", tokens, to=TensorProto.FLOAT), (1, 6))
+
+
+MOVES = [branch, loop, call, search]

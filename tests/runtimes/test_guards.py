@@ -17,6 +17,7 @@ from tests.support import (
     op_types,
     parse,
     refusal,
+    session,
     stored_feeds,
     targets,
 )
@@ -330,3 +331,25 @@ def test_float16_differs_only_where_onnxruntime_skips_a_rounding(entry_point):
     # onnx's evaluator rounds the output of every node, as the spec has it.
     before, after = (onnx.reference.ReferenceEvaluator(m) for m in (model, rewritten))
     np.testing.assert_array_equal(after.run(None, feeds[0]), before.run(None, feeds[0]))
+
+
+def test_no_folding_shows_the_checker_a_node_that_always_fails():
+    model = parse(
+        """(float[2,3] x) => (float[2,?] y) <int64[2] pads = {1,0}> {
+        s = Shape(x) t = Pad(s, pads) u = Concat<axis=0>(t) y = Reshape(x, u) }""",
+        opset=12,
+    )
+    onnx.checker.check_model(model, full_check=True)
+    onnx.checker.check_model(optimize(model), full_check=True)
+
+
+def test_a_model_without_outputs_still_loads():
+    session(cleanup(parse("(float[2] x) => () { y = Neg(x) }")))
+
+
+def test_one_odd_node_does_not_keep_optimize_from_fusing_before_it():
+    model = parse("""(float[1,1,10] x) => (float[1,1,?] y) <float[1,1,1] w = {2}, float[1] k = {3},
+        float[3] scales = {1,1,0.7}> {
+        c = Conv(x, w) n = BatchNormalization(c, k, k, k, k) y = Resize(n, , scales) }""")
+    assert op_types(optimize(model)) == ["Conv", "Resize"]
+    assert_unharmed(model, optimize(model), feeds_at(model), tolerance=1e-5)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_reshape_rules import cleanup, infer_shapes, optimize
+from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch
 from tests.judge import assert_unharmed, optimised_runs
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
@@ -26,6 +26,15 @@ def assert_right_when_optimised(original, result, feeds):
     assert optimised_runs(original, expected) == expected != []
     assert_outputs(result, expected)
     assert_outputs(result, expected, 1e-5, optimised=True)
+
+
+@pytest.mark.parametrize("batch", ["batch", 2, 4])
+def test_rebatch_leaves_no_loose_end(batch):
+    model, (feed,) = fault("int8-rebatch-opset21")
+    ((_, (expected,)),) = runs(model, [feed])
+    times = 1 if batch == 2 else 2
+    run = {"x": np.concatenate([feed["x"]] * times)}, [np.concatenate([expected] * times)]
+    assert_outputs(rebatch(model, batch), [run], optimised=True)
 
 
 @each_entry_point

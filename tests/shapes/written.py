@@ -90,7 +90,8 @@ def _bodies(model):
     pending = [model.graph, *model.functions]
     yield from model.functions
     while pending:
-        inner = [a.g for node in pending.pop().node for a in node.attribute if a.HasField("g")]
+        nodes = [node for node in pending.pop().node if not node.domain]  # no claims in the others
+        inner = [a.g for node in nodes for a in node.attribute if a.HasField("g")]
         yield from inner
         pending += inner
 

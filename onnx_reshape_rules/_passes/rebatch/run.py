@@ -104,7 +104,7 @@ def run_rebatch(
         result = follower.analysis.model
         result.graph, places = _lifted(follower, name)
     options = Options(dims={name: sizes}, shape_functions=assumptions.shape_functions)
-    outcome = run_cleanup(result, options)
+    outcome = run_cleanup(result, options, original=model)
     annotate(result, options)
     given = {value.name for value in model.graph.inputs}
     for value in [v for v in result.graph.inputs if SPARSE in v.meta and v.name not in given]:
