@@ -16,7 +16,7 @@ from onnx_reshape_rules._ops.roles import Moves, Restated, Roles, aligned
 from onnx_reshape_rules._ops.tracking import rearranged
 
 
-def _is_endless(bound: Dim) -> bool:
+def is_endless(bound: Dim) -> bool:
     """Whether a bound is an exporter's way to say "all the way"."""
     return isinstance(bound, int) and (abs(bound) >= 2**62 or abs(bound) in (2**31 - 1, 2**31))
 
@@ -78,16 +78,16 @@ def _slice_length(solver: Solver, size: Dim, start: Dim, end: Dim, step: Dim) ->
         first, last = _clamped(solver, start, size), _clamped(solver, end, size)
         if first is not None and last is not None:
             return ceil_divide(solver, relu(solver, last - first), step)
-    if step == -1 and start == -1 and _is_endless(end) and solver.upper(end) < 0:
+    if step == -1 and start == -1 and is_endless(end) and solver.upper(end) < 0:
         return size
     return solver.opaque("slice", size, start, end, step)
 
 
 def _clamped(solver: Solver, bound: Dim, size: Dim) -> Dim | None:
     if solver.lower(bound) >= 0:
-        return size if _is_endless(bound) else minimum(solver, bound, size)
+        return size if is_endless(bound) else minimum(solver, bound, size)
     if solver.upper(bound) < 0:
-        return 0 if _is_endless(bound) else relu(solver, size + bound)
+        return 0 if is_endless(bound) else relu(solver, size + bound)
     if solver.spells_corners:
         return minimum(solver, relu(solver, bound + size * is_less(solver, bound, 0)), size)
     return None

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.naming import dim_text
 from onnx_reshape_rules._dims.poly import Poly, substitute, terms_of, variable
+from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._requirements.grid import Grid
 from onnx_reshape_rules._requirements.one_dim import Solution, solve
@@ -23,17 +24,24 @@ _NEARBY = 2**13
 _MAX_ABOUT = 24
 
 
-class Solved:
-    """`least` is the smallest size that counts for each dim, by its unknown. The default is 1."""
+class Solutions:
+    """Conditions on the dims in `names`, each of which is given by its unknown.
 
-    def __init__(self, analysis: Analysis, least: Mapping[int, int] | None = None) -> None:
-        self.analysis, self.statements = analysis, Statements(analysis)
-        solver = self.solver = self.statements.solver
-        self.names = {index: str(solver.unknowns[index].args[0]) for index in analysis.input_axes}
+    `least` is the smallest size that counts for each dim. The default is 1.
+    """
+
+    def __init__(
+        self,
+        solver: Solver,
+        stated_conditions: Iterable[Stated],
+        names: Mapping[int, str],
+        least: Mapping[int, int] | None = None,
+    ) -> None:
+        self.solver, self.names = solver, names
         self._unknowns = {name: index for index, name in self.names.items()}
         self.solutions: dict[int, Solution] = {}
         self._conditions: dict[tuple[int, ...], list[Stated]] = defaultdict(list)
-        for stated in self.statements.conditions:
+        for stated in stated_conditions:
             inputs = solver.inputs_under([case.gap for case in stated.any_of])
             self._conditions[tuple(inputs)].append(stated)
         self._printer, self._as_stated = Printer(solver), solver.unsolved()
@@ -164,6 +172,16 @@ class Solved:
         sizes = np.union1d(np.union1d(near, known), np.arange(1, _NEARBY))
         good = sizes[self.works(index, sizes, others)]
         return [*good[good < size][-1:].tolist(), *good[good > size][:1].tolist()]
+
+
+class Solved(Solutions):
+    """The solutions of all that a model's nodes state."""
+
+    def __init__(self, analysis: Analysis, least: Mapping[int, int] | None = None) -> None:
+        self.analysis, self.statements = analysis, Statements(analysis)
+        solver = self.statements.solver
+        names = {index: str(solver.unknowns[index].args[0]) for index in analysis.input_axes}
+        super().__init__(solver, self.statements.conditions, names, least)
 
 
 def _named(node: ir.Node) -> str:
