@@ -83,11 +83,12 @@ def main(folder):
         cached.with_name(name).symlink_to(Path("..", name))
     for command in ("check", "shapes"):
         report(f"3 GiB of weights, {command}", command, source)
+    share = "--share-weights"
     for title, command, path, result, *flags in (
-        ("to the same folder", "clean", source, output),
-        ("with --optimize --annotate", "clean", source, output, "--optimize", "--annotate"),
-        ("rebatch", "rebatch", source, output, "--batch", "8"),
-        ("to another folder", "clean", source, folder / "other" / "out.onnx"),
+        ("shared", "clean", source, output, share),
+        ("with --optimize --annotate", "clean", source, output, "--optimize", "--annotate", share),
+        ("rebatch", "rebatch", source, output, "--batch", "8", share),
+        ("copied", "clean", source, folder / "other" / "out.onnx"),
         ("over a link in a cache", "clean", cached, cached),
         ("over the input", "clean", source, source),
     ):

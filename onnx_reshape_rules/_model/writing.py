@@ -22,7 +22,6 @@ from onnx_reshape_rules._model.protos import TOO_LARGE, serialized, to_proto
 # A runtime can map a tensor at such offsets: as onnx.proto advises, and as Windows needs.
 _PAGE, _LARGE_PAGE = 2**12, 2**16
 _MIB = 2**20
-_CHUNK = 16 * _MIB
 _Tensors = dict[str, onnx.TensorProto]
 
 
@@ -141,7 +140,7 @@ def _chunks(path: Path, offset: int, length: int) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(offset)
         while length:
-            if not (chunk := file.read(min(length, _CHUNK))):
+            if not (chunk := file.read(min(length, _MIB))):
                 raise OSError(f"{path} was cut short meanwhile")
             length -= len(chunk)
             yield chunk
