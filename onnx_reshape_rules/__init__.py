@@ -9,6 +9,7 @@ from onnx_reshape_rules._passes.annotate.run import infer_shapes
 from onnx_reshape_rules._passes.cleanup import ReshapeCleanupPass, cleanup, reshape_rules
 from onnx_reshape_rules._passes.optimize.pipeline import optimize
 from onnx_reshape_rules._passes.rebatch.run import rebatch
+from onnx_reshape_rules._passes.relayout import relayout
 from onnx_reshape_rules._passes.requirements import requirements
 from onnx_reshape_rules._requirements.result import Requirement
 from onnx_reshape_rules._verify.result import Verification
@@ -30,6 +31,7 @@ __all__ = [
     "infer_shapes",
     "optimize",
     "rebatch",
+    "relayout",
     "requirements",
     "reshape_rules",
     "verify",

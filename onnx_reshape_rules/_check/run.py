@@ -14,6 +14,7 @@ from onnx_reshape_rules._check.declarations import placeholder_dims, stale_annot
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding, Severity, about_node
 from onnx_reshape_rules._check.hazards import Hazards
 from onnx_reshape_rules._check.sizes import size_findings
+from onnx_reshape_rules._check.transposed_ends import transposed_ends
 from onnx_reshape_rules._engine.engine import proposal
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._engine.sweep import settle
@@ -69,6 +70,7 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
     useless = ["trust_annotations"] if original.stale_values else []
     findings += _advised([*leftovers.refused(), *leftovers.tolerated()], analysis, chosen, useless)
     findings += _declines(analysis, chosen)
+    findings += transposed_ends(copy)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 

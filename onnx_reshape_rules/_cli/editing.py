@@ -9,6 +9,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.batch import has_default
+from onnx_reshape_rules._analysis.declared import declared_text
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._model.descriptions import Descriptions
@@ -76,3 +80,11 @@ def _tidy_on_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def interface(model: ir.Model) -> Iterator[str]:
+    """A line for each input and output, for a command that changes them."""
+    for kind, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
+        for value in values:
+            if kind == "output" or not has_default(value):
+                yield f"{kind:<7}{value.name} {declared_text(value)}"

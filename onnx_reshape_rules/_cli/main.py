@@ -8,10 +8,17 @@ import sys
 from collections.abc import Sequence
 
 from onnx_reshape_rules import __version__
-from onnx_reshape_rules._cli import check, clean, rebatch, shapes, verify
+from onnx_reshape_rules._cli import check, clean, rebatch, relayout, shapes, verify
 from onnx_reshape_rules._cli.terminal import say
 
-COMMANDS = {"clean": clean, "check": check, "rebatch": rebatch, "shapes": shapes, "verify": verify}
+COMMANDS = {
+    "clean": clean,
+    "check": check,
+    "rebatch": rebatch,
+    "relayout": relayout,
+    "shapes": shapes,
+    "verify": verify,
+}
 """Each module has `add_arguments` and `run`, and its docstring is its help."""
 
 

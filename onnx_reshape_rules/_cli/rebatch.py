@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import argparse
 import functools
-from collections.abc import Iterator
-
-import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._analysis.batch import has_default
-from onnx_reshape_rules._analysis.declared import declared_text
-from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
+from onnx_reshape_rules._cli.editing import Edit, add_file_arguments, interface
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
 from onnx_reshape_rules._model.limits import INT64_MAX
@@ -82,11 +77,4 @@ def run(arguments: argparse.Namespace) -> int:
         rebatched=rebatched,
         whole_batch=arguments.from_batch is None,
     )
-    return edit.save(_interface(edit.model), verify if verifies else None, original)
-
-
-def _interface(model: ir.Model) -> Iterator[str]:
-    for kind, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
-        for value in values:
-            if kind == "output" or not has_default(value):
-                yield f"{kind:<7}{value.name} {declared_text(value)}"
+    return edit.save(interface(edit.model), verify if verifies else None, original)

@@ -82,9 +82,15 @@ def _has_denotation(value: ir.Value) -> bool:
 def _denote(value: ir.Value, type_: ir.TypeProtocol | None, shape: ir.Shape | None) -> None:
     if type_ == value.type:
         value.type = type_
-    if shape is not None and value.shape is not None and len(shape) == len(value.shape):
+    own = value.shape  # which has denotations of its own if its axes were given another order
+    if (
+        shape
+        and own
+        and len(shape) == len(own)
+        and not any(map(own.get_denotation, range(len(own))))
+    ):
         denotations = map(shape.get_denotation, range(len(shape)))
-        value.shape = ir.Shape(value.shape, denotations=denotations)
+        value.shape = ir.Shape(own, denotations=denotations)
 
 
 class _Placement:

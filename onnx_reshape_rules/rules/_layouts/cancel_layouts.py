@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -22,6 +22,7 @@ from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.cheapest import cheapest_parts
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.gain import (
+    copies_less,
     require_gain,
     require_less_clutter,
     require_no_more_copying,
@@ -64,9 +65,11 @@ class CancelLayouts(Rule):
     - An op is crossed only where its results stay the same to the bit.
     """
 
-    op_types = LAYOUT_OPS
+    op_types: Sequence[str] = LAYOUT_OPS
     rounds = False
     """Whether the last bits of a float may change."""
+    counts_copies = False
+    """Whether it is a gain that the same number of nodes copy fewer elements."""
 
     def propose(self, site: Site) -> Patch:
         around, reason = (
@@ -122,14 +125,14 @@ class CancelLayouts(Rule):
     def seeds(self, around: Surroundings) -> Iterator[tuple[ir.Value, Frame]]:
         """The node's result, as it was before the whole run, or before the run's end."""
         value = around.site.node.outputs[0]
-        run = around.run_to(value) if self._meets_another_layout(around.site, value) else []
+        run = around.run_to(value) if self.may_gain(around.site, value) else []
         for part in (run, run[-1:])[: len(run)]:
             layout = around.composed(part[:-1], part[-1].layout)
             if (frame := frame_of(around.solver, layout.inverse())) is not None:
                 yield value, frame
 
-    def _meets_another_layout(self, site: Site, start: ir.Value) -> bool:
-        """A quick look at the graph alone, which settles most nodes."""
+    def may_gain(self, site: Site, start: ir.Value) -> bool:
+        """Whether crossable ops lead to another layout node. This quick look settles most nodes."""
         fact = site.analysis.current_fact
         dims = fact(start).dims
         # An operand that is only broadcast does not set the frame of the op that takes it.
@@ -174,10 +177,12 @@ class CancelLayouts(Rule):
         redraft.draft_region()
         redraft.release_shapes()
         old, new = redraft.freed_steps(), converter.steps
-        require_gain(site.backend, old, new)
+        is_cheaper = self.counts_copies and copies_less(around.solver, old, new)
+        require_gain(site.backend, old, new, is_cheaper=is_cheaper)
         if not has_unpinned_static_batch(site.analysis):  # under which a target may stay computed
             require_settled_targets(old)
-            if self.rounds:  # its regions are large, and would move for a target that is constant
+            if self.rounds and not is_cheaper:
+                # Its regions are large, and would move for a target that is constant anyway.
                 require_less_clutter(site.backend, list(map(converter.respelled, old)), new)
         inward = sum(crossings.turns_inward(node, *member) for node, member in region.items())
         require_no_more_copying(around.solver, old, new, hidden=2 * inward)

@@ -10,8 +10,11 @@ from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.steps import Declined, Step
 
 
-def require_gain(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> None:
-    require_less_clutter(backend, old, new)
+def require_gain(
+    backend: Backend, old: Sequence[Step], new: Sequence[Step], *, is_cheaper: bool = False
+) -> None:
+    """With `is_cheaper`, the caller has found a gain, and the new nodes must only be no worse."""
+    require_less_clutter(backend, old, new, is_cheaper=is_cheaper)
     backend.require(new, old)
     # An old refused node may have another spelling, where the new one has none.
     if 0 < _refused_nodes(backend, new) >= _refused_nodes(backend, old):
@@ -28,14 +31,17 @@ def _refused_nodes(backend: Backend, steps: Sequence[Step]) -> int:
     return sum(bool(backend.refusals([step])) for step in steps) if backend.refused else 0
 
 
-def require_less_clutter(backend: Backend, old: Sequence[Step], new: Sequence[Step]) -> None:
+def require_less_clutter(
+    backend: Backend, old: Sequence[Step], new: Sequence[Step], *, is_cheaper: bool = False
+) -> None:
     """There must be fewer nodes or fewer computed targets, and more of nothing."""
     before, after = _clutter(old), _clutter(new)
     for name, count in after.items():
         if count > before[name]:
             raise Declined(f"it would take more {name}")
     saves_target = after["computed targets"] < before["computed targets"]
-    if after["nodes"] == before["nodes"] and (backend.prefers_computed_targets or not saves_target):
+    is_cheaper |= saves_target and not backend.prefers_computed_targets
+    if after["nodes"] == before["nodes"] and not is_cheaper:
         raise Declined("it would save no node and no computed target")
 
 
@@ -56,6 +62,12 @@ def require_no_more_copying(
         raise Declined("a Softmax would leave the last axis, which costs two Transposes")
     if solver.lower(_copied(old) - _copied(new)) < 0:
         raise Declined("a Transpose would move to a tensor that may be larger")
+
+
+def copies_less(solver: Solver, old: Sequence[Step], new: Sequence[Step]) -> bool:
+    """Whether the new Transposes copy no more elements at any size, and fewer at some."""
+    saved = _copied(old) - _copied(new)
+    return saved != 0 and solver.lower(saved) >= 0
 
 
 def _copied(steps: Sequence[Step]) -> Dim:
