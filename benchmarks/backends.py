@@ -1,10 +1,11 @@
-"""How many exports each real backend takes, and which ones we lose. Older opsets are left out."""
+"""How many models each real backend takes, and which ones we lose.
+
+The folder may hold exports or published models. Of the corpus, the older opsets are left out.
+"""
 
 import hashlib
 import importlib
 import logging
-import multiprocessing
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,11 +17,10 @@ from pathlib import Path
 import onnx
 
 from benchmarks.common import corpus_parser, models_in, print_header, print_row
+from benchmarks.peer_models import drawn_feeds
 from onnx_reshape_rules import cleanup, optimize
 from tests.integration import backends
 from tests.support import DATA, runs, stored_feeds
-
-SECONDS_FOR_A_MODEL = 900
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ BACKENDS = {
     "opencv4": Backend(
         "cv2",
         runs_right(backends.run_opencv),
-        ways(Way(cleanup, {"backend": "opencv4", **NONEMPTY})),
+        ways(Way(optimize), Way(cleanup, {"backend": "opencv4", **NONEMPTY})),
     ),
     "iree": Backend(
         "iree.compiler", runs_right(backends.run_iree), ways(Way(cleanup, {"backend": "iree"}))
@@ -109,40 +109,44 @@ BACKENDS = {
     "qnn": Backend(
         "onnxruntime_qnn",
         is_one_qnn_partition,
-        ways(Way(optimize, {"backend": "qnn"}, pinned=True), pinned=True),
+        ways(
+            Way(optimize, pinned=True), Way(optimize, {"backend": "qnn"}, pinned=True), pinned=True
+        ),
+    ),
+    "mnn": Backend(
+        "MNN", runs_right(backends.run_mnn), ways(Way(optimize), Way(optimize, {"backend": "mnn"}))
+    ),
+    "ncnn": Backend(
+        "ncnn",
+        runs_right(backends.run_ncnn),
+        ways(
+            Way(optimize, pinned=True), Way(optimize, {"backend": "ncnn"}, pinned=True), pinned=True
+        ),
+        batch=1,
     ),
     "quantiser": Backend("tests.integration.tools", is_quantised, ways(Way(optimize))),
 }
 
 
 def sample(path, batch):
-    """The first feed at that batch size, with onnxruntime's outputs."""
-    feeds = [feed for feed in stored_feeds(path) if batch in (None, len(next(iter(feed.values()))))]
-    return runs(path, feeds[:1])[0]
+    """The first feed at that batch size, or else the first, with onnxruntime's outputs.
 
-
-def in_a_child(test, *arguments):
-    """Whether a test holds. Backends print, hang and abort, so it runs in a process of its own."""
-
-    def child():
-        silence = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(silence, 1)
-        os.dup2(silence, 2)
-        sys.exit(not test(*arguments))
-
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    process.join(SECONDS_FOR_A_MODEL)
-    process.kill()
-    process.join()
-    return process.exitcode == 0
+    A published model has no `.feeds.json`, and gets random inputs.
+    """
+    is_described = path.with_suffix(".feeds.json").exists()
+    feeds = stored_feeds(path) if is_described else list(drawn_feeds(onnx.load(path)))
+    feeds.sort(key=lambda feed: next(iter(feed.values())).shape[:1] != (batch,))
+    found = runs(path, feeds[:1]) or runs(path, feeds)
+    if not found:
+        raise SystemExit(f"{path} runs on no feed: describe its inputs in a .feeds.json")
+    return found[0]
 
 
 def verdict(name, model, feed, expected, cache):
     digest = hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
     record = cache / f"{name}-{digest}"
     if not record.exists():
-        record.write_text(str(in_a_child(BACKENDS[name].takes, model, feed, expected)))
+        record.write_text(str(backends.in_a_child(BACKENDS[name].takes, model, feed, expected)))
     return record.read_text() == "True"
 
 
@@ -169,6 +173,7 @@ def measure(name, paths, cache):
         first = taken if first is None else first
         lost, gained = (" ".join(sorted(names)) for names in (first - taken, taken - first))
         print_row(name, way, len(taken), lost, gained)
+    print(f"{name} still refuses:", *sorted({path.stem for path in paths} - taken), file=sys.stderr)
 
 
 def count_attentions():

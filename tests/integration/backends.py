@@ -2,13 +2,19 @@
 
 import contextlib
 import functools
+import importlib.util
 import json
+import multiprocessing
+import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+
+SECONDS_FOR_A_MODEL = 900
 
 
 @contextlib.contextmanager
@@ -17,6 +23,23 @@ def saved(model):
         path = Path(folder, "model.onnx")
         path.write_bytes(model.SerializeToString())
         yield path
+
+
+def in_a_child(test, *arguments):
+    """Whether a test holds. Backends print, hang and abort, so it runs in a process of its own."""
+
+    def child():
+        silence = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(silence, 1)
+        os.dup2(silence, 2)
+        sys.exit(not test(*arguments))
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(SECONDS_FOR_A_MODEL)
+    process.kill()
+    process.join()
+    return process.exitcode == 0
 
 
 def is_right(run, model, feed, expected, tolerance=1e-3):
@@ -37,6 +60,8 @@ def _same_shape(run, actual, wanted):
         return (1,) * (len(wanted) - len(actual)) + actual == (wanted or (1,))
     if run is run_opencv and len(wanted) == 1:  # OpenCV 4 has no rank below 2
         return actual in (wanted, (*wanted, 1), (1, *wanted))
+    if run is run_ncnn:  # it leaves out the batch, where it finds one
+        return wanted in (actual, (1, *actual))
     return actual == wanted
 
 
@@ -70,6 +95,45 @@ def run_opencv(model, feed):
     for name, array in feed.items():
         net.setInput(array, name)
     return list(net.forward([output.name for output in model.graph.output]))
+
+
+def run_mnn(model, feed):
+    """It can crash the process, so call it through `in_a_child`."""
+    import _tools  # the converter itself: the `mnnconvert` command also sends usage reports
+    import MNN
+
+    kinds = {"f": (MNN.expr.float, np.float32), "i": (MNN.expr.int, np.int32)}
+    with saved(model) as path:
+        converted = str(path.with_suffix(".mnn"))
+        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", str(path), "--MNNModel", converted])
+        names = [output.name for output in model.graph.output]
+        module = MNN.nn.load_module_from_file(converted, list(feed), names)
+    arrays = [(a.astype(kinds[a.dtype.kind][1]), kinds[a.dtype.kind][0]) for a in feed.values()]
+    inputs = [MNN.expr.const(a, list(a.shape), MNN.expr.NCHW, kind) for a, kind in arrays]
+    outputs = [MNN.expr.convert(output, MNN.expr.NCHW) for output in module.forward(inputs)]
+    return [np.array(output.read()) for output in outputs]
+
+
+def run_ncnn(model, feed):
+    """Through pnnx, for a static model at a batch of 1. Call it through `in_a_child`."""
+    import ncnn
+
+    pnnx = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
+    net = ncnn.Net()
+    net.opt.num_threads = 1
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    net.opt.use_bf16_storage = False
+    with saved(model) as path:
+        subprocess.run([pnnx, path.name, "fp16=0"], cwd=path.parent, check=True)
+        if net.load_param(str(path.with_suffix(".ncnn.param"))):
+            raise RuntimeError("ncnn lacks a layer")
+        net.load_model(str(path.with_suffix(".ncnn.bin")))
+    extractor = net.create_extractor()
+    arrays = [a[0] if a.ndim > 1 and len(a) == 1 else a for a in feed.values()]
+    arrays = [np.ascontiguousarray(a, "f" if a.dtype.kind == "f" else "i") for a in arrays]
+    for index, array in enumerate(arrays):
+        extractor.input(f"in{index}", ncnn.Mat(array).clone())
+    return [np.array(extractor.extract(f"out{i}")[1]) for i in range(len(model.graph.output))]
 
 
 def run_iree(model, feed):
