@@ -17,10 +17,9 @@ from pathlib import Path
 import onnx
 
 from benchmarks.common import corpus_parser, models_in, print_header, print_row
-from benchmarks.peer_models import drawn_feeds
 from onnx_reshape_rules import cleanup, optimize
 from tests.integration import backends
-from tests.support import DATA, runs, stored_feeds
+from tests.support import DATA, feeds_at, runs, stored_feeds
 
 
 @dataclass(frozen=True)
@@ -131,10 +130,12 @@ BACKENDS = {
 def sample(path, batch):
     """The first feed at that batch size, or else the first, with onnxruntime's outputs.
 
-    A published model has no `.feeds.json`, and gets random inputs.
+    A model without a `.feeds.json` gets random inputs, with its dynamic dims at 1, or else at 64.
     """
-    is_described = path.with_suffix(".feeds.json").exists()
-    feeds = stored_feeds(path) if is_described else list(drawn_feeds(onnx.load(path)))
+    if path.with_suffix(".feeds.json").exists():
+        feeds = stored_feeds(path)
+    else:
+        feeds = [feed for size in (1, 64) for feed in feeds_at(onnx.load(path), [size])]
     feeds.sort(key=lambda feed: next(iter(feed.values())).shape[:1] != (batch,))
     found = runs(path, feeds[:1]) or runs(path, feeds)
     if not found:

@@ -2,8 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from onnx_reshape_rules._layouts.backend import IREE_REFUSES, OPENCV4_REFUSES, Backend
-from onnx_reshape_rules._layouts.forms import Form
+from onnx_reshape_rules._layouts.forms import OP_FORMS, Form, Forms
+
+AVOIDABLE = {**OP_FORMS, "negative-axes": Form.NEGATIVE_AXIS}
+"""The names that `avoid` takes."""
+
+
+def lacking(*names: str) -> Forms:
+    return frozenset(AVOIDABLE[name] for name in names)
+
 
 CONSTANT = Backend(frozenset({Form.COMPUTED_TARGET, Form.ALLOWZERO}))
 
@@ -28,14 +38,16 @@ TVM = Backend(spared=(), prefers_computed_targets=True)
 
 GGMLR = Backend(
     frozenset({Form.COPY_BEHIND_ONE, Form.LITERAL_ZERO, Form.SHAPE_RANGE}),
-    avoided=frozenset({Form.DEPTH_TO_SPACE, Form.SPACE_TO_DEPTH}),
+    avoided=lacking("DepthToSpace", "SpaceToDepth"),
     spared=(),
     kept_ops=frozenset({"Softmax"}),
     max_rank=4,  # a tensor may have rank 5, but not a Transpose
     tolerated_rank=5,
 )
 
-OPENCV4 = Backend(OPENCV4_REFUSES | {Form.LITERAL_ZERO, Form.DYNAMIC_SHAPE}, spared=())
+OPENCV4 = Backend(
+    OPENCV4_REFUSES | {Form.LITERAL_ZERO, Form.DYNAMIC_SHAPE} | lacking("negative-axes"), spared=()
+)
 
 IREE = Backend(IREE_REFUSES, spared=())
 
@@ -48,15 +60,34 @@ QNN = Backend(
     needs_static_sizes=True,
 )
 
-_MOBILE = frozenset({Form.COMPUTED_TARGET, Form.LITERAL_ZERO, Form.SCALAR_RESHAPE})
-_UNKNOWN_TO_MOBILE = frozenset({Form.DEPTH_TO_SPACE_CRD, Form.SPACE_TO_DEPTH})
+_MOBILE = lacking("SpaceToDepth") | {
+    Form.COMPUTED_TARGET,
+    Form.LITERAL_ZERO,
+    Form.SCALAR_RESHAPE,
+    Form.OLD_SPLIT,
+}
 
-COREML = Backend(
-    _MOBILE | {Form.DYNAMIC_RESHAPE},
-    avoided=_UNKNOWN_TO_MOBILE,
+_COREML = Backend(_MOBILE | {Form.DYNAMIC_RESHAPE}, spared=(), max_rank=4, tolerated_rank=5)
+COREML_NEURALNETWORK = _COREML.refusing(lacking("Unsqueeze") | {Form.DEPTH_TO_SPACE_CRD})
+COREML_MLPROGRAM = dataclasses.replace(
+    _COREML.refusing(lacking("Flatten")),
+    avoided=frozenset({Form.DEPTH_TO_SPACE_CRD}),  # it takes one only under static sizes
+)
+COREML = COREML_NEURALNETWORK.refusing(COREML_MLPROGRAM.refused)
+
+NNAPI = Backend(
+    _MOBILE | {Form.DEPTH_TO_SPACE_CRD, Form.SCALAR_VIEW, Form.SPLIT_BY_SIZES, Form.UNEVEN_SPLIT},
+    spared=(),
+    max_rank=4,
+    needs_static_sizes=True,
+)
+
+MNN = Backend(frozenset({Form.UNNAMED_FILLER, Form.SHORT_LSTM}), spared=())
+
+# ncnn holds rank 4 besides the batch, which it takes to be axis 0.
+NCNN = Backend(
+    lacking("SpaceToDepth") | {Form.DEPTH_TO_SPACE_DCR, Form.STRIDED_SLICE},
     spared=(),
     max_rank=4,
     tolerated_rank=5,
 )
-
-NNAPI = Backend(_MOBILE, avoided=_UNKNOWN_TO_MOBILE, spared=(), max_rank=4, needs_static_sizes=True)

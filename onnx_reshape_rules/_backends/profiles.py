@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from onnx_reshape_rules import rules
@@ -12,6 +13,7 @@ from onnx_reshape_rules.rules._fitting.drop_empty_pieces import DropEmptyPieces
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
 from onnx_reshape_rules.rules._fitting.gather_size import GatherSize
 from onnx_reshape_rules.rules._fitting.read_copied_dims import ReadCopiedDims
+from onnx_reshape_rules.rules._fitting.respell_ops import RESPELLINGS
 from onnx_reshape_rules.rules._fitting.slice_whole_shape import SliceWholeShape
 from onnx_reshape_rules.rules._fitting.softmax_on_last_axis import SoftmaxOnLastAxis
 from onnx_reshape_rules.rules._fitting.spell_out_target import SpellOutTarget
@@ -41,6 +43,20 @@ class Profile:
     rules: tuple[type[Rule], ...]
     """On each node, the first of these that applies is applied."""
     backend: Backend = ANY_BACKEND
+    skipped: frozenset[str] = frozenset()
+    """The rules that do not run, from here or from `optimize`."""
+
+    def avoiding(self, names: Iterable[str]) -> Profile:
+        """The profile for a backend that also lacks these ops."""
+        if not (forms := demands.lacking(*names)):
+            return self
+        backend = self.backend.refusing(forms)
+        listed = dict.fromkeys((*self.rules, *_respellings(backend)))
+        return Profile(tuple(listed), backend, self.skipped)
+
+
+def _respellings(backend: Backend) -> list[type[Rule]]:
+    return [*(rule for rule in RESPELLINGS if rule.forms & backend.refused), FitBackend]
 
 
 _GENERAL: tuple[type[Rule], ...] = (
@@ -63,9 +79,17 @@ _IN_DISGUISE = (GatherToReshape, DropExpand, ResizeByScales, ShapeOfTranspose)
 _LAYOUTS = (*_IN_DISGUISE, rules.CollapseLayouts, rules.CancelLayouts)
 
 
-def _fitting(backend: Backend, *more: type[Rule]) -> Profile:
+def _fitting(backend: Backend, *more: type[Rule], skipped: Iterable[type[Rule]] = ()) -> Profile:
     """Only forms that the backend refuses are respelled."""
-    return Profile((*_GENERAL, *_TARGETS, *_LAYOUTS, TensorConstant, FitBackend, *more), backend)
+    listed: tuple[type[Rule], ...] = (
+        *_GENERAL,
+        *_TARGETS,
+        *_LAYOUTS,
+        TensorConstant,
+        *_respellings(backend),
+        *more,
+    )
+    return Profile(listed, backend, frozenset(rule.__name__ for rule in skipped))
 
 
 _TVM: tuple[type[Rule], ...] = (
@@ -79,6 +103,8 @@ _TVM: tuple[type[Rule], ...] = (
     SpellOutTarget,
 )
 _FOR_GGMLR = (SliceWholeShape, ReadCopiedDims, GatherSize, DropEmptyPieces, SoftmaxOnLastAxis)
+_HIDE_PYTORCHS_PATTERNS = (rules.CollapseLayouts, rules.CancelLayouts, CancelAroundProducts)
+"""ncnn's converter finds attention and the batch by the layouts that PyTorch writes."""
 
 PROFILES = {
     "default": Profile((*_GENERAL, DynamicFlatten2Reshape, *_TARGETS, *_LAYOUTS)),
@@ -91,7 +117,11 @@ PROFILES = {
     "iree": _fitting(demands.IREE),
     "qnn": _fitting(demands.QNN),
     "coreml": _fitting(demands.COREML),
+    "coreml-neuralnetwork": _fitting(demands.COREML_NEURALNETWORK),
+    "coreml-mlprogram": _fitting(demands.COREML_MLPROGRAM),
     "nnapi": _fitting(demands.NNAPI),
+    "mnn": _fitting(demands.MNN),
+    "ncnn": _fitting(demands.NCNN, skipped=_HIDE_PYTORCHS_PATTERNS),
 }
 
 
@@ -127,6 +157,7 @@ RULE_NAMES = frozenset(
         (FoldConstants, MergeEqualNodes),
         LATE_RULES,
         RANK_RULES,
+        RESPELLINGS,
     )
     for rule in listed
 ).union(rules.__all__)

@@ -51,8 +51,12 @@ def run(arguments: argparse.Namespace) -> int:
     say(*report.change_lines(outcome.changes), *outcome.notices)
     code = edit.save(report.count_lines(before, count(edit.model)), verify if verifies else None)
     if outcome.refusals:
-        limit = f"the {arguments.backend} profile" if arguments.backend else "--max-rank"
-        say(f"still refused by {limit}: {len(outcome.refusals)}")
+        limits = {
+            f"the {arguments.backend} profile": arguments.backend,
+            "--avoid": arguments.avoid,
+            "--max-rank": arguments.max_rank and not arguments.backend,
+        }
+        say(f"still refused by {' and '.join(filter(limits.get, limits))}: {len(outcome.refusals)}")
     progress("trying options that would help" if outcome.refusals else "checking")
     errors = errors_left(edit.model, options, outcome.refusals, is_optimized=arguments.optimize)
     say(*report.group_lines(errors, list_all=False))

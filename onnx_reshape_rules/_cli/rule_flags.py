@@ -5,18 +5,31 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from onnx_reshape_rules._backends.demands import AVOIDABLE
 from onnx_reshape_rules._backends.profiles import PROFILES
 from onnx_reshape_rules._cli.assumption_flags import add_assumption_flags, assumption_keywords
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def add_rule_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--backend", choices=list(PROFILES), help="the forms to aim for")
+    command.add_argument(
+        "--avoid",
+        action="extend",
+        default=[],
+        type=_names,
+        metavar="OP",
+        help=f"respell what the backend lacks: {', '.join(AVOIDABLE)}; repeatable",
+    )
     command.add_argument("--max-rank", type=int, metavar="N", help="lower inner tensors to rank N")
     command.add_argument(
         "--skip",
         action="extend",
         default=[],
-        type=lambda names: [name.strip() for name in names.split(",")],
+        type=_names,
         metavar="RULE",
         help="leave out a rule, by its class name; repeatable",
     )
@@ -27,5 +40,8 @@ def add_rule_flags(command: argparse.ArgumentParser) -> None:
 
 
 def rule_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    own = {name: getattr(arguments, name) for name in ("backend", "max_rank", "repair", "skip")}
+    own = {
+        name: getattr(arguments, name)
+        for name in ("backend", "avoid", "max_rank", "repair", "skip")
+    }
     return {**own, **assumption_keywords(arguments)}

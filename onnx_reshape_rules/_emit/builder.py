@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._layouts.forms import Form, Forms, split_forms
 from onnx_reshape_rules._layouts.steps import Step
 
 
@@ -66,7 +68,21 @@ class Builder:
         self.drafts.append(Draft("Constant", (), [attribute], [value]))
         return value
 
-    def split(self, data: ir.Value, axis: int, sizes: Sequence[int]) -> Sequence[ir.Value]:
+    def slice(self, data: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        if self.opset < 10:
+            return self.node("Slice", data, starts=[start], ends=[end], axes=[axis])
+        return self.node("Slice", data, *(self.constant([n]) for n in (start, end, axis)))
+
+    def split(
+        self, data: ir.Value, axis: int, sizes: Sequence[int], unwanted: Forms = frozenset()
+    ) -> Sequence[ir.Value]:
+        """A Split, or Slices where each way to write it has an `unwanted` form."""
+        refused = unwanted & split_forms(self.opset, is_even=len(set(sizes)) == 1)
+        if refused == {Form.SPLIT_BY_SIZES} and len(set(sizes)) == 1 and sizes[0]:
+            return self.outputs(len(sizes), "Split", data, axis=axis, num_outputs=len(sizes))
+        if refused:
+            cuts = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+            return [self.slice(data, axis, start, end) for start, end in cuts]
         if self.opset < 13:
             return self.outputs(len(sizes), "Split", data, axis=axis, split=list(sizes))
         return self.outputs(len(sizes), "Split", data, self.constant(sizes), axis=axis)

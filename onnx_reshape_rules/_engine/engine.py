@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import TooLarge
 from onnx_reshape_rules._emit.builder import Draft
+from onnx_reshape_rules._emit.node_forms import require_no_new_form
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.budget import Budget
 from onnx_reshape_rules._engine.changes import Change, Journal
@@ -201,6 +202,8 @@ def proposal(rule: Proposer, site: Site) -> Patch:
     if not isinstance(patch, Patch):
         raise TypeError(f"{rule.name}.propose must return site.replace(...) or raise Declined")
     require_valid(site, patch)
+    if unwanted := site.backend.unwanted:
+        require_no_new_form(patch, site.node, site.analysis, site.opset, unwanted)
     require_harmless(site.analysis, site.node, site.opset, patch)
     return patch
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,13 +19,14 @@ OPENCV4_REFUSES = frozenset(
         Form.EDGE_FLATTEN,
     }
 )
-IREE_REFUSES = frozenset({Form.DYNAMIC_MERGE})
+IREE_REFUSES = frozenset({Form.DYNAMIC_MERGE, Form.WIDE_CRD})
 
 SPARED: tuple[tuple[str, Forms], ...] = (
     ("OpenCV 4", OPENCV4_REFUSES),
     # At a batch of 1, which is how it mostly runs, it gets the other forms right.
     ("OpenCV 4", frozenset({Form.COMPUTED_TARGET, Form.SEVERAL_AXES})),
-    ("IREE", IREE_REFUSES),
+    ("IREE", frozenset({Form.DYNAMIC_MERGE})),
+    ("IREE", frozenset({Form.WIDE_CRD})),
     ("tract", frozenset({Form.DYNAMIC_FLATTEN})),
     # It takes some computed targets. Most backends take none, so those may still become copies.
     ("ggmlR", frozenset({Form.COPY_BEHIND_ONE, Form.COMPUTED_TARGET})),
@@ -49,6 +51,18 @@ class Backend:
     needs_static_sizes: bool = False
     prefers_computed_targets: bool = False
     """A preferred spelling: each size is named, so a 0 or a -1 is no gain."""
+
+    @functools.cached_property
+    def unwanted(self) -> Forms:
+        """What no rewrite may bring in."""
+        return self.refused | self.avoided
+
+    def refusing(self, forms: Forms) -> Backend:
+        return dataclasses.replace(self, refused=self.refused | forms) if forms else self
+
+    def without_spared(self) -> Backend:
+        """For a rewrite that this backend needs, whatever it costs the others."""
+        return dataclasses.replace(self, spared=())
 
     @property
     def highest_rank(self) -> int | None:
@@ -79,7 +93,7 @@ class Backend:
     def objection(self, plan: Sequence[Step], replaced: Sequence[Step] = ()) -> str | None:
         """Why `plan` must not take the place of the steps `replaced`. None if it may."""
         new, old = forms_of(plan), forms_of(replaced)
-        if gained := (new - old) & (self.refused | self.avoided):
+        if gained := (new - old) & self.unwanted:
             return f"the backend refuses {forms_text(gained)}"
         is_mended = (old - new) & self.refused  # which counts for more than other backends
         for name, refused in () if is_mended else self.spared:

@@ -33,9 +33,25 @@ class Form(enum.Enum):
     GENERAL_FLATTEN = "a Flatten other than axis=1 on rank 4"
     DYNAMIC_FLATTEN = "a Flatten over two dynamic dims"
     TRANSPOSE = "a Transpose"
+    SCALAR_VIEW = "a Flatten, Squeeze or Unsqueeze of a scalar"
+    FLATTEN = "a Flatten"
+    SQUEEZE = "a Squeeze"
+    UNSQUEEZE = "an Unsqueeze"
     DEPTH_TO_SPACE = "a DepthToSpace"
+    DEPTH_TO_SPACE_DCR = "a DepthToSpace in DCR mode"
     DEPTH_TO_SPACE_CRD = "a DepthToSpace in CRD mode"
+    WIDE_CRD = "a DepthToSpace in CRD mode with a block size above 2"
     SPACE_TO_DEPTH = "a SpaceToDepth"
+    # `_emit/node_forms.py` finds these, on nodes of any op.
+    EXPAND = "an Expand"
+    SPLIT = "a Split"
+    OLD_SPLIT = "a Split before opset 13"
+    UNEVEN_SPLIT = "a Split into uneven parts"
+    SPLIT_BY_SIZES = "a Split with a list of sizes, from opset 18 on"
+    STRIDED_SLICE = "a Slice with a step above 1"
+    NEGATIVE_AXIS = "a negative axis"
+    UNNAMED_FILLER = "a ConstantOfShape without a value"
+    SHORT_LSTM = "an LSTM that lists fewer than three outputs"
     # These belong to no step. `_backends/tensors.py` finds them.
     SHAPE_RANGE = "a Shape with start or end"
     DYNAMIC_SHAPE = "a Shape of a dynamic tensor"
@@ -48,6 +64,28 @@ class Form(enum.Enum):
 Forms = frozenset[Form]
 _Found = dict[Form, object]
 _LEAVE_A_STRAY_ONE = frozenset({Form.BATCH_SQUEEZE, Form.BATCH_UNSQUEEZE})
+
+OP_FORMS = {
+    "Flatten": Form.FLATTEN,
+    "Squeeze": Form.SQUEEZE,
+    "Unsqueeze": Form.UNSQUEEZE,
+    "Expand": Form.EXPAND,
+    "Split": Form.SPLIT,
+    "DepthToSpace": Form.DEPTH_TO_SPACE,
+    "SpaceToDepth": Form.SPACE_TO_DEPTH,
+}
+"""The ops that can be refused as a whole, since each has another spelling."""
+VIEW_FORMS = frozenset({Form.FLATTEN, Form.SQUEEZE, Form.UNSQUEEZE})
+SPLIT_FORMS = frozenset({Form.SPLIT, Form.OLD_SPLIT, Form.UNEVEN_SPLIT, Form.SPLIT_BY_SIZES})
+BLOCK_FORMS = frozenset(
+    {
+        Form.DEPTH_TO_SPACE,
+        Form.DEPTH_TO_SPACE_DCR,
+        Form.DEPTH_TO_SPACE_CRD,
+        Form.WIDE_CRD,
+        Form.SPACE_TO_DEPTH,
+    }
+)
 
 
 def forms_of(steps: Sequence[Step]) -> Forms:
@@ -63,6 +101,8 @@ def forms_of(steps: Sequence[Step]) -> Forms:
 @remembered
 def _of_step(step: Step) -> Forms:
     found = finder(step) if (finder := _FINDERS.get(step.op_type)) else {}
+    if (whole := OP_FORMS.get(step.op_type)) is not None:
+        found |= {whole: True, Form.SCALAR_VIEW: whole in VIEW_FORMS and step.source == ()}
     return frozenset(itertools.compress(found, found.values()))
 
 
@@ -120,7 +160,22 @@ def _leads_with_a_batch(dims: Dims | None) -> bool:
 
 def _of_depth_to_space(step: Step) -> _Found:
     """The entries are the block size, and 0 for DCR or 1 for CRD."""
-    return {Form.DEPTH_TO_SPACE: True, Form.DEPTH_TO_SPACE_CRD: step.entries and step.entries[-1]}
+    block, is_crd = step.entries or (0, 0)
+    return {
+        Form.DEPTH_TO_SPACE_DCR: not is_crd,
+        Form.DEPTH_TO_SPACE_CRD: is_crd,
+        Form.WIDE_CRD: is_crd and block > 2,
+    }
+
+
+def split_forms(opset: int, is_even: bool, has_sizes: bool = True) -> Forms:
+    found = {
+        Form.SPLIT: True,
+        Form.OLD_SPLIT: opset < 13,
+        Form.UNEVEN_SPLIT: not is_even,
+        Form.SPLIT_BY_SIZES: opset >= 18 and has_sizes,
+    }
+    return frozenset(itertools.compress(found, found.values()))
 
 
 def _merges_and_more(source: Dims | None, result: Dims | None) -> bool:
@@ -143,5 +198,4 @@ _FINDERS: dict[str, Callable[[Step], _Found]] = {
     "Unsqueeze": _of_unsqueeze,
     "Transpose": lambda step: {Form.TRANSPOSE: True},
     "DepthToSpace": _of_depth_to_space,
-    "SpaceToDepth": lambda step: {Form.SPACE_TO_DEPTH: True},
 }

@@ -28,6 +28,7 @@ def cleanup(model: ModelT, **options: Unpack[Keywords]) -> ModelT:
     Args:
         model: A ModelProto, which is left alone, or an ir.Model, which is changed in place.
         backend: The name of a profile. What it cannot fix is logged as a warning.
+        avoid: Ops to respell, such as "Squeeze", or "negative-axes". What stays is logged too.
         assume_nonempty: A promise that no tensor is empty, unless through its data.
         trust_annotations: Believe declared shapes where the analysis knows nothing.
         input_shapes: Sizes to pin, by input name.

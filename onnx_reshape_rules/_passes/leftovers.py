@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._backends.tensors import obstacles
+from onnx_reshape_rules._emit.node_forms import node_forms
 from onnx_reshape_rules._engine.engine import proposal
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
@@ -19,6 +20,7 @@ from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules.rules import MaterializeReshapeShape, NormalizeAllowzero
 from onnx_reshape_rules.rules._fitting.fit_backend import FitBackend
+from onnx_reshape_rules.rules._fitting.respell_ops import RESPELLINGS, ViewToReshape
 from onnx_reshape_rules.rules._layouts.lower_rank import LowerRank
 
 
@@ -52,14 +54,20 @@ class Leftovers:
             return
         for node, where in graphs.located_nodes(self._analysis.model):
             is_view = node.op_type in FitBackend.op_types and not node.domain
+            forms: Forms = frozenset()
             if is_view and self._refused and node not in self._analysis.dead:
                 try:
                     forms = Site(self._analysis, node, self._backend).refused_forms
                 except Declined:
                     forms = self._visible_forms(node) & self._refused
                 if forms:
-                    reason = self._reason(FitBackend, node)
+                    is_lacked = forms & ViewToReshape.forms
+                    reason = self._reason(ViewToReshape if is_lacked else FitBackend, node)
                     yield Leftover(node, where, forms, True, reason)
+            others = self._refused_node_forms(node) - forms
+            for rule in RESPELLINGS if others else ():
+                if others & rule.forms:
+                    yield Leftover(node, where, others & rule.forms, True, self._reason(rule, node))
             for form, reason in obstacles(self._analysis, node, self._backend):
                 if form is Form.HIGH_RANK:
                     reason += f"; it stays since {self._reason(LowerRank, node)}"
@@ -75,6 +83,12 @@ class Leftovers:
             for form in sorted(self._visible_forms(node) - self._refused, key=list(rules).index):
                 reason = self._reason(rules[form], node)
                 yield Leftover(node, where, frozenset({form}), False, reason)
+
+    def _refused_node_forms(self, node: ir.Node) -> Forms:
+        if not self._refused or node in self._analysis.dead:
+            return frozenset()
+        opset = self._analysis.model.opset_imports.get("", 0)
+        return self._refused & node_forms(node, opset, self._analysis.current_fact)
 
     def _visible_forms(self, node: ir.Node) -> Forms:
         if node.op_type != "Reshape" or node.domain or len(node.inputs) < 2:

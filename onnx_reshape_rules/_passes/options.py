@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
-from onnx_reshape_rules._backends.profiles import RANK_RULES, RULE_NAMES, profile_named
+from onnx_reshape_rules._backends.demands import AVOIDABLE
+from onnx_reshape_rules._backends.profiles import RANK_RULES, RULE_NAMES, Profile, profile_named
 from onnx_reshape_rules._engine.adapter import Adapter
 from onnx_reshape_rules._engine.foreign import ForeignRule
 from onnx_reshape_rules._engine.rule import Rule
@@ -27,6 +28,7 @@ class Keywords(AssumptionKeywords, total=False):
     """The fields of `Options`, for type checkers."""
 
     backend: str | None
+    avoid: Iterable[str]
     max_rank: int | None
     repair: bool
     skip: Iterable[str]
@@ -36,6 +38,7 @@ class Keywords(AssumptionKeywords, total=False):
 @dataclass(frozen=True, kw_only=True)
 class Options(Assumptions):
     backend: str | None = None
+    avoid: Iterable[str] = ()
     max_rank: int | None = None
     repair: bool = False
     skip: Iterable[str] = ()
@@ -43,6 +46,7 @@ class Options(Assumptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "avoid", _avoided(self.avoid))
         profile_named(self.backend)
         if not isinstance(self.repair, bool):
             raise TypeError(f"repair must be True or False, not {self.repair!r}")
@@ -52,9 +56,13 @@ class Options(Assumptions):
         object.__setattr__(self, "skip", _rule_names(self.skip, known))
 
     @property
+    def _profile(self) -> Profile:
+        return profile_named(self.backend).avoiding(self.avoid)
+
+    @property
     def target(self) -> Backend:
         """What the result must suit: the profile's backend, under the lower of two rank limits."""
-        return profile_named(self.backend).backend.limited_to(self.max_rank)
+        return self._profile.backend.limited_to(self.max_rank)
 
     @property
     def _extra(self) -> list[Rule | RewriteRule]:
@@ -81,10 +89,11 @@ class Options(Assumptions):
     ) -> list[Proposer]:
         """Fresh rules for one run. On each node, the first that applies is applied."""
         last = () if self.target.max_rank is None else RANK_RULES
-        given = (*before, *profile_named(self.backend).rules, *after, *last)
+        given = (*before, *self._profile.rules, *after, *last)
         listed = [rule() if isinstance(rule, type) else rule for rule in given]
         patterns = map(_for_the_engine, self.pattern_rules) if with_patterns else ()
-        return [*(r for r in listed if r.name not in self.skip), *self.own_rules, *patterns]
+        skipped = {*self.skip, *self._profile.skipped}
+        return [*(r for r in listed if r.name not in skipped), *self.own_rules, *patterns]
 
 
 def _for_the_engine(rule: RewriteRule) -> Proposer:
@@ -93,6 +102,16 @@ def _for_the_engine(rule: RewriteRule) -> Proposer:
     if rule.run.assumptions != Assumptions():
         raise TypeError(f"extra_rules: give the options of {rule.name} to the call, not to .rule()")
     return rule.rule
+
+
+def _avoided(names: Iterable[str]) -> tuple[str, ...]:
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else None
+    if listed is None or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"avoid must list names, as in ['Squeeze', 'Flatten'], not {names!r}")
+    for name in listed:
+        if name not in AVOIDABLE:
+            raise ValueError(f"cannot avoid {name!r}; what can be is {', '.join(AVOIDABLE)}")
+    return listed
 
 
 def _rank_limit(limit: Any) -> int | None:

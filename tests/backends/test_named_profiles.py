@@ -64,9 +64,11 @@ def refusals(model, **options):
         ("opencv4", chain("2,3,1,1", ("Squeeze", [2, 3])), "Squeeze [2, 3]"),
         ("opencv4", chain("N,3,4", ("Flatten", 0)), "Reshape [1, -1]"),
         ("opencv4", reshape("B,S,6", ["d0", "d1", 2, 3]), "Reshape [0, 0, 2, 3]"),
-        ("coreml", reshape("N,3,4", [0, 12]), "Flatten 1"),
-        ("coreml", reshape("N,3", [-1, 1, 3]), "Unsqueeze [1]"),
+        ("coreml-neuralnetwork", reshape("N,3,4", [0, 12]), "Flatten 1"),
+        ("coreml-mlprogram", reshape("N,3", [-1, 1, 3]), "Unsqueeze [1]"),
         ("coreml", reshape("1,1", []), "Squeeze [0, 1]"),
+        ("coreml", fault("coreml-unsqueeze"), "Reshape [-1, 1, 6]"),
+        ("coreml", chain("2,3,4", ("Flatten", 1)), "Reshape [-1, 12]"),
         ("nnapi", reshape("2,3,4", [0, -1], 0), "Reshape [0, 12]"),
         ("qnn", reshape("2,3,4", [2, "d2", "d1"], 1), "Reshape [2, 4, 3]"),
     ],
@@ -170,7 +172,11 @@ def test_a_size_that_depends_on_the_data_has_no_way_out():
 
 
 def test_coreml_needs_static_sizes_for_a_reshape_only():
-    assert not refusals(chain("N,3,4", ("Relu",), ("Flatten", 1)), backend="coreml")
+    flattening = chain("N,3,4", ("Relu",), ("Flatten", 1))
+    assert not refusals(flattening, backend="coreml-neuralnetwork")
+    assert [finding.option for finding in refusals(flattening, backend="coreml")] == [
+        "input_shapes"
+    ]
     (finding,) = refusals(reshape("N,12", [-1, 3, 4]), backend="coreml")
     assert finding.option == "input_shapes"
 

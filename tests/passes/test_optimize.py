@@ -93,7 +93,7 @@ def test_a_product_with_other_users_is_not_computed_twice(output, extra):
 @pytest.mark.parametrize("opset", [11, 13, 18])
 @pytest.mark.parametrize(("width", "cut", "is_split"), [(4, 2, True), (5, 2, True), (5, 3, False)])
 @pytest.mark.parametrize("order", [1, -1])
-def test_halves_become_a_split_of_the_right_sizes(opset, width, cut, is_split, order):
+def test_halves_become_a_split_that_mobile_backends_take(opset, width, cut, is_split, order):
     halves = ["a = Slice(x, zero, cut, last) y = Neg(a)", "z = Slice(x, cut, end, last)"]
     ops = optimized(
         f"""(float[N,{width}] x) => (float[?,?] y, float[?,?] z)
@@ -102,7 +102,7 @@ def test_halves_become_a_split_of_the_right_sizes(opset, width, cut, is_split, o
         {" ".join(halves[::order])} }}""",
         opset,
     )
-    assert ("Split" in ops) == is_split
+    assert ("Split" in ops) == (is_split and opset == 13 and width == 4)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.batch_size import carries_batch_to_a_target
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.opsets import is_understood
@@ -52,6 +53,8 @@ class FoldConstants(Rule):
                 raise Declined("the last bits of the result decide a later Floor, Cast or the like")
             if _is_target_that_does_not_load(value, array):
                 raise Declined("under allowzero, a constant target may not have a 0 beside a -1")
+            if array.dtype.kind == "i" and carries_batch_to_a_target(site.analysis, value):
+                raise Declined("a target would get the static batch size baked in")
             arrays[value] = array
         return site.replace_all(
             lambda builder: {

@@ -61,11 +61,14 @@ def _split(site: Site, builder: Builder, data: ir.Value) -> list[ir.Value]:
     if not items:
         raise Declined("the length of the sequence is unknown, or 0")
     axis = site.call.attr("axis", 0) % len(site.shape(data))
+    unwanted = site.backend.unwanted
     if not site.call.attr("keepdims", 1):
         squeeze = [Step("Squeeze", (axis,), None, None)]
-        return [builder.steps(p, squeeze) for p in builder.split(data, axis, [1] * len(items))]
+        return [
+            builder.steps(p, squeeze) for p in builder.split(data, axis, [1] * len(items), unwanted)
+        ]
     if (sizes := static([(item.dims or ())[axis] for item in items])) is not None:
-        return list(builder.split(data, axis, sizes))
+        return list(builder.split(data, axis, sizes, unwanted))
     if given is None or site.dtype(given) != ir.DataType.INT64 or not site.shape(given):
         raise Declined("the sizes are computed, and are no int64 vector")
     return list(builder.outputs(len(items), "Split", data, given, axis=axis))

@@ -98,7 +98,9 @@ def _joined(dims: Dims, axis: int, inner: int) -> _Joined | None:
 
 def _split(site: Site, redraft: Redraft, fused: ir.Value, joined: _Joined, parts: _Parts) -> Patch:
     whole = redraft.convert(fused, joined.layout, site.node)
-    pieces = redraft.converter.builder.split(whole, joined.axis, joined.sizes)
+    pieces = redraft.converter.builder.split(
+        whole, joined.axis, joined.sizes, site.backend.unwanted
+    )
     redraft.replacements.update({value: pieces[index] for index, value in parts})
     return redraft.patch()
 

@@ -6,6 +6,7 @@ from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
+from onnx_reshape_rules._layouts.forms import Form, split_forms
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._ops.slices import slice_bounds, slice_indices
@@ -27,7 +28,9 @@ class SlicesToSplit(Rule):
         *rest, width = site.call.dims()
         assert isinstance(width, int)
         sizes = [width // 2, width - width // 2]
-
+        # One node fewer is not worth Core ML or NNAPI, which take the Slices.
+        if site.backend.spared and split_forms(site.opset, width % 2 == 0) != {Form.SPLIT}:
+            raise Declined("some backends take only an even Split, of opsets 13 to 17")
         halves = [node.outputs[0], others[0].outputs[0]][:: -1 if half else 1]
         return site.replace_all(lambda b: dict(zip(halves, b.split(data, len(rest), sizes))))
 
