@@ -158,6 +158,7 @@ class Crossing:
         groups.insert(start, [self._whole(lane)])
 
     def _is_valid(self, lane_frame: Frame) -> bool:
+        """Whether each new axis holds lanes of one kind, and the fixed lanes are in place."""
         pieces = [piece for group in lane_frame for piece in group]
         for group in lane_frame:
             kinds = {self._kinds[piece.axis] for piece in group}
@@ -177,6 +178,7 @@ class Crossing:
         )
 
     def _stay_whole(self, group: Sequence[Piece]) -> bool:
+        """Whether a new axis holds only uncut lanes, which may be merged."""
         pairs = itertools.pairwise(piece.axis for piece in group)
         return not any(piece.part for piece in group) and all(self._merge(*p) for p in pairs)
 

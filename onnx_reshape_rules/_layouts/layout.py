@@ -101,7 +101,7 @@ class Shuffle(NamedTuple):
         return Shuffle(self.moved, inverted(self.perm))
 
     def then(self, other: Shuffle, solver: Solver) -> Shuffle | None:
-        """Both in one. None if their cuts do not line up."""
+        """One shuffle that does both. None if they cut the elements at places that do not nest."""
         pieces = overlaps(solver, self.moved, other.factors)
         if pieces is None:
             return None

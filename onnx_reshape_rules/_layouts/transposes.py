@@ -27,7 +27,7 @@ def plan_cost(plan: Plan) -> tuple[int, int]:
 
 @remembered_with_bounds
 def fewest_nodes(solver: Solver, layout: Layout) -> int:
-    """No spelling has fewer. It is much quicker to tell than a spelling."""
+    """A lower bound on the nodes that a layout takes. It is much quicker than a plan."""
     source, result, shuffles = layout
     if not shuffles:
         return int(source != result)
@@ -100,7 +100,7 @@ def coarser_cuts(solver: Solver, dims: Dims, shuffle: Shuffle, rank: int) -> Ite
 
 
 def within_rank(shuffle: Shuffle, rank: int) -> list[Shuffle]:
-    """The same in several shuffles. One of rank 4 can always join two factors for good."""
+    """A shuffle as several of at most `rank` factors. Each brings two factors together."""
     if not rank < len(shuffle.factors) <= _MAX_FACTORS:
         return [shuffle]
     place = inverted(shuffle.perm)

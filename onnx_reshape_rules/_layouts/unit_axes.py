@@ -10,7 +10,7 @@ from onnx_reshape_rules._layouts.steps import Step
 
 
 def _extra_unit_axes(longer: Dims, shorter: Dims) -> tuple[int, ...] | None:
-    """Matches from the left, so that a batch of 1 keeps its place."""
+    """The axes of size 1 that only `longer` has. Of several, a leading one counts as shared."""
     extra, matched = [], 0
     for axis, dim in enumerate(longer):
         if matched < len(shorter) and dim == shorter[matched]:

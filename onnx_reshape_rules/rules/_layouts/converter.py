@@ -32,7 +32,7 @@ QUANTISED_PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Conversion(NamedTuple):
-    """From a value that the new graph has, to one that it needs."""
+    """How to get a tensor that the patch needs: put `origin`, which exists, through `layout`."""
 
     origin: ir.Value
     layout: Layout
@@ -42,12 +42,14 @@ class Conversion(NamedTuple):
 
 
 class Converter:
+    """Plans and drafts the nodes for conversions. Equal nodes are drafted once."""
+
     def __init__(self, site: Site, *, lowers: bool = False, solver: Solver | None = None) -> None:
-        """To lower the rank is worth nodes that would otherwise be no gain."""
+        """With `lowers`, it may add shape arithmetic and more nodes to stay within `max_rank`."""
         self.site, self.solver, self.lowers = site, solver or site.solver, lowers
         self.builder = Builder(site.opset)
         self.steps: list[Step] = []
-        """Those drafted so far."""
+        """The layout nodes that were drafted so far."""
         self._drafted: dict[tuple[ir.Value, Step], ir.Value] = {}
 
     def dim_writer(self, vectors: Iterable[ir.Value], tensors: Iterable[ir.Value]) -> DimWriter:
@@ -68,7 +70,7 @@ class Converter:
         return plan
 
     def _rank(self, conversion: Conversion) -> int:
-        """The highest at which the new way may transpose."""
+        """The highest rank that a new Transpose may have."""
         if self.lowers and (limit := self.site.backend.max_rank):
             return limit
         ranks = [

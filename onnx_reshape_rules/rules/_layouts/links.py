@@ -28,7 +28,7 @@ _Reading = TypeVar("_Reading")
 
 
 class Link(NamedTuple):
-    """One layout node."""
+    """One layout node of the model, with its input, as a step and as a layout."""
 
     node: ir.Node
     data: ir.Value
@@ -49,7 +49,7 @@ def users_of(value: ir.Value) -> list[ir.Node]:
 
 
 def sole_tail(run: list[Link]) -> list[Link]:
-    """The last nodes of a run, which serve nothing but its end."""
+    """The last nodes of a run that have no other readers, and so go if its end is replaced."""
     for index in reversed(range(len(run) - 1)):
         value = run[index].node.outputs[0]
         if value.is_graph_output() or len(users_of(value)) > 1:
@@ -65,7 +65,7 @@ class _Readings(dict[tuple[object, ...], Any]):
 
 
 class Surroundings:
-    """The nodes of the site's graph about which enough is known."""
+    """Reads the nodes around a site. It gives None for one that is unknown, or that must stay."""
 
     def __init__(self, site: Site) -> None:
         self.site, self.solver = site, site.solver

@@ -26,7 +26,7 @@ def draft_with_pairs(
     source: ir.Node | None,
     users: Sequence[ir.Node | None],
 ) -> ir.Value:
-    """Each new node gets a pair like the one beside it. Quantising again so changes no value."""
+    """Drafts a plan with a copy of the neighbouring Q/DQ pair around each node, which is exact."""
     starts_quantised = is_op(source, "DequantizeLinear")
     like = source if starts_quantised else users[0] if len(users) == 1 else None
     if not converter.lowers or like is None or not _round_trips(converter, like):

@@ -35,6 +35,12 @@ from onnx_reshape_rules.rules._layouts.shape_of_transpose import shape_through
 
 
 class Redraft:
+    """Drafts a region's ops in their new frames, and the layout nodes that its edges then need.
+
+    At an edge, the change of frame is composed with the layout nodes that are there already. So
+    a Transpose that only undid the frame leaves no node.
+    """
+
     def __init__(self, around: Surroundings, region: Region, converter: Converter) -> None:
         self._around, self._region, self._lowers = around, region, converter.lowers
         self.converter = converter
@@ -77,7 +83,7 @@ class Redraft:
                     self._replace_shape(user, node.outputs[0])
 
     def replace_exits(self, value: ir.Value, depth: int = 0) -> None:
-        """Replaces the value, and those that layout nodes make of it, for their other users."""
+        """Gives readers outside the region a value, or what layout nodes make of it, as it was."""
         is_needed = value.is_graph_output()
         goes_on = depth < MAX_RUN - 1 and (not self._lowers or self._around.is_high(value))
         for user in users_of(value):
@@ -215,7 +221,7 @@ class Redraft:
         return self.convert(value, wanted, node, may_lack_ones=may_lack_ones)
 
     def _sizes(self, value: ir.Value, run: list[Link]) -> DimWriter:
-        """Only what the value itself is made from is sure to be computed before it."""
+        """A writer of dims that reads only what leads to the value, and so makes no cycle."""
         site, node = self._around.site, value.producer()
         start = run[0].data if run else value
         tensors = [] if start.producer() in self._region else [start]
@@ -238,7 +244,7 @@ class Redraft:
                 yield value
 
     def _operands_before(self, node: ir.Node | None) -> Iterator[tuple[ir.Value, bool]]:
-        """Those of the node, and of the members and links that lead to it. True for data."""
+        """The inputs of a node and of the redrafted nodes before it, and whether each is data."""
         pending, seen = [node], {node}
         while pending and len(seen) < 2 * MAX_RUN:
             node = pending.pop()

@@ -1,4 +1,4 @@
-"""Ops that are to work on other arrangements of their tensors, and the patch that makes them."""
+"""Finding a region: connected ops that can all work on another arrangement of their tensors."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 
 class Member(NamedTuple):
+    """An op of a region, and the new arrangement of its axes."""
+
     crossing: Crossing
     lane_frame: Frame
 
@@ -63,7 +65,7 @@ def grow(
 
 
 def frames_around(node: ir.Node, member: Member) -> Iterator[tuple[ir.Value, Frame]]:
-    """Scalars fit any frame, and so pass none on."""
+    """Each tensor of an op with its new frame. Scalars are left out, as they fit any."""
     crossing, lane_frame = member
     for slot, frame in crossing.frames_under(lane_frame).items():
         if crossing.dims[slot]:
