@@ -84,7 +84,7 @@ def test_the_readme_lowers_the_rank(readme_command):
 
 
 def test_the_readme_shows_shapes(readme_command):
-    assert "[batch, 4, seq, seq]" in readme_command("shapes")[1]
+    assert "requires seq <= 64" in readme_command("shapes")[1]
 
 
 def test_the_readme_suits_a_backend(readme_command):

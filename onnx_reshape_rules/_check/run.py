@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import onnx
@@ -38,7 +38,13 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
 
     The model is not changed: the real rules run on a copy, and their reasons are reported.
     """
-    chosen = Options(**options)
+    return run_check(model, Options(**options), lambda _: None)
+
+
+def run_check(
+    model: onnx.ModelProto | ir.Model, chosen: Options, progress: Callable[[str], None]
+) -> list[Finding]:
+    progress("looking for hazards")
     rules, copy = chosen.rules(), private_copy(model)
     start(copy, chosen, must_run=False)
     locations = dict(graphs.located_nodes(copy))
@@ -55,6 +61,7 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
         for node, where in locations.items()
     }
     fixes = dict.fromkeys(hazards.plain.dead, "No output depends on the node")
+    progress("running the rules")
     settled = settle(copy, rules, chosen, chosen.target, explains=True)
     for change in settled.changes:
         refusal = f" (the backend refuses {forms_text(change.refused)})" if change.refused else ""
@@ -68,20 +75,27 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
     leftovers = Leftovers(analysis, chosen.target)
     # One stale annotation discredits the rest, though the cleaned copy has lost it.
     useless = ["trust_annotations"] if original.stale_values else []
-    findings += _advised([*leftovers.refused(), *leftovers.tolerated()], analysis, chosen, useless)
+    findings += _advised(
+        [*leftovers.refused(), *leftovers.tolerated()], analysis, chosen, useless, progress
+    )
     findings += _declines(analysis, chosen)
     findings += transposed_ends(copy)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 def errors_left(
-    model: ir.Model, options: Options, refusals: Sequence[Leftover], *, is_optimized: bool
+    model: ir.Model,
+    options: Options,
+    refusals: Sequence[Leftover],
+    progress: Callable[[str], None],
+    *,
+    is_optimized: bool,
 ) -> list[Finding]:
     """The errors that `check` would find in a model that has just been cleaned."""
     errors = list(Hazards(model, options).errors())
     if refusals:
         useless = [OPTIMIZE] if is_optimized else []
-        errors += _advised(refusals, Analysis(model, options), options, useless)
+        errors += _advised(refusals, Analysis(model, options), options, useless, progress)
     return errors
 
 
@@ -98,9 +112,13 @@ def _declines(analysis: Analysis, options: Options) -> Iterator[Finding]:
 
 
 def _advised(
-    left: Sequence[Leftover], analysis: Analysis, options: Options, useless: Collection[str]
+    left: Sequence[Leftover],
+    analysis: Analysis,
+    options: Options,
+    useless: Collection[str],
+    progress: Callable[[str], None],
 ) -> Iterator[Finding]:
-    advice = advice_for(left, analysis, options, useless)
+    advice = advice_for(left, analysis, options, useless, progress)
     for one in left:
         code = "computed-target" if Form.COMPUTED_TARGET in one.forms else "allowzero"
         kind: tuple[str, Severity] = ("backend-refuses", "error") if one.refused else (code, "note")

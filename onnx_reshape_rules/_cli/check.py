@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
-import json
 from pathlib import Path
 
-from onnx_reshape_rules._check.run import check
+from onnx_reshape_rules._check.run import run_check
 from onnx_reshape_rules._cli import report
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.rule_flags import add_rule_flags, rule_keywords
-from onnx_reshape_rules._cli.terminal import progress, say
+from onnx_reshape_rules._cli.terminal import progress, say, say_json
+from onnx_reshape_rules._passes.options import Options
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -23,11 +22,9 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _, model = load(arguments.model)
-    progress("checking")
-    findings = check(model, **rule_keywords(arguments))
+    findings = run_check(model, Options(**rule_keywords(arguments)), progress)
     if arguments.json:
-        listed = [dataclasses.asdict(finding) for finding in findings]
-        say(*json.dumps({"findings": listed}, indent=2).splitlines())
+        say_json({"findings": findings})
     else:
         say(*report.finding_lines(findings, list_all=arguments.all))
     return int(any(finding.severity != "note" for finding in findings))

@@ -57,8 +57,10 @@ def run(arguments: argparse.Namespace) -> int:
             "--max-rank": arguments.max_rank and not arguments.backend,
         }
         say(f"still refused by {' and '.join(filter(limits.get, limits))}: {len(outcome.refusals)}")
-    progress("trying options that would help" if outcome.refusals else "checking")
-    errors = errors_left(edit.model, options, outcome.refusals, is_optimized=arguments.optimize)
+    progress("checking")
+    errors = errors_left(
+        edit.model, options, outcome.refusals, progress, is_optimized=arguments.optimize
+    )
     say(*report.group_lines(errors, list_all=False))
     return code or int(bool(errors))
 

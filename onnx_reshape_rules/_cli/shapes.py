@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import json
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import Declared, declared_dims, declared_type
 from onnx_reshape_rules._cli.assumption_flags import add_assumption_flags, assumption_keywords
 from onnx_reshape_rules._cli.loading import load
-from onnx_reshape_rules._cli.terminal import progress, say
+from onnx_reshape_rules._cli.terminal import progress, say, say_json
 from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.annotate.claims import Claims
@@ -26,6 +26,7 @@ from onnx_reshape_rules._requirements.run import requirements_of
 _WIDEST_NAME = 60
 _LOSSES_SHOWN = 10
 _ROWS_SHOWN = 60
+_LONGEST_FORMULA = 40
 
 
 @dataclass(frozen=True)
@@ -58,31 +59,55 @@ def run(arguments: argparse.Namespace) -> int:
     claims = Claims(model, dataclasses.replace(assumptions, dims=dims))
     rows, lost = list(_rows(claims)), losses(claims.analysis)
     if arguments.json:
-        listed = {"values": rows, "losses": lost, "requirements": needed, "unseen": needed.unseen}
-        say(*json.dumps(listed, indent=2, default=dataclasses.asdict).splitlines())
+        say_json({"values": rows, "losses": lost, "requirements": needed, "unseen": needed.unseen})
         return 0
-    say(*_interface(claims), "", *_requirements(needed), "")
+    shapes = _ShortShapes({dim for row in rows for dim in row.shape or ()})
+    say(*_interface(claims, shapes), *shapes.legend(), "", *_requirements(needed), "")
     say(*_summary(rows, lost, _shortened(rows, claims)), "")
     if arguments.all or len(rows) <= _ROWS_SHOWN:
-        say(*_table(rows))
+        say(*_table(rows, shapes), *shapes.legend())
     else:
         say(f"--all lists the {len(rows)} tensors")
     return 0
 
 
-def _interface(claims: Claims) -> Iterator[str]:
+class _ShortShapes:
+    """Prints shapes, with a short name such as `d1` in place of each long formula."""
+
+    def __init__(self, taken: Collection[object]) -> None:
+        self._spare = (name for n in itertools.count(1) if (name := f"d{n}") not in taken)
+        self._names: dict[str, str] = {}
+        self._explained = 0
+
+    def text(self, shape: Declared | None) -> str:
+        if shape is None:
+            return "unknown rank"
+        return f"[{', '.join(self._short('?' if dim is None else str(dim)) for dim in shape)}]"
+
+    def _short(self, formula: str) -> str:
+        if len(formula) > _LONGEST_FORMULA and formula not in self._names:
+            self._names[formula] = next(self._spare)
+        return self._names.get(formula, formula)
+
+    def legend(self) -> list[str]:
+        """For the names that are new since the last one."""
+        new, self._explained = list(self._names.items())[self._explained :], len(self._names)
+        return [f"  where {name} = {formula}" for formula, name in new]
+
+
+def _interface(claims: Claims, shapes: _ShortShapes) -> Iterator[str]:
     """An output has its proven shape, or else the declared one."""
     graph = claims.analysis.model.graph
     scope = claims.analysis.scope(graph)
     assert scope is not None
     for value in (value for value in graph.inputs if not value.is_initializer()):
         dtype = _type_name(declared_type(value))
-        yield f"input  {value.name} {dtype or '?'} {_shape_text(declared_dims(value))}"
+        yield f"input  {value.name} {dtype or '?'} {shapes.text(declared_dims(value))}"
     for value in graph.outputs:
         fact, shape = claims.analysis.fact(value), declared_dims(value)
         if fact.dims is not None:
             shape = claims.spelling.of_all(scope.solver, graph, fact.dims)
-        yield f"output {value.name} {_type_name(fact.dtype) or '?'} {_shape_text(shape)}"
+        yield f"output {value.name} {_type_name(fact.dtype) or '?'} {shapes.text(shape)}"
 
 
 def _requirements(needed: Requirements) -> Iterator[str]:
@@ -131,21 +156,15 @@ def _type_name(dtype: ir.DataType | None) -> str | None:
     return None if dtype is None else dtype.name.lower()
 
 
-def _table(rows: list[Row]) -> Iterator[str]:
+def _table(rows: list[Row], shapes: _ShortShapes) -> Iterator[str]:
     cells = [("value", "op", "type", "shape")]
-    cells += [(row.name, row.op_type, row.type or "?", _shape_text(row.shape)) for row in rows]
+    cells += [(row.name, row.op_type, row.type or "?", shapes.text(row.shape)) for row in rows]
     widths = [min(max(map(len, column)), _WIDEST_NAME) for column in zip(*cells)]
     location = ""
     for where, line in zip(["", *(row.location for row in rows)], cells):
         if where != location:
             yield f"in {(location := where) or 'the main graph'}:"
         yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip()
-
-
-def _shape_text(shape: Declared | None) -> str:
-    if shape is None:
-        return "unknown rank"
-    return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
 def _shortened(rows: list[Row], claims: Claims) -> int:

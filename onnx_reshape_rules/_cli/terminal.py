@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import os
 import shutil
 import sys
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import TextIO
+
+_WIDEST_LINE = 200
 
 
 def escaped(text: str) -> str:
@@ -13,10 +19,24 @@ def escaped(text: str) -> str:
 
 
 def say(*lines: str, stream: TextIO | None = None) -> None:
+    _print([part for line in lines for part in _wrapped(escaped(line))], stream)
+
+
+def say_json(data: Mapping[str, object]) -> None:
+    _print(json.dumps(data, indent=2, default=dataclasses.asdict).splitlines(), None)
+
+
+def _wrapped(line: str) -> list[str]:
+    if len(line) <= _WIDEST_LINE:
+        return [line]
+    return textwrap.wrap(line, _WIDEST_LINE, subsequent_indent="      ", break_on_hyphens=False)
+
+
+def _print(lines: Sequence[str], stream: TextIO | None) -> None:
     progress("")
     stream = stream or sys.stdout
     try:
-        print(*(f"{escaped(line)}\n" for line in lines), sep="", end="", file=stream, flush=True)
+        print(*(f"{line}\n" for line in lines), sep="", end="", file=stream, flush=True)
     except BrokenPipeError:  # as after `| head`: the work goes on, and the rest is said to no one
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())

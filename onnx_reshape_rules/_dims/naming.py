@@ -35,10 +35,14 @@ def dim_text(solver: Solver, dim: Dim) -> str:
 def _plain_text(solver: Solver, dim: Dim) -> str:
     def name_of(index: int) -> str:
         operation, args, *_ = solver.unknowns[index]
+        if operation is INPUT and names.count(args[0]) > 1:  # two inputs declare it
+            return f"{args[1].name}.{args[0]}"
         return str(args[0]) if operation is INPUT else "<count>" if operation is COUNT else "?"
 
     if isinstance(dim, int):
         return str(dim)
+    inputs = solver.inputs_under([dim]) if solver.shared_names else ()
+    names = [solver.shared_names.get(index) for index in inputs]
     try:
         text = Speller(solver, name_of, plain=True).text(dim)
     except NoFormula:

@@ -12,6 +12,7 @@ from onnx_reshape_rules._engine.changes import Change
 from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import Settled
 from onnx_reshape_rules._layouts.backend import Backend
+from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.repair.run import repair
@@ -57,4 +58,9 @@ def start(model: ir.Model, options: Options, *, must_run: bool = True) -> Outcom
     if options.repair:
         is_repaired, outcome.notices = repair(model, options)
         outcome.modified |= is_repaired
+    if (opset := model.opset_imports.get("", MIN_OPSET)) < MIN_OPSET:
+        outcome.notices.append(
+            f"No rule ran: the model is at opset {opset}, and the rules need {MIN_OPSET} or later. "
+            "Convert it first, as with onnx.version_converter."
+        )
     return outcome

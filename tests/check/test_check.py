@@ -146,7 +146,7 @@ def test_the_command(command, tmp_path):
     path = DATA / "exports" / "gpt2.ts17.onnx"
     code, brief, _ = command("check", path)
     listed = json.loads(command("check", path, "--json")[1])["findings"]
-    assert (code, len(brief.splitlines()) <= 27 < len(listed)) == (1, True)
+    assert (code, len(brief.splitlines()) <= 32 < len(listed)) == (1, True)
     assert len(re.findall(r"^  (?!next)", command("check", path, "--all")[1], re.M)) == len(listed)
     assert list(listed[0]) == [
         "code",

@@ -3,6 +3,7 @@
 import json
 import random
 
+import onnx
 import onnx_ir as ir
 import pytest
 
@@ -203,6 +204,14 @@ def test_shapes_opens_with_the_requirements(command):
     ]
     listed = json.loads(command("shapes", UNET, "--json")[1])["requirements"]
     assert [(one["formula"], one["node"]) for one in listed][1] == ("width % 4 == 0", "c1")
+
+
+def test_shapes_gives_long_formulas_short_names(command, tmp_path):
+    pools = " ".join(f"p{i + 1} = MaxPool<kernel_shape=[2], strides=[2]>(p{i})" for i in range(3))
+    onnx.save(build("float[N,1,height] p0", f"{pools} y = Relu(p3)"), tmp_path / "m.onnx")
+    lines = command("shapes", tmp_path / "m.onnx")[1].splitlines()
+    assert (lines[1], lines[2][:13]) == ("output y float [N, 1, d1]", "  where d1 = ")
+    assert max(map(len, lines)) <= 200
 
 
 def test_shapes_lists_the_tensors_of_a_large_model_on_request(command):

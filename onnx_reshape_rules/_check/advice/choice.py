@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -25,6 +25,7 @@ class Advice(NamedTuple):
 # Runs that could only make true advice milder stop when they have visited this many nodes.
 _REFINING_NODES = 20_000
 _LEAST_REFINING_RUNS = 3
+_MANY_NODES = 1_000
 _NONEMPTY = Remedy(("assume_nonempty",))
 _NO_OPTION = Advice("no option clears this; it takes a change to the model")
 _NO_RANK = Advice(
@@ -37,10 +38,14 @@ _NO_SIZES = Advice(
 
 
 def advice_for(
-    left: Sequence[Leftover], analysis: Analysis, options: Options, useless: Collection[str] = ()
+    left: Sequence[Leftover],
+    analysis: Analysis,
+    options: Options,
+    useless: Collection[str],
+    progress: Callable[[str], None],
 ) -> dict[Leftover, Advice]:
     """`analysis` is that of the cleaned model. `useless` names switches not to try."""
-    return _Choice(left, analysis, options, useless).made() if left else {}
+    return _Choice(left, analysis, options, useless, progress).made() if left else {}
 
 
 class _Choice:
@@ -50,12 +55,13 @@ class _Choice:
         analysis: Analysis,
         options: Options,
         useless: Collection[str],
+        progress: Callable[[str], None],
     ) -> None:
         self._left, self._model, self._skips = left, analysis.model, bool(options.skip)
-        self._trials = Trials(analysis.model, options, left)
         self._dims = InputDims(analysis)
         self._found: dict[Leftover, Advice] = {}
         nodes = sum(map(len, graphs.all_graphs(self._model)))
+        self._trials = Trials(self._model, options, left, progress, hurries=nodes > _MANY_NODES)
         self._spare_runs = max(_LEAST_REFINING_RUNS, _REFINING_NODES // nodes)
         inputs, values = self._model.graph.inputs, graphs.values_of(self._model.graph)
         is_open = {

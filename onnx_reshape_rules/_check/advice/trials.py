@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -18,13 +18,26 @@ from onnx_reshape_rules._model.protos import scratch_copy
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
+from onnx_reshape_rules.rules._layouts.cancel_layouts import CancelLayouts
 
 _TAG = "onnx_reshape_rules.leftover"
 _OF_TENSORS = frozenset({Form.HIGH_RANK, Form.DYNAMIC_SIZE})
 
 
 class Trials:
-    def __init__(self, model: ir.Model, options: Options, left: Sequence[Leftover]) -> None:
+    """With `hurries`, the search for layouts that cancel is left out. It takes half of a run, and
+    seldom clears anything that it did not clear without the remedy."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        options: Options,
+        left: Sequence[Leftover],
+        progress: Callable[[str], None],
+        *,
+        hurries: bool,
+    ) -> None:
+        self._progress, self._hurries = progress, hurries
         self._model, self._options, self._left = model, options, left
         self._tags = {one.node: str(number) for number, one in enumerate(left)}
         self._names = {
@@ -34,6 +47,7 @@ class Trials:
 
     def cleared(self, remedy: Remedy) -> set[Leftover]:
         if remedy not in self._cleared:
+            self._progress(f"trying advice {len(self._cleared) + 1}: {remedy}")
             try:
                 self._cleared[remedy] = self._gone(self._survivors(remedy))
             except (ValueError, ir.passes.PassError):  # the user would meet the same refusal
@@ -56,10 +70,16 @@ class Trials:
             run_optimize(copy, options, Iterations())
             analysis = Analysis(copy, options)
         else:
-            prepare(copy, options, prunes=True)
+            prepare(copy, options, must_run=not self._is_known_to_run(remedy), prunes=True)
             analysis = settle(copy, options.rules(), options, options.target).analysis
         leftovers = Leftovers(analysis, options.target)
         return [*leftovers.refused(), *leftovers.tolerated()]
+
+    def _is_known_to_run(self, remedy: Remedy) -> bool:
+        """Whether the model has run with these pins and more. Judging a pin takes several walks."""
+        pins = {*remedy.dims, *remedy.shapes}
+        tried = (other for other, cleared in self._cleared.items() if cleared is not None)
+        return self._hurries and any(pins <= {*other.dims, *other.shapes} for other in tried)
 
     def _under(self, remedy: Remedy) -> Options:
         """The pins that were given are already in the model."""
@@ -67,6 +87,8 @@ class Trials:
         switches: dict[str, Any] = {name: True for name in remedy.switches if name != OPTIMIZE}
         if UNSKIP in switches:
             switches[UNSKIP] = ()
+        elif self._hurries:
+            switches[UNSKIP] = (*self._options.skip, CancelLayouts.__name__)
         dims = {**ranges, **dict(remedy.dims)}
         return dataclasses.replace(
             self._options, dims=dims, input_shapes=dict(remedy.shapes), **switches

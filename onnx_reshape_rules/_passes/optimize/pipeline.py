@@ -21,7 +21,6 @@ from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.sweep import Settled, settle
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.optimize.initializers import share_initializers
@@ -94,8 +93,6 @@ def run_optimize(
     outcome = start(model, options)
     if iterations.inline:
         inline_functions(model)
-    if model.opset_imports.get("", MIN_OPSET) < MIN_OPSET:
-        outcome.notices.append(f"Not optimised: the rules need opset {MIN_OPSET} or later.")
     folder = fold_constants.FoldConstants(iterations.input_size_limit, iterations.output_size_limit)
     general: list[type[Rule] | Rule] = [*GENERAL_RULES, folder] if iterations.num_iterations else []
     rules = options.rules(before=ROUNDING_RULES, after=(*general, *LATE_RULES), with_patterns=False)
