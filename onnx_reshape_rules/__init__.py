@@ -11,6 +11,7 @@ from onnx_reshape_rules._passes.optimize.pipeline import optimize
 from onnx_reshape_rules._passes.rebatch.run import rebatch
 from onnx_reshape_rules._passes.relayout import relayout
 from onnx_reshape_rules._passes.requirements import requirements
+from onnx_reshape_rules._passes.resize.run import resize
 from onnx_reshape_rules._requirements.result import Requirement
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.run import verify
@@ -34,5 +35,6 @@ __all__ = [
     "relayout",
     "requirements",
     "reshape_rules",
+    "resize",
     "verify",
 ]

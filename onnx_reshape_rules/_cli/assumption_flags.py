@@ -28,14 +28,7 @@ def add_size_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--assume-nonempty", action="store_true", help="promise that sizes make no tensor empty"
     )
-    command.add_argument(
-        "--input-shape",
-        action="append",
-        default=[],
-        type=_input_shape,
-        metavar="NAME:1,3,224,224",
-        help="pin an input's dims; -1 or a name leaves one dynamic; repeatable",
-    )
+    add_input_shape_flag(command, "pin an input's dims; -1 or a name leaves one dynamic")
     command.add_argument(
         "--dim",
         action="append",
@@ -45,6 +38,21 @@ def add_size_flags(command: argparse.ArgumentParser) -> None:
         help="pin a dim (batch=1), or promise a range (seq=1..4096, seq=1..) "
         "with a step (height=32..2048:32); repeatable",
     )
+
+
+def add_input_shape_flag(command: argparse.ArgumentParser, meaning: str) -> None:
+    command.add_argument(
+        "--input-shape",
+        action="append",
+        default=[],
+        type=_input_shape,
+        metavar="NAME:1,3,224,224",
+        help=f"{meaning}; repeatable",
+    )
+
+
+def input_shapes_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _once_each("--input-shape", arguments.input_shape)
 
 
 def assumption_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -59,7 +67,7 @@ def assumption_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 def size_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
         "assume_nonempty": arguments.assume_nonempty,
-        "input_shapes": _once_each("--input-shape", arguments.input_shape),
+        "input_shapes": input_shapes_of(arguments),
         "dims": _once_each("--dim", arguments.dim),
     }
 

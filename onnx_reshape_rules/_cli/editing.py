@@ -47,6 +47,10 @@ class Edit:
         check_destination(self._output, self._source, self._stored, self._shares)
         self._descriptions = Descriptions(self.model)
 
+    def stored(self, model: ir.Model) -> Stored:
+        """A model that was made from this one, with the folder of its weights."""
+        return Stored(to_proto(model, self._stored.proto), self._stored.folder)
+
     def save(
         self,
         summary: Iterable[str] = (),
@@ -55,12 +59,10 @@ class Edit:
     ) -> int:
         """Writes the model and prints the summary, unless `verify` objects. Gives the exit code."""
         self._descriptions.restore()
-        if verify:
-            result = Stored(to_proto(self.model, self._stored.proto), self._stored.folder)
-            # The original is read again: onnxscript's passes rename the tensors that it shares.
-            if code := verify(original(self._source), Runner(result)):
-                say(f"{self._output} was not written")
-                return code
+        # The original is read again: onnxscript's passes rename the tensors that it shares.
+        if verify and (code := verify(original(self._source), Runner(self.stored(self.model)))):
+            say(f"{self._output} was not written")
+            return code
         with _tidy_on_sigterm():
             data_files = write_model(
                 self.model, self._stored, self._output, self._source, self._shares, progress

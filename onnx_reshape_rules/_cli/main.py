@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from onnx_reshape_rules import __version__
-from onnx_reshape_rules._cli import check, clean, rebatch, relayout, shapes, verify
+from onnx_reshape_rules._cli import check, clean, rebatch, relayout, resize, shapes, verify
 from onnx_reshape_rules._cli.terminal import say
 
 COMMANDS = {
@@ -16,6 +16,7 @@ COMMANDS = {
     "check": check,
     "rebatch": rebatch,
     "relayout": relayout,
+    "resize": resize,
     "shapes": shapes,
     "verify": verify,
 }

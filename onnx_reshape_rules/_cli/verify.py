@@ -13,7 +13,7 @@ from onnx_reshape_rules._verify.comparison import Comparison
 from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, Runner, require_onnxruntime
 from onnx_reshape_rules._verify.tolerance import Default
 
-_EXIT_CODES = {"same": 0, "different": 1, "not verified": 2}
+EXIT_CODES = {"same": 0, "different": 1, "not verified": 2}
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -59,6 +59,14 @@ def run(arguments: argparse.Namespace) -> int:
     return compare(arguments, original, rewritten, 0)
 
 
+def comparison(
+    arguments: argparse.Namespace, original: Runner, rewritten: Runner, default_tolerance: float
+) -> Comparison:
+    tolerance = Default(default_tolerance) if arguments.tolerance is None else arguments.tolerance
+    timeout = DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
+    return Comparison(original, rewritten, tolerance, progress, timeout)
+
+
 def compare(
     arguments: argparse.Namespace,
     original: Runner,
@@ -66,12 +74,11 @@ def compare(
     default_tolerance: float,
     promise: Assumptions | None = None,
 ) -> int:
-    tolerance = Default(default_tolerance) if arguments.tolerance is None else arguments.tolerance
-    timeout = DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
-    comparison = Comparison(original, rewritten, tolerance, progress, timeout)
     promise = promise or Assumptions(
         **size_keywords(arguments), freeze_initializers=arguments.freeze_initializers
     )
-    result = comparison.run(arguments.feeds, promise)
+    result = comparison(arguments, original, rewritten, default_tolerance).run(
+        arguments.feeds, promise
+    )
     say(*str(result).split("\n"))
-    return _EXIT_CODES[result.status]
+    return EXIT_CODES[result.status]

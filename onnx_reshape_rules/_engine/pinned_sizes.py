@@ -94,7 +94,7 @@ class PinnedSizes:
                 continue
             if isinstance(old, int):
                 problem = f"dim {axis} of {name!r} is fixed at {old}, not {new!r}"
-                raise Misfit("input_shapes", problem)
+                raise Misfit("input_shapes", f"{problem}; use resize to change a fixed size")
             if isinstance(new, str) and new in self._taken_names():
                 raise Misfit("input_shapes", f"{new!r} already names a dim that is no input's")
             sizes = self._assumptions.sizes_of(old)

@@ -1,0 +1,160 @@
+"""An axis at the new sizes and at the exported ones, and what it is made of. Pure algebra."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product, total
+from onnx_reshape_rules._ops.call import NotKnown
+
+
+class Axis(NamedTuple):
+    """A flattened 8 by 8 map is `Axis(H*W, 64, (Axis(H, 8), Axis(W, 8)))`."""
+
+    size: Dim
+    was: Dim
+    """The size in the export. It is a number, unless it holds a dim that was dynamic already."""
+    parts: tuple[Axis, ...] = ()
+    """Its factors, the outermost first. Or, if it is joined, its segments."""
+    is_joined: bool = False
+
+    @property
+    def changes(self) -> bool:
+        return self.size != self.was
+
+    @property
+    def length(self) -> int:
+        """The size in the export, where that has to be a number."""
+        if not isinstance(self.was, int):
+            raise NotKnown
+        return self.was
+
+    @property
+    def factors(self) -> Axes:
+        return self.parts if self.parts and not self.is_joined else (self,)
+
+    @property
+    def segments(self) -> Axes:
+        return self.parts if self.is_joined else (self,)
+
+    def pieces(self) -> Iterator[Axis]:
+        """The axis and all that it is made of, as far as they change."""
+        if self.changes:
+            yield self
+            for part in self.parts:
+                yield from part.pieces()
+
+
+Axes = tuple[Axis, ...]
+Splitter = Callable[[Axis, Dim, Dim], tuple[Axis, Axis] | None]
+"""Cuts an axis that has no known factors into two, whose exported sizes are given."""
+
+
+def fixed(size: Dim) -> Axis:
+    return Axis(size, size)
+
+
+def shifted(axis: Axis, by: int) -> Axis:
+    return Axis(axis.size + by, axis.was + by)
+
+
+def scaled(axis: Axis, by: int) -> Axis:
+    return Axis(axis.size * by, axis.was * by)
+
+
+def sizes_of(axes: Iterable[Axis]) -> Dims:
+    return tuple(axis.size for axis in axes)
+
+
+def exported(axes: Iterable[Axis]) -> Dims:
+    return tuple(axis.was for axis in axes)
+
+
+def merged(axes: Iterable[Axis]) -> Axis:
+    """The axis into which a Reshape flattens these."""
+    factors: list[Axis] = []
+    for factor in (factor for axis in axes for factor in axis.factors if factor.size != 1):
+        if factors and not (factor.changes or factors[-1].changes):
+            factor = fixed(factors.pop().was * factor.was)
+        factors.append(factor)
+    if len(factors) < 2:
+        return factors[0] if factors else fixed(1)
+    return Axis(product(sizes_of(factors)), product(exported(factors)), tuple(factors))
+
+
+def joined(axes: Iterable[Axis]) -> Axis:
+    """The axis that a Concat makes of these."""
+    segments = tuple(segment for axis in axes for segment in axis.segments if segment.size != 0)
+    whole = Axis(total(sizes_of(segments)), total(exported(segments)), segments, True)
+    if not whole.changes:
+        return fixed(whole.was)
+    return merged([fixed(len(segments)), segments[0]]) if len(set(segments)) == 1 else whole
+
+
+def seams(axis: Axis) -> Sequence[tuple[Axis, Axis]]:
+    """Each way to cut an axis between its parts: what lies before, and what behind."""
+    if axis.is_joined:
+        cuts = range(1, len(axis.parts))
+        return [(joined(axis.parts[:cut]), joined(axis.parts[cut:])) for cut in cuts]
+    first, *rest = axis.factors
+    if not rest or first.changes or not isinstance(count := first.was, int) or count > 64:
+        return []
+    return [
+        (merged([fixed(cut), *rest]), merged([fixed(count - cut), *rest]))
+        for cut in range(1, count)
+    ]
+
+
+def between(axis: Axis, start: Axis, end: Axis) -> Axis:
+    """The stretch from one position to another. It keeps its parts if both are seams."""
+    stops = itertools.accumulate(sizes_of(axis.segments), initial=0)
+    index = {stop: at for at, stop in enumerate(stops)}
+    if start.size in index and end.size in index:
+        return joined(axis.segments[index[start.size] : index[end.size]])
+    for _, behind in seams(axis):
+        if behind.size == end.size - start.size and not axis.is_joined:
+            return behind
+    return end if start.size == 0 else Axis(end.size - start.size, end.was - start.was)
+
+
+def regrouped(source: Iterable[Axis], wanted: Dims, split: Splitter) -> list[Axis] | None:
+    """The axes after a Reshape to these exported sizes, if each factor can keep its place.
+
+    Factors that were 1 have no place of their own, and must be left out of `source`.
+    """
+    pending, result = list(merged(source).factors[::-1]), []
+    for needed in wanted:
+        taken = []
+        while needed != 1:
+            if not pending:
+                return None
+            factor = pending.pop()
+            if (rest := divide_exactly(needed, factor.was)) is None:
+                inner = divide_exactly(factor.was, needed)
+                halves = None if inner is None else _halves(factor, needed, inner, split)
+                if halves is None:
+                    return None
+                factor, rest = halves[0], 1
+                pending += halves[1].factors[::-1]
+            taken.append(factor)
+            needed = rest
+        result.append(merged(taken))
+    return result if all(factor.size == 1 for factor in pending) else None
+
+
+def _halves(axis: Axis, outer: Dim, inner: Dim, split: Splitter) -> tuple[Axis, Axis] | None:
+    if not axis.changes:
+        return fixed(outer), fixed(inner)
+    # A detector joins its flattened scales, and then takes the numbers of each box apart.
+    tails = [segment.factors[-1] for segment in axis.segments]
+    numbers = [t.was if isinstance(t.was, int) and not t.changes else 1 for t in tails]
+    if isinstance(inner, int) and math.gcd(*numbers) % inner == 0:
+        heads = (
+            merged([*segment.factors[:-1], fixed(number // inner)])
+            for segment, number in zip(axis.segments, numbers)
+        )
+        return joined(heads), fixed(inner)
+    return split(axis, outer, inner)

@@ -1,0 +1,223 @@
+"""Slice and Split, whose numbers are positions on an axis."""
+
+from __future__ import annotations
+
+import itertools
+
+from onnx_reshape_rules._dims.arithmetic import ceil_divide, minimum
+from onnx_reshape_rules._dims.conditions import at_least, condition
+from onnx_reshape_rules._dims.poly import Dim
+from onnx_reshape_rules._model.limits import INT64_MAX
+from onnx_reshape_rules._ops.call import NotKnown, normalized
+from onnx_reshape_rules._ops.slices import is_endless, slice_bounds
+from onnx_reshape_rules._passes.resize.axes import (
+    Axes,
+    Axis,
+    between,
+    fixed,
+    seams,
+    shifted,
+    sizes_of,
+)
+from onnx_reshape_rules._passes.resize.doubts import Place
+from onnx_reshape_rules._passes.resize.equations import Kind
+from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
+from onnx_reshape_rules._passes.resize.writer import Writer
+
+_FITS = "it must cut within its input"
+
+
+def is_margin(number: int, length: int) -> bool:
+    """Whether a distance from an end is too small to be a share of the length, as in `x[2:]`."""
+    if number <= 1:
+        return number == 0 or length > 2
+    return 4 * number < length and (number <= 3 or length % number != 0)
+
+
+def position_readings(visit: Visit, axis: Axis, number: int) -> dict[str, Axis]:
+    """What a position may stand for: a distance from the end, a share, or another size."""
+    axis, sizes = visit.sizes.known(axis), visit.sizes
+    if not isinstance(axis.was, int):
+        return {}
+    found = [shifted(axis, number - axis.was)]
+    if number >= axis.was - 1:
+        return sizes.readings(found)
+    if number > 1 and (parts := round(axis.was / number)) > 1 and axis.was // parts == number:
+        found.insert(0, sizes.divided(axis, parts))
+    return sizes.readings([*found, *visit.walk.readings(number).values()])
+
+
+def _position(visit: Visit, axis: Axis, number: int, place: Place) -> Axis:
+    """A number that counts from the front of an axis that changes, or from its end if negative."""
+    distance, length = abs(number), axis.length
+    for parts in seams(axis):
+        if (part := parts[number < 0]).was == distance:
+            return part
+    if distance == 0 or (distance == 1 and (number < 0 or length > 2)):
+        return fixed(distance)
+
+    def guess() -> Axis:
+        walk = visit.walk
+        if not visit.sizes.symbols_in(axis):
+            return fixed(distance)
+        if is_margin(distance, length) and not walk.readings(distance):
+            return fixed(distance)
+        readings = position_readings(visit, axis, distance)
+        doubt = f"it cuts at {number} of {length}, which may be {' or '.join(readings)}"
+        return walk.doubts.settle(place, doubt, fixed(distance), readings)
+
+    return visit.sizes.blank(distance, Kind.TELLING, guess)
+
+
+def slice_(visit: Visit) -> list[Axes | None]:
+    old, is_table = slice_bounds(visit.old), visit.node.inputs[0] in visit.walk.constants
+    visit.loosen(0, set(range(len(visit.axes()))) - {at for at, *_ in old if is_table})
+    source, axes, starts, ends = visit.axes(), list(visit.axes()), [], []
+    for (at, *was), (_, *now) in zip(old, slice_bounds(visit.new_call())):
+        start, end, step = map(Axis, now, was)
+        if step.changes or not isinstance(step.was, int):
+            raise NotKnown
+        if not (is_table or axes[at].changes or start.changes or end.changes):
+            axes[at] = fixed(visit.old.output_dims()[at])
+        elif step.was > 0:
+            cut = _table_cut if is_table and not visit.sizes.symbols_in(axes[at]) else _cut
+            start, end = cut(visit, axes[at], start, end)
+            axes[at] = _length(visit, axes[at], start, end, step.was, at)
+        elif not (step.was == -1 and start.size == -1 and is_endless(end.size)):
+            axes[at] = _backward(visit, axes[at], start, end, step.was, at)
+        starts.append(start)
+        ends.append(end)
+    for index, (name, bounds) in enumerate((("starts", starts), ("ends", ends)), 1):
+        if not visit.is_computed(index) or sizes_of(bounds) != sizes_of(visit.entries(index)):
+            _edit_bounds(visit, index, name, bounds, [source[at] for at, *_ in old])
+    return [tuple(axes)]
+
+
+def _edit_bounds(visit: Visit, index: int, name: str, bounds: list[Axis], axes: list[Axis]) -> None:
+    """A dynamic bound at a fixed distance from the end is written as that distance."""
+
+    def write(writer: Writer, new: Axes) -> None:
+        written = []
+        for bound, axis in zip(new, map(visit.sizes.final, axes)):
+            rest = bound.size - axis.size
+            is_plain = isinstance(rest, int) and rest <= 0 and not isinstance(bound.size, int)
+            written.append(fixed(rest or INT64_MAX) if is_plain else bound)
+        writer.set_sizes(visit.node, index if visit.old.has(index) else name, written)
+
+    visit.edit(f"its {name}", bounds, write)
+
+
+def _cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
+    def bound(given: Axis, index: int) -> Axis:
+        if given.changes or not isinstance(number := given.was, int) or not axis.changes:
+            return given
+        if is_endless(number) or (isinstance(axis.was, int) and abs(number) > axis.was):
+            return given
+        if not isinstance(axis.was, int) and abs(number) <= 1:
+            return given
+        found = _position(visit, axis, number, visit.place(entry=index))
+        return found if number >= 0 else Axis(-found.size, number)
+
+    # `x[1:T]` runs to the end. But `x[:T]` may be a limit, and `x[T-4:T]` a window.
+    if end.size == axis.was and isinstance(first := start.size, int) and first > 0:
+        at_seam = any(before.was == first for before, _ in seams(axis))
+        if at_seam or is_margin(first, axis.length):
+            return bound(start, 0), axis
+    return bound(start, 0), bound(end, 1)
+
+
+def _table_cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
+    """`table[:T]`, or `table[past : past + T]`. The result has to meet a size."""
+    sizes, first, last = visit.sizes, start.was, end.was
+    if start.changes or end.changes or not (isinstance(first, int) and isinstance(last, int)):
+        return start, end
+    if not isinstance(axis.was, int) or first < 0 or not 0 < last <= axis.was:
+        return start, end
+
+    def guess() -> Axis:
+        pasts = sizes.readings(past for past, _ in sizes.caches if past.was == first)
+        if len(pasts) == 1:
+            return next(iter(pasts.values()))
+        length = Axis(end.size - start.size, last - first)
+        if first <= 2 or not sizes.symbols_in(length):
+            return fixed(first)
+        doubt = f"it starts at {first} of a constant, which may depend on the size"
+        return visit.walk.doubts.settle(
+            visit.place(1), doubt, fixed(first), visit.walk.readings(first)
+        )
+
+    if first:
+        start = sizes.blank(first, Kind.TELLING, guess)
+    if last - first > 1:
+        end = visit.silent_blank(last, visit.place(2), "its end")
+    else:
+        end = Axis(start.size + (last - first), last)
+    return start, end
+
+
+def _length(visit: Visit, axis: Axis, start: Axis, end: Axis, step: int, at: int) -> Axis:
+    sizes, was = visit.sizes, visit.old.output_dims()[at]
+
+    def from_front(bound: Axis) -> Axis:
+        if is_endless(bound.was):
+            return axis if sizes.lower(bound.was) > 0 else fixed(0)
+        if sizes.upper(bound.was) < 0:
+            inside = Axis(axis.size + bound.size, axis.was + bound.was)
+            if sizes.upper(inside.was) >= 0:
+                return inside
+            return Axis(axis.size - minimum(sizes, -bound.size, axis.size), 0)
+        if sizes.lower(axis.was - bound.was) >= 0:
+            return bound
+        return Axis(minimum(sizes, bound.size, axis.size), minimum(sizes, bound.was, axis.was))
+
+    first, last = from_front(start), from_front(end)
+    for low, high in itertools.pairwise((0, first.size, last.size, axis.size)):
+        sizes.require(condition(_FITS, at_least(high, low)))
+    stretch = between(axis, first, last)
+    size: Dim = ceil_divide(sizes, stretch.size, step)
+    if not sizes.roots(size):
+        return fixed(was)
+    return stretch._replace(was=was) if step == 1 else Axis(size, was)
+
+
+def _backward(visit: Visit, axis: Axis, start: Axis, end: Axis, step: int, at: int) -> Axis:
+    """Positions that count from the end are right at any size. Others cannot be told."""
+    if start.size == -1 and is_endless(end.size):
+        return Axis(ceil_divide(visit.sizes, axis.size, -step), visit.old.output_dims()[at])
+    numbers = [bound.size for bound in (start, end)]
+    for number in numbers:
+        if not isinstance(number, int) or not isinstance(axis.was, int):
+            raise NotKnown
+        if axis.changes and not is_margin(abs(number) - (number < 0), axis.was):
+            raise NotKnown
+    first, last = (n + axis.size if visit.sizes.upper(n) < 0 else n for n in numbers)
+    return Axis(ceil_divide(visit.sizes, first - last, -step), visit.old.output_dims()[at])
+
+
+def split(visit: Visit) -> list[Axes | None]:
+    is_listed = visit.old.has(1) or visit.old.attr("split", None)
+    at = normalized(visit.old.attr("axis", 0), len(visit.axes()))
+    visit.loosen(0, set(range(len(visit.axes()))) - {at})
+    axes, count = visit.axes(), len(visit.node.outputs)
+    if not is_listed or not axes[at].changes or visit.is_computed(1):
+        return by_shape_function(visit)
+    was = [visit.old.output_dims(index)[at] for index in range(count)]
+    stops = [fixed(0)]
+    for index, stop in enumerate(itertools.accumulate(was[:-1])):
+        if not isinstance(stop, int) or not isinstance(length := axes[at].was, int):
+            raise NotKnown
+        from_end = stop > length - stop and (stop == length or is_margin(length - stop, length))
+        place = visit.place(1, index)
+        if from_end:
+            rest = _position(visit, axes[at], stop - length, place)
+            stops.append(Axis(axes[at].size - rest.size, stop))
+        else:
+            stops.append(_position(visit, axes[at], stop, place))
+    parts = [between(axes[at], *ends) for ends in itertools.pairwise([*stops, axes[at]])]
+    for part in parts:
+        visit.sizes.require(condition(_FITS, at_least(part.size, 0)))
+    visit.edit("its parts", parts, lambda writer, new: writer.split(visit.old, new))
+    return [(*axes[:at], part, *axes[at + 1 :]) for part in parts]
+
+
+HOLDERS: dict[str, Holder] = {"Slice": slice_, "Split": split}

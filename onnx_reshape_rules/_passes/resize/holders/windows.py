@@ -1,0 +1,73 @@
+"""Pools and convolutions, whose kernel or pads may have been computed from a side."""
+
+from __future__ import annotations
+
+from onnx_reshape_rules._ops.windows import is_same_padded, windows_of
+from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, scaled, shifted
+from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
+
+_FEW_CELLS = 8
+_USUAL = {"AveragePool": ((2, 2), (3, 2)), "MaxPool": ((2, 1), (2, 2), (3, 1), (3, 2), (3, 3))}
+"""The kernels and strides that are chosen for their own sake."""
+
+
+def pool(visit: Visit) -> list[Axes | None]:
+    results, old = windowed(visit), visit.old
+    if not results or not (axes := results[0]) or is_same_padded(old):
+        return results
+    kernel, whole, result = old.attr("kernel_shape"), [], list(axes)
+    first = 1 if old.attr("channels_last", 0) else 2
+    spans = list(map(fixed, kernel))
+    for at, (extent, stride, *pads) in enumerate(windows_of(old, kernel)):
+        side = visit.axes()[first + at]
+        if not side.changes or any(pads) or extent != kernel[at]:
+            continue
+        if extent != side.was:
+            visit.later(_doubt_adaptive, result[first + at], extent, stride)
+        elif _spans_the_map(visit, extent):
+            spans[at], result[first + at] = side, fixed(1)
+            whole.append(at)
+    visit.edit("its kernel", spans, lambda writer, new: writer.set_kernel(old, new, whole))
+    return [tuple(result)] * len(results)
+
+
+def _spans_the_map(visit: Visit, kernel: int) -> bool:
+    """A small kernel is as likely the last of several that halve the map."""
+    doubt = f"its kernel of {kernel} may be meant to span the whole map"
+    return kernel > 3 or visit.walk.doubts.settle(visit.place(), doubt, False, {"": True})
+
+
+def _doubt_adaptive(visit: Visit, cells: Axis, kernel: int, stride: int) -> None:
+    """A pool to a given number of cells is exported as one with the kernel that gives those."""
+    if not visit.sizes.known(cells).changes or cells.length > _FEW_CELLS or kernel < stride:
+        return
+    in_pyramid = sum("Pool" in user.op_type for user in visit.input().consumers()) > 1
+    is_idle_axis = kernel == 1 < max(visit.old.attr("kernel_shape"))
+    is_usual = (kernel, stride) in _USUAL.get(visit.node.op_type, _USUAL["AveragePool"])
+    if in_pyramid or not (is_usual or is_idle_axis):
+        visit.doubt(f"it pools to {cells.was} cells, and its kernel may have been chosen for that")
+
+
+def windowed(visit: Visit) -> list[Axes | None]:
+    """Pads that differ on the two ends of a strided axis may be "same" padding for that size."""
+    results, old = by_shape_function(visit), visit.old
+    pads, strides = old.attr("pads", None) or (), old.attr("strides", None) or ()
+    sides = visit.axes()[2:] if results and not visit.node.domain else ()
+    for side, stride, before, after in zip(sides, strides, pads, pads[len(strides) :]):
+        if stride > 1 and after == before + 1 and side.changes:
+            visit.later(keep_remainder, side, stride)
+    return results
+
+
+def keep_remainder(visit: Visit, side: Axis, stride: int) -> None:
+    sizes, place = visit.sizes, visit.place()
+    if sizes.known(side).changes and visit.walk.doubts.answer(place, True, {}) is None:
+        even = shifted(side, -(side.length % stride))
+        reason = f"its pads may have been computed for that (if not, keep {place.names[0]!r})"
+        sizes.assume_equal(even, scaled(sizes.divided(even, stride), stride), visit.node, reason)
+
+
+HOLDERS: dict[str, Holder] = {
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "com.microsoft.QLinearAveragePool"), pool),
+    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), windowed),
+}

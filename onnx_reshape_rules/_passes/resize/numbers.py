@@ -1,0 +1,182 @@
+"""What a plain number may stand for: `T`, `T - 1`, `1 / (H*W)` and the like."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx_reshape_rules._passes.resize.axes import Axis, fixed, shifted
+from onnx_reshape_rules._passes.resize.doubts import Place
+from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, in_type_of, working_type
+from onnx_reshape_rules._passes.resize.walk import Walk
+
+MAX_NUMBERS = 32
+_ONE, _TWO = fixed(1), fixed(2)
+_FUNCTIONS = {"": float, "Sqrt": math.sqrt, "Log": math.log}
+
+
+class Reading(NamedTuple):
+    """`function(top / bottom)`."""
+
+    top: Axis
+    bottom: Axis = _ONE
+    function: str = ""
+
+    @property
+    def was(self) -> float:
+        top, bottom = self.top.was, self.bottom.was
+        if not (isinstance(top, int) and isinstance(bottom, int) and top and bottom):
+            return math.nan
+        return _FUNCTIONS[self.function](top / bottom)
+
+    def negated(self) -> Reading:
+        return self._replace(top=Axis(-self.top.size, -self.top.was))
+
+    def make(self, maker: Arrays, dtype: Any) -> Any:
+        if self.bottom == _ONE and not self.function:
+            return maker.number(self.top, dtype)
+        real = np.float32 if dtype == np.int64 else dtype
+        value = maker.op("Div", maker.number(self.top, real), maker.number(self.bottom, real))
+        value = maker.op(self.function, value) if self.function else value
+        return value if real == dtype else maker.cast(value, dtype)
+
+
+def plain_readings(size: Axis) -> Iterator[Reading]:
+    yield from (Reading(size), Reading(_ONE, size))
+    if isinstance(size.was, int) and size.was > 3:
+        yield from (Reading(shifted(size, -1)), Reading(_ONE, shifted(size, -1)))
+
+
+def all_readings(size: Axis) -> Iterator[Reading]:
+    """For a number that meets positions on an axis, or a sum along it."""
+    yield from plain_readings(size)
+    less = shifted(size, -1)
+    if isinstance(size.was, int) and size.was > 2:
+        yield from (Reading(less), Reading(_ONE, less), Reading(size, less), Reading(less, size))
+    if isinstance(size.was, int) and size.was > 5:
+        for top, bottom in ((size, _TWO), (less, _TWO), (shifted(size, 1), _ONE)):
+            yield from (Reading(top, bottom), Reading(bottom, top))
+        yield from root_readings(size)
+        yield Reading(size, _ONE, "Log")
+
+
+def root_readings(size: Axis) -> Iterator[Reading]:
+    if isinstance(size.was, int) and size.was > 4:
+        yield from (Reading(size, _ONE, "Sqrt"), Reading(_ONE, size, "Sqrt"))
+
+
+def is_close(one: Any, other: Any, array: np.ndarray) -> Any:
+    return np.isclose(one, other, rtol=4e-3 if array.itemsize < 4 else 2e-6, atol=0)
+
+
+class Numbers:
+    """Judges the numbers of a model whose blanks are filled in."""
+
+    def __init__(self, walk: Walk) -> None:
+        self.walk, self.sizes = walk, walk.sizes
+        self.inputs = [self.sizes.known(symbol) for symbol in self.sizes.symbols.values()]
+        self.counted: set[Axis] = set()
+        """The axes along which a table counts."""
+        dims = (walk.analysis.fact(value).dims or () for value in walk.analysis.model.graph.inputs)
+        self._given = {dim for shape in dims for dim in shape}
+
+    def text(self, reading: Reading) -> str:
+        top, bottom = map(self.sizes.text, reading[:2])
+        top, bottom = (
+            t if t.replace(".", "").isidentifier() or t.isdigit() else f"({t})"
+            for t in (top, bottom)
+        )
+        ratio = self.sizes.text(reading.top) if reading.bottom == _ONE else f"{top}/{bottom}"
+        return f"{reading.function.lower()}({ratio})" if reading.function else ratio
+
+    def matching(
+        self, number: float, like: np.ndarray, pool: Iterable[Reading]
+    ) -> dict[str, Reading]:
+        """The readings that give a number. Those that agree at the wanted sizes count once."""
+        found: dict[object, Reading] = {}
+        for reading in pool if abs(number) not in (0, 1) else ():
+            is_whole = float(reading.was).is_integer()
+            fits = (
+                abs(number) == reading.was if is_whole else is_close(abs(number), reading.was, like)
+            )
+            if fits and (number > 0 or not reading.function):
+                reading = reading if number > 0 else reading.negated()
+                top, bottom = (self.sizes.final(axis).size for axis in reading[:2])
+                found.setdefault((top, bottom, reading.function), reading)
+        return {self.text(reading): reading for reading in found.values()}
+
+    def is_stride(self, number: float, axes: Iterable[Axis]) -> bool:
+        """Whether a number takes the cells of a grid to the input's pixels."""
+        return any(
+            side.length * number == whole.was
+            for axis in axes
+            for side in axis.pieces()
+            if isinstance(side.was, int) and not side.parts
+            if side in self.counted or side.was != number
+            for whole in self.sizes.symbols_in(side)
+        )
+
+    def formula(
+        self,
+        values: np.ndarray,
+        like: np.ndarray,
+        place: Place,
+        pool: Sequence[Reading],
+        is_sure: bool = False,
+    ) -> Formula | None:
+        """For a few numbers in the type of `like`. None if they stay as they are."""
+        flat = values.ravel().tolist()
+        matches = [self.matching(number, like, pool) for number in flat]
+        others = {abs(n) for n, found in zip(flat, matches) if not found} - {0, 1}
+        # In `[W, H, W, H]` all are sizes, though not all need change. One of several is chance.
+        if not any(matches) or any(not self._is_given(n, like) for n in others):
+            if len(set(flat)) > 1 and self._are_fractions(values, like):
+                doubt = "its constant may hold fractions of an input's sides"
+                self.walk.doubts.settle(place, doubt, True, {})
+            return None
+        chosen: list[Reading | float] = []
+        for entry, (number, found) in enumerate(zip(flat, matches)):
+            if is_sure and len(found) == 1:
+                chosen += found.values()
+            elif found:
+                where = place._replace(entry=entry) if flat[1:] else place
+                doubt = f"its number {number:g} may be {' or '.join(found)}"
+                chosen.append(self.walk.doubts.settle(where, doubt, number, found))
+            else:
+                chosen.append(number)
+        if not any(isinstance(item, Reading) for item in chosen):
+            return None
+        dtype = working_type(like)
+
+        def make(maker: Arrays) -> Any:
+            made = [
+                c.make(maker, dtype) if isinstance(c, Reading) else maker.constant(dtype(c))
+                for c in chosen
+            ]
+            if not values.ndim:
+                return made[0]
+            row = maker.concat([maker.reshape(item, [_ONE]) for item in made], 0)
+            return maker.reshape(row, list(map(fixed, values.shape)))
+
+        texts = [self.text(item) if isinstance(item, Reading) else f"{item:g}" for item in chosen]
+        was = ", ".join(f"{number:g}" for number in flat)
+        return Formula(in_type_of(like, make), f"{was}, which is {', '.join(texts)}")
+
+    def _is_given(self, number: float, like: np.ndarray) -> bool:
+        """Whether it is one of the inputs' sizes that stay, or is made from one."""
+        given = (fixed(dim) for dim in self._given if isinstance(dim, int) and dim > 1)
+        return any(is_close(number, r.was, like) for axis in given for r in all_readings(axis))
+
+    def _are_fractions(self, values: np.ndarray, like: np.ndarray) -> bool:
+        """Whether all are whole numbers of pixels, divided by a side."""
+        sides = [axis.was for axis in self.inputs if isinstance(axis.was, int) and axis.was >= 16]
+
+        def are_whole(*factors: int) -> bool:
+            scaled = [values * factor for factor in factors]
+            return bool(np.any([is_close(s, s.round(), like) for s in scaled], axis=0).all())
+
+        is_small = bool(sides) and bool(((values > 0) & (values <= 2)).all())
+        return is_small and like.itemsize >= 4 and are_whole(*sides) and not are_whole(4, 10)

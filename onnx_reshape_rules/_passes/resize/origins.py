@@ -1,0 +1,105 @@
+"""What went into each value: positions along an axis, or a sum along it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.view import VIEW_OPS
+from onnx_reshape_rules._ops.roles import Role
+from onnx_reshape_rules._passes.resize.axes import Axis, merged
+from onnx_reshape_rules._passes.resize.walk import Visit, Walk
+
+_SUMS = ("ReduceL1", "ReduceSum", "ReduceSumSquare")
+_ALONG = (
+    "Arg",
+    "Cum",
+    "Einsum",
+    "Gemm",
+    "Global",
+    "MatMul",
+    "NonZero",
+    "Reduce",
+    "Softmax",
+    "TopK",
+)
+_PASSING = (*VIEW_OPS, "Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Transpose")
+_FORGETTING = ("Conv", "ConvInteger", "ConvTranspose", "Cos", "QLinearConv", "Shape", "Sin", "Size")
+
+
+class Origins:
+    """`counts` has the axes along which a constant counts, by its reader and input."""
+
+    def __init__(self, walk: Walk, counts: Mapping[tuple[ir.Node, int | None], Sequence[Axis]]):
+        self._walk, self._counts = walk, counts
+        self._visits = {visit.node: visit for visit in walk.visits}
+        self.positions: dict[ir.Node, dict[Axis, None]] = defaultdict(dict)
+        """The axes whose positions went into a node's result."""
+        self.sums: dict[ir.Node, dict[Axis, None]] = defaultdict(dict)
+        """The axes that were summed, searched or normalised along on the way to it."""
+        for visit in walk.visits:
+            if visit.node.op_type not in _FORGETTING:
+                self._spread(visit)
+
+    def _spread(self, visit: Visit) -> None:
+        node, op = visit.node, visit.node.op_type
+        positions, sums = self.positions[node], self.sums[node]
+        for index, value in enumerate(node.inputs):
+            # Indices and conditions only choose among values, whose scale stays what it is.
+            is_index = index == 1 and op.startswith(("Gather", "Scatter"))
+            if value and not is_index and visit.old.fact(index).dtype != ir.DataType.BOOL:
+                positions.update(dict.fromkeys(self._counts.get((node, index), ())))
+                if producer := value.producer():
+                    positions.update(self.positions[producer])
+                    sums.update(self.sums[producer])
+        result = self._walk.changing(node.outputs[0])
+        if op == "Range":
+            positions.update(dict.fromkeys(result))
+        elif op.removeprefix("Log").startswith(_ALONG) or ("Pool" in op and not result):
+            along = self._along(visit)
+            sums.update((axis, None) for axis in (*along, merged(along)) if axis.changes)
+        elif op == "QuantizeLinear" and any(map(self._may_grow, positions)):
+            visit.doubt("its range was measured on positions, which may outgrow it")
+            positions.clear()
+
+    def _may_grow(self, axis: Axis) -> bool:
+        size = self._walk.sizes.final(axis).size
+        return not (isinstance(size, int) and size <= axis.length)
+
+    def _along(self, visit: Visit) -> list[Axis]:
+        axes = visit.axes() if visit.inputs[0] else ()
+        if visit.roles is None:
+            return list(axes)
+        lanes = (lane for lane in visit.roles.lanes if lane.role is Role.ALONG)
+        return [axes[lane.inputs[0]] for lane in lanes if lane.inputs[0] is not None]
+
+    def _sources(self, visit: Visit) -> Iterator[Visit]:
+        """The nodes that compute its inputs, behind any that only pass them on."""
+        for value in visit.node.inputs:
+            while value and (node := value.producer()) and node.op_type in _PASSING:
+                value = node.inputs[0]
+            if value and (node := value.producer()) in self._visits and node:
+                yield self._visits[node]
+
+    def summed(self, visit: Visit) -> Axis | None:
+        """How many elements were added up, if a node reads a sum."""
+        sums = (source for source in self._sources(visit) if source.node.op_type in _SUMS)
+        return next((merged(self._along(source)) for source in sums), None)
+
+    def head_sizes(self, visit: Visit) -> Iterator[int]:
+        """The inner size of each product of two activations that is next to a node."""
+        near, pending = [visit, *self._sources(visit)], [visit.node]
+        while pending:
+            users = [user for value in pending.pop().outputs for user in value.consumers()]
+            pending += (user for user in users if user.op_type in _PASSING)
+            near += (self._visits[user] for user in users if user in self._visits)
+        for other in near:
+            is_product = any(op in other.node.op_type for op in ("Attention", "Einsum", "MatMul"))
+            operands = [v for v in other.node.inputs if v and v not in self._walk.constants]
+            inner = (
+                other.axes()[-1].size if is_product and operands[1:] and other.inputs[0] else None
+            )
+            if isinstance(inner, int):
+                yield inner

@@ -1,0 +1,183 @@
+"""From the sizes that are to change to the edits that it takes. `resize` and `repair` share it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import declared_dims
+from onnx_reshape_rules._dims.naming import dim_text, shape_text
+from onnx_reshape_rules._dims.poly import TooLarge
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.names import Names
+from onnx_reshape_rules._ops.call import NotKnown
+from onnx_reshape_rules._passes.resize.axes import Axis, exported, fixed, sizes_of
+from onnx_reshape_rules._passes.resize.doubts import Doubts, Place, Unsettled
+from onnx_reshape_rules._passes.resize.equations import Kind
+from onnx_reshape_rules._passes.resize.holders import HOLDERS
+from onnx_reshape_rules._passes.resize.limits import Limits
+from onnx_reshape_rules._passes.resize.numbers import Numbers
+from onnx_reshape_rules._passes.resize.origins import Origins
+from onnx_reshape_rules._passes.resize.scalars import Scalars
+from onnx_reshape_rules._passes.resize.sizes import Sizes
+from onnx_reshape_rules._passes.resize.tables.run import rewrite_tables
+from onnx_reshape_rules._passes.resize.unseen import doubt_what_left_no_trace
+from onnx_reshape_rules._passes.resize.walk import Edit, Walk
+from onnx_reshape_rules._passes.resize.writer import Writer
+
+
+class Wanted(NamedTuple):
+    """One dim of an input. Dims of one name are one size."""
+
+    name: str
+    was: int
+    size: int | None = None
+    """None for a dynamic dim."""
+
+
+Changes = Mapping[ir.Value, Mapping[int, Wanted]]
+"""For each input, the axes that change."""
+
+
+class Plan:
+    """Raises `Unsettled` if any doubt is left. The model is not touched before `write`.
+
+    The dims of the inputs in `loose` may change too, where they must agree with one that does.
+    """
+
+    def __init__(
+        self,
+        model: ir.Model,
+        assumptions: Assumptions,
+        changes: Changes,
+        doubts: Doubts,
+        loose: Collection[ir.Value] = (),
+    ) -> None:
+        self._model, self._doubts, self._loose = model, doubts, loose
+        supposed = {
+            value: tuple(
+                axes[at].was if at in axes else dim
+                for at, dim in enumerate(declared_dims(value) or ())
+            )
+            for value, axes in changes.items()
+        }
+        plain = dataclasses.replace(assumptions, assume_nonempty=True, trust_annotations=False)
+        analysis = Analysis(model, plain, supposed=supposed, equates_names=True)
+        for node, cause in analysis.failures.items():
+            doubts.refuse(Place(node), f"it fails at the exported size: {cause}")
+        doubts.raise_any()
+        scope = analysis.scope(model.graph)
+        assert scope is not None
+        self.sizes = Sizes(scope.solver)
+        self._walk = walk = Walk(analysis, self.sizes, doubts, HOLDERS)
+        self._enter(changes)
+        try:
+            walk.run(model.graph)
+            self.sizes.solve()
+            for check in walk.checks:
+                check()
+            numbers = Numbers(walk)
+            Scalars(numbers, Origins(walk, rewrite_tables(numbers))).run()
+            doubt_what_left_no_trace(walk)
+        except (NotKnown, TooLarge):
+            raise Unsettled(
+                ["a size that changes is tied to a dynamic dim; pin that first"]
+            ) from None
+        self.limits = Limits(self.sizes)
+        self.limits.refuse_what_fails(doubts)
+        doubts.raise_any()
+        self.edits = [e for e in walk.edits if any(self.sizes.final(a).changes for a in e.axes)]
+
+    def _enter(self, changes: Changes) -> None:
+        symbols: dict[str, Axis] = {}
+        for value in self._model.graph.inputs:
+            axes = list(self._walk.axes(value) or ())
+            for at, (name, was, size) in changes.get(value, {}).items():
+                axes[at] = symbols[name] = symbols.get(name) or self.sizes.symbol(name, was)
+                if size is not None:
+                    self.sizes.wanted.update(dict.fromkeys(self.sizes.roots(axes[at].size), size))
+            for at, axis in enumerate(axes if value in self._loose else ()):
+                if isinstance(axis.size, int) and axis.size > 1:
+                    axes[at] = self._loose_axis(value, at, axis.size)
+            self._walk.note(value, tuple(axes))
+
+    def _loose_axis(self, value: ir.Value, at: int, was: int) -> Axis:
+        def guess() -> Axis:
+            if readings := self._walk.readings(was):
+                reason = f"its axis {at} may be {' or '.join(readings)}. Give its shape too"
+                self._doubts.refuse(Place(value), reason)
+            return fixed(was)
+
+        return self.sizes.blank(was, Kind.SILENT, guess)
+
+    def report(self, edit: Edit) -> str:
+        """What held the size, and what it is now."""
+        if edit.words:
+            return f"{edit.what} is {edit.words}"
+        axes = [self.sizes.final(axis) for axis in edit.axes]
+        was, now = (shape_text(self.sizes, dims(axes)) for dims in (exported, sizes_of))
+        return f"{edit.what} {was} is now {now}"
+
+    def write(self) -> None:
+        """Edits the model, and declares the new shapes of its inputs and outputs."""
+        edits, writers = defaultdict(list), dict[ir.Graph | None, Writer]()
+        names = Names(graphs.all_graphs(self._model))
+        for edit in self.edits:
+            edits[edit.node].append(edit)
+        self._declare()
+        for node in (visit.node for visit in self._walk.visits):
+            writer = writers.get(node.graph) or writers.setdefault(
+                node.graph, Writer(self._walk, names)
+            )
+            writer.reads(node.inputs)
+            for edit in edits.get(node, ()):
+                try:
+                    edit.write(writer, tuple(map(self.sizes.final, edit.axes)))
+                except Declined as cause:
+                    self._doubts.refuse(Place(node), str(cause))
+                writer.flush(node)
+        self._doubts.raise_any()
+
+    def _declare(self) -> None:
+        main = self._model.graph
+        for graph in graphs.nested_graphs(main):
+            for value in graphs.values_of(graph):
+                if value.shape is None or value.is_initializer():
+                    continue
+                axes, is_input = self._walk.axes(value), graph is main and value.is_graph_input()
+                if not (value.is_graph_input() or value.is_graph_output()):
+                    value.shape = None
+                    continue
+                shape = value.shape.copy()  # a copy keeps the denotations
+                if axes is None or len(axes) != len(shape):
+                    axes = None
+                for at, declared in enumerate(declared_dims(value) or ()):
+                    if axes is None:
+                        shape[at] = declared if is_input or isinstance(declared, str) else None
+                    elif self.sizes.known(axes[at]).changes:
+                        own = (
+                            axes[at].size
+                            if is_input and value not in self._loose
+                            else self.sizes.known(axes[at]).size
+                        )
+                        size = self.sizes.replaced(own, {**self.sizes.wanted})
+                        is_named = is_input or size in sizes_of(self.sizes.symbols.values())
+                        text = dim_text(self.sizes, size) if is_named else None
+                        shape[at] = size if isinstance(size, int) else text
+                value.shape = shape
+
+
+def inline(model: ir.Model) -> None:
+    """Each call of a function may need edits of its own."""
+    try:
+        if model.functions:
+            ir.passes.common.InlinePass()(model)
+    except (ValueError, ir.passes.PassError) as error:
+        raise Unsettled([f"its functions cannot be inlined: {error}"]) from error

@@ -1,0 +1,147 @@
+"""The entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.assumptions import Assumptions, InputShapes
+from onnx_reshape_rules._engine.prepare import prepare
+from onnx_reshape_rules._engine.sweep import settle
+from onnx_reshape_rules._layouts.backend import ANY_BACKEND
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.protos import ModelT, private_copy, transformed
+from onnx_reshape_rules._passes.annotate.run import annotate
+from onnx_reshape_rules._passes.cleanup import run_cleanup
+from onnx_reshape_rules._passes.options import Options
+from onnx_reshape_rules._passes.outcome import Outcome
+from onnx_reshape_rules._passes.rebatch.run import run_rebatch
+from onnx_reshape_rules._passes.resize.doubts import Doubts, Place, Unsettled
+from onnx_reshape_rules._passes.resize.limits import guard
+from onnx_reshape_rules._passes.resize.plan import Plan, inline
+from onnx_reshape_rules._passes.resize.request import Request, place_names, read_request
+from onnx_reshape_rules._requirements.run import solved_for
+from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
+from onnx_reshape_rules.rules._general.sequences import UnpackSequence
+
+_OLDEST_OPSET = 7
+
+
+def resize(
+    model: ModelT,
+    input_shapes: InputShapes,
+    *,
+    follow: Iterable[str] = (),
+    keep: Iterable[str] = (),
+) -> ModelT:
+    """Gives a static model another resolution or length, or a dynamic one.
+
+    At the exported size its outputs stay the same. Other sizes are inferred from what the file
+    holds, and each inference is logged.
+
+    Args:
+        model: A ModelProto, which is left alone, or an ir.Model, which is changed in place.
+        input_shapes: By input name, for each axis a size, a name for a dynamic dim, or None for
+            no change. An input that is left out follows the others where it must.
+        follow: Places that an error named, whose number does stand for a size.
+        keep: Places that an error named, whose number is to stay.
+
+    Raises:
+        ValueError: If a constant cannot be told, a number may or may not be a size, or the model
+            cannot take the sizes. It lists each such place, and the model is untouched.
+    """
+    return transformed(model, lambda m: run_resize(m, input_shapes, follow, keep).log())
+
+
+def run_resize(
+    model: ir.Model,
+    input_shapes: InputShapes,
+    follow: Iterable[str] = (),
+    keep: Iterable[str] = (),
+    *,
+    as_exported: bool = False,
+) -> Outcome:
+    """`as_exported` makes the same edits for the exported sizes, where they can be checked."""
+    request = read_request(model, input_shapes)
+    result = private_copy(model)
+    _simplify(result)
+    follow, keep = place_names(result, "follow", follow), place_names(result, "keep", keep)
+    for name in sorted({*follow} & {*keep}):
+        raise ValueError(f"{name!r} is in both follow and keep")
+    notices, steps = _change_sizes(result, request, Doubts(follow, keep), as_exported)
+    if request.batch is not None and not as_exported:
+        notices += run_rebatch(result, request.batch, request.batch_axes).outcome.notices
+    outcome = run_cleanup(result, Options(input_shapes=request.pins or None))
+    guard(result, steps)
+    annotate(result, Assumptions())
+    _require_sound(result, model)
+    outcome.notices[:0] = notices
+    model.graph = result.graph
+    model.metadata_props.update(result.metadata_props)
+    model.functions.clear()
+    model.functions.update(result.functions)
+    return outcome
+
+
+def _simplify(model: ir.Model) -> None:
+    """Leaves one graph of plain nodes to follow."""
+    prepare(model, Assumptions())
+    if model.opset_imports.get("", 0) < _OLDEST_OPSET:
+        raise ValueError(f"resize needs opset {_OLDEST_OPSET} or later; convert the model first")
+    inline(model)
+    if any("Sequence" in node.op_type for node in graphs.all_nodes(model)):
+        settle(model, [UnpackSequence()], Assumptions(), ANY_BACKEND)
+    # A constant that is an output may have to change too, and only a reader can be given another.
+    for index, value in enumerate(model.graph.outputs):
+        node = value.producer()
+        if node.op_type == "Constant" if node else not value.is_graph_input():
+            name, value.name = value.name, f"{value.name}_stored"
+            output = ir.Value(name=name, type=value.type, shape=value.shape)
+            model.graph.append(ir.node("Identity", [value], outputs=[output]))
+            model.graph.outputs[index] = output
+
+
+def _change_sizes(
+    model: ir.Model, request: Request, doubts: Doubts, as_exported: bool
+) -> tuple[list[str], dict[str, tuple[int, int]]]:
+    """Gives the report, and the steps that a guard has to insist on."""
+    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+    changes = {v: axes for v in inputs if (axes := request.changes.get(str(v.name)))}
+    if not changes:
+        return [], {}
+    for value, axes in changes.items():
+        for at in (at for at, wanted in axes.items() if wanted.was == 1):
+            doubt = f"axis {at} was exported at 1, where masks and positions leave no trace"
+            if doubts.answer(Place(value), None, {"": True}) is None:
+                doubts.refuse(Place(value), f"{doubt}. If it has none, follow {value.name!r}")
+    loose = [value for value in inputs if value.name not in request.changes]
+    plan = Plan(model, Assumptions(freeze_initializers=True), changes, doubts, loose)
+    notices = [f"{Place(edit.node)}: {plan.report(edit)}" for edit in plan.edits]
+    defaults = [v for v in model.graph.inputs if v.is_initializer() and v.uses()]
+    if as_exported:
+        plan.sizes.want_the_exported_sizes()
+    plan.write()
+    dead = graphs.dead_nodes(model)
+    if stale := [value for value in defaults if dead.issuperset(value.consumers())]:
+        if model.ir_version >= 4:
+            names = ", ".join(str(value.name) for value in stale)
+            notices.append(f"no longer inputs, as they held sizes: {names}")
+        for value in stale:
+            model.graph.inputs.remove(value)
+    steps = plan.limits.unenforced_steps()
+    for name, (step, rest) in steps.items():
+        notices.append(
+            f"the model now fails unless {name} % {step} == {rest}: other sizes allow two readings"
+        )
+    return [*notices, *doubts.notices], steps
+
+
+def _require_sound(result: ir.Model, original: ir.Model) -> None:
+    """The last line of defence: no node may be known to fail, and onnx must take the result."""
+    if (stated := solved_for(result, Assumptions()).dead_end) is not None:
+        raise Unsettled([f"{Place(stated.node)}: at these sizes, {stated.reason}"])
+    checker, runtime, _ = readings(result)
+    reasons = [*checker.reasons.values(), *runtime.reasons.values()]
+    if reasons and readings(original).are_clean:
+        raise Unsettled([f"onnx would refuse the result: {reasons[0]}"])

@@ -1,0 +1,185 @@
+"""Scalars that may hold a size, as in `sum / T` or `boxes / width`. They cause no error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._ops import op_of
+from onnx_reshape_rules._passes.resize.axes import Axis, joined, merged, shifted
+from onnx_reshape_rules._passes.resize.holders import HOLDERS
+from onnx_reshape_rules._passes.resize.numbers import (
+    MAX_NUMBERS,
+    Numbers,
+    Reading,
+    all_readings,
+    is_close,
+    plain_readings,
+    root_readings,
+)
+from onnx_reshape_rules._passes.resize.origins import Origins
+from onnx_reshape_rules._passes.resize.walk import Edit, Visit
+
+_SCALING = ("Div", "Mul", "QLinearMul")
+_SCALED = ("Attention", "FusedMatMul", "Gemm", "MultiHeadAttention")
+_INPUTS: dict[str, Sequence[int]] = {
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), (4,)),
+    **dict.fromkeys(("Clip", "Range"), (0, 1, 2)),
+    **dict.fromkeys(("Gather", "ReverseSequence"), (1,)),
+    **dict.fromkeys(("Loop", "Pow"), (0,)),
+    **dict.fromkeys(("DequantizeLinear", "Dropout", "QuantizeLinear"), ()),
+}
+"""The inputs that may hold a size as a number, where the op's record does not say which."""
+_ATTRIBUTES = {
+    **dict.fromkeys(("FusedMatMul", "Gemm"), ("alpha",)),
+    **dict.fromkeys(("Attention", "MultiHeadAttention"), ("scale",)),
+    "Clip": ("max", "min"),
+    "ConstantOfShape": ("value",),
+}
+
+
+class _Operand(NamedTuple):
+    visit: Visit
+    slot: int | str
+    values: np.ndarray
+    like: np.ndarray
+    """An array of its type."""
+
+
+class Scalars:
+    """A number that equals a size is followed where the graph shows what it means.
+
+    It stays where the graph shows another meaning. Anywhere else it is a doubt.
+    """
+
+    def __init__(self, numbers: Numbers, origins: Origins) -> None:
+        self._numbers, self._origins = numbers, origins
+        self._walk, self._sizes = numbers.walk, numbers.sizes
+
+    def run(self) -> None:
+        operands = [operand for visit in self._walk.visits for operand in self._operands(visit)]
+        pools = [self._pool(operand.visit) for operand in operands]
+        # The 6 of a hard swish is found on maps of every size, and so is none of theirs.
+        everywhere = {
+            (one.visit.node.op_type, one.values.item())
+            for one, pool in zip(operands, pools)
+            if one.values.size == 1 and abs(one.values.item()) <= 6 and one.visit.changing()
+            if not self._numbers.matching(one.values.item(), one.like, pool)
+        }
+        of_inputs = [reading for size in self._numbers.inputs for reading in plain_readings(size)]
+        for one, pool in zip(operands, pools):
+            is_common = (one.visit.node.op_type, one.values.flat[0]) in everywhere
+            is_telling = bool(self._origins.positions[one.visit.node]) or self._origins.summed(
+                one.visit
+            )
+            self._judge(one, of_inputs if is_common and not is_telling else pool)
+
+    def _operands(self, visit: Visit) -> Iterator[_Operand]:
+        node, walk = visit.node, self._walk
+        is_picked = node.op_type == "Gather" and bool(self._sizes.caches)
+        if visit.is_constant and not (visit.changing() or self._origins.sums[node] or is_picked):
+            return
+        for slot in self._slots(visit):
+            if isinstance(slot, str):
+                if (held := visit.old.attr(slot, None)) is not None:
+                    array = held.numpy() if isinstance(held, ir.TensorProtocol) else np.array(held)
+                    like = array.astype(np.float32) if isinstance(held, float) else array
+                    yield _Operand(visit, slot, array.astype(float), like)
+            elif (
+                visit.old.has(slot)
+                and visit.input(slot) in walk.constants
+                and visit.inputs[slot] is not None
+            ):
+                fact = walk.analysis.fact(visit.input(slot))
+                shape = static(axis.size for axis in visit.axes(slot))
+                is_small = shape is not None and 0 < math.prod(shape) <= MAX_NUMBERS
+                values = walk.constants.numbers(visit.input(slot)) if is_small else None
+                if values is not None and fact.dtype:
+                    yield _Operand(visit, slot, values, np.empty(0, fact.dtype.numpy()))
+
+    def _slots(self, visit: Visit) -> list[int | str]:
+        """What `holders` has judged already is left out."""
+        node, op = visit.node, op_of(visit.old)
+        slots: list[int | str] = [*_ATTRIBUTES.get(node.op_type, ())]
+        if op and node.op_type not in HOLDERS and not node.op_type.endswith("Pool"):
+            slots += op.sizes
+        if node.op_type == "Gather":  # only a row of a table, which may be a position
+            is_table = visit.input() in self._walk.constants and not visit.changing()
+            return [1] * is_table
+        if node.op_type == "Concat" and node not in self._walk.constants.shape_arithmetic:
+            return [*range(len(node.inputs))]
+        if node.op_type in _INPUTS:
+            return [*slots, *_INPUTS[node.op_type]]
+        return [*slots, *(visit.roles.data if visit.roles and visit.roles.elementwise else ())]
+
+    def _pool(self, visit: Visit) -> list[Reading]:
+        """What a number at this node may stand for."""
+        node, inputs, own = visit.node, self._numbers.inputs, visit.changing()
+        positions, is_scaled = self._origins.positions[node], node.op_type in _SCALING
+        telling = [*positions, *self._origins.sums[node]]
+        telling += (whole for axis in positions for whole in self._sizes.symbols_in(axis))
+        pool = [r for axis in telling for piece in axis.pieces() for r in all_readings(piece)]
+        plain = [
+            *inputs,
+            merged(inputs),
+        ]
+        plain += (self._sizes.known(joined(cache)) for cache in dict.fromkeys(self._sizes.caches))
+        if is_scaled or not (visit.roles and visit.roles.elementwise):
+            plain += (piece for axis in (*own, merged(own)) for piece in axis.pieces())
+        pool += (reading for size in plain for reading in plain_readings(size))
+        if is_scaled:
+            pool += (reading for size in own if size in inputs for reading in root_readings(size))
+        # 255 is the range of a pixel far more often than the last of 256.
+        return [r for r in pool if positions or {r.top.was, r.bottom.was} != {1, 255}]
+
+    def _judge(self, operand: _Operand, pool: list[Reading]) -> None:
+        visit, slot, values, like = operand
+        sure = self._meaning(operand) if values.size == 1 else None
+        place = visit.place(slot if isinstance(slot, int) else None)
+        pool = pool if sure is None else sure
+        if formula := self._numbers.formula(values, like, place, pool, sure is not None):
+            edit = Edit(
+                visit.node,
+                "its number",
+                tuple(self._numbers.inputs),
+                lambda writer, _: writer.set_formula(visit.node, slot, formula.make),
+                formula.words,
+            )
+            self._walk.edits.append(edit)
+
+    def _meaning(self, operand: _Operand) -> list[Reading] | None:
+        """What the graph shows a scalar to be, if anything. It is empty for one that is no size."""
+        visit, slot, values, like = operand
+        op, number = visit.node.op_type, values.item()
+        if op in ("Add", "Gather", "Range") and like.dtype.kind == "i" and slot != 2:
+            pasts = (self._sizes.known(past) for past, _ in self._sizes.caches)
+            return [Reading(past) for past in pasts if past.was == number and past.changes][
+                :1
+            ] or None
+        if op not in (*_SCALING, *_SCALED) or not number:
+            return None
+        factor = 1 / number if op == "Div" and slot == 1 else number
+        heads = self._origins.head_sizes(visit)
+        if any(is_close(factor, [size**-0.5, size**-0.25], like).any() for size in heads):
+            return []
+        if op != "Div" and self._numbers.is_stride(factor, visit.changing()):
+            return []
+        divisor = self._origins.summed(visit) or self._side_of_a_grid(visit, 1 / factor)
+        for size in (divisor, shifted(divisor, -1)) if divisor else ():
+            if isinstance(size.was, int) and size.was > 1 and is_close(factor, 1 / size.was, like):
+                return [*plain_readings(size)][:2] * size.changes
+        return None
+
+    def _side_of_a_grid(self, visit: Visit, divisor: float) -> Axis | None:
+        """For constant columns that are divided by the width of their map."""
+        own = visit.changing()
+        sides = [axis for axis in self._origins.positions[visit.node] if axis in own]
+        is_map = len({whole for axis in own for whole in self._sizes.symbols_in(axis)}) > 1
+        if len(sides) == 1 and is_map and visit.is_constant:
+            return None if self._numbers.is_stride(divisor, sides) else sides[0]
+        return None

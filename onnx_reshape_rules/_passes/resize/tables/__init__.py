@@ -1,0 +1,1 @@
+"""Formulas for the constants whose shape changes. Each must reproduce the old constant."""

@@ -1,0 +1,66 @@
+"""Tables that were learned. Their head serves a shorter length, and nothing serves a longer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from onnx_reshape_rules._dims.conditions import at_least, condition
+from onnx_reshape_rules._dims.poly import terms_of
+from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, is_float, rounding
+from onnx_reshape_rules._passes.resize.tables.table import Table
+
+_MIN_WIDTH = 4
+
+
+def learned(table: Table) -> Formula | None:
+    axes, node = [table.axes[at] for at in table.moving], table.node
+    is_numeric = is_float(table.array) or table.array.dtype in (np.int8, np.uint8)
+    if not (table.is_front and is_numeric) or any(op in node.op_type for op in ("MatMul", "Gemm")):
+        return None
+    for axis in axes:
+        # A table for `2*T - 1` distances has its middle in front, and one behind a cache its past.
+        factors = [factor for term, factor in terms_of(axis.size).items() if term]
+        if axis.parts or factors != [1] or table.past_of(axis):
+            return None
+    if not (_is_embedding(table) or _is_relative(table)):
+        return None
+    reason = f"its learned table has {axes[0].was} positions"
+    table.numbers.sizes.conditions.append(
+        (node, condition(reason, at_least(axes[0].was, axes[0].size)))
+    )
+
+    def make(maker: Arrays) -> Any:
+        value = maker.constant(table.array)
+        for at, axis in zip(table.moving, axes):
+            value = maker.head(value, at, axis)
+        return value
+
+    return Formula(make, f"a learned table, which serves up to {axes[0].was} positions")
+
+
+def _is_embedding(table: Table) -> bool:
+    """One row of features for each position. A window function has no features."""
+    widths = [axis.length for axis in table.axes if not axis.changes and axis.size != 1]
+    if len(table.moving) != 1 or len(widths) != 1 or widths[0] < _MIN_WIDTH:
+        return False
+    rows = np.moveaxis(table.array, table.moving[0], 0).astype(float).reshape(-1, widths[0])
+    if not np.isfinite(rows).all() or len(np.unique(rows, axis=0)) < len(rows):
+        return False
+    noise = rounding(table.array) * abs(rows).max() if is_float(table.array) else 1
+    # Rows on a line were interpolated to this length. Mirrored rows count from both ends.
+    is_interpolated = (abs(np.diff(rows, 2, axis=0)).max(axis=1) <= noise).any()
+    runs = (abs(run) for run in (rows, rows[1:]) if len(run) > 1)
+    is_mirrored = any(abs(run - run[::-1]).max() <= noise for run in runs)
+    is_one_curve = np.linalg.matrix_rank(rows - rows[0], noise * rows.size**0.5) < 2 < len(rows)
+    return not (is_interpolated or is_mirrored or is_one_curve)
+
+
+def _is_relative(table: Table) -> bool:
+    """A bias for each head and distance. If it wraps around, it holds the length."""
+    if len(table.moving) != 2 or len({table.axes[at].size for at in table.moving}) != 1:
+        return False
+    array = np.moveaxis(table.array, table.moving, (0, 1))
+    is_banded = (array[1:, 1:] == array[:-1, :-1]).all()
+    return bool(is_banded and array[0, 0].size > 1 and (array[1:, 0] != array[:-1, -1]).any())

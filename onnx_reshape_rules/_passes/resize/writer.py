@@ -1,0 +1,248 @@
+"""Making the edits. A size that is a number is written as one, and any other is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_reshape_rules._dims.poly import Dim, Poly, static
+from onnx_reshape_rules._emit.builder import Builder
+from onnx_reshape_rules._emit.dims import DimWriter, Source
+from onnx_reshape_rules._emit.reshapes import reshape
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._model import graphs, private
+from onnx_reshape_rules._model.names import Names
+from onnx_reshape_rules._ops.call import Call, normalized
+from onnx_reshape_rules._ops.windows import windows_of
+from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, sizes_of
+from onnx_reshape_rules._passes.resize.makers import Arrays, Make, Nodes, NotStatic
+from onnx_reshape_rules._passes.resize.walk import Walk
+
+_GLOBAL = {
+    "AveragePool": "GlobalAveragePool",
+    "LpPool": "GlobalLpPool",
+    "MaxPool": "GlobalMaxPool",
+    "QLinearAveragePool": "QLinearGlobalAveragePool",
+}
+
+
+class Writer:
+    """Edits the nodes of one graph, in their order. Each method may raise `Declined`.
+
+    A writer for a subgraph reads the model's inputs anew, as what it computes stays inside.
+    """
+
+    def __init__(self, walk: Walk, names: Names) -> None:
+        self._walk, self._names, self._sizes = walk, names, walk.sizes
+        self._model = walk.analysis.model
+        self._builder = Builder(self._model.opset_imports.get("", 0))
+        self._dims = DimWriter(self._builder, self._sizes, shape_ranges=False)
+        self._nodes = Nodes(self._size_of, self._dims)
+        self._made: dict[Make, ir.Value] = {}
+        self.reads(self._model.graph.inputs)
+
+    def _size_of(self, axis: Axis) -> Dim:
+        return self._sizes.final(axis).size
+
+    def reads(self, values: Sequence[ir.Value | None]) -> None:
+        """Lets later edits take sizes from the shapes of these values."""
+        for value in filter(None, values):
+            if value not in self._walk.constants and (axes := self._walk.axes(value)):
+                self._dims.add(Source(value, tuple(map(self._size_of, axes))))
+
+    def flush(self, anchor: ir.Node) -> None:
+        insert_drafts(self._model, self._builder, self._names, anchor)
+
+    def set_formula(self, node: ir.Node, slot: int | str | None, make: Make) -> None:
+        """Replaces an input, an attribute, or with None the node's result."""
+        try:
+            array: Any = np.array(make(Arrays(self._size_of)))
+        except NotStatic:
+            array = None
+        if isinstance(slot, str):
+            old = node.attributes[slot]
+            held = (
+                ir.Tensor(_required(array, slot))
+                if old.type is ir.AttributeType.TENSOR
+                else _required(array, slot).tolist()
+            )
+            node.attributes[slot] = ir.Attr(slot, old.type, held)
+            return
+        if make not in self._made:
+            self._made[make] = make(self._nodes) if array is None else self._nodes.constant(array)
+        if slot is None:
+            _restate(node, "Identity", [self._made[make]], {})
+        else:
+            node.replace_input_with(slot, self._made[make])
+
+    def set_sizes(self, node: ir.Node, slot: int | str, axes: Sequence[Axis]) -> None:
+        sizes = sizes_of(axes)
+        if isinstance(slot, str):
+            node.attributes[slot] = ir.AttrInt64s(slot, _required(static(sizes), slot))
+            return
+        old = node.inputs[slot]
+        assert old is not None
+        fact = self._walk.analysis.fact(old)
+        dtype, shape = (fact.dtype or ir.DataType.INT64).numpy(), static(fact.dims)
+        if (numbers := static(sizes)) is not None:
+            limit = np.iinfo(dtype).max
+            value = self._nodes.constant(
+                np.clip(numbers, -limit - 1, limit)
+                .astype(dtype)
+                .reshape(shape or (-1,) * (shape is None))
+            )
+        else:
+            value = self._dims.vector(sizes)
+            value = value if dtype == np.int64 else self._nodes.cast(value, dtype)
+            if shape is not None and len(shape) != 1:
+                value = self._nodes.reshape(value, list(map(fixed, shape)))
+        node.replace_input_with(slot, value)
+
+    def reshape(self, node: ir.Node, source: Axes, result: Axes) -> None:
+        data, sizes = node.inputs[0], self._sizes
+        assert data is not None
+        if static(sizes_of(result)) is not None:
+            return self.set_sizes(node, 1, result)
+        pasts = {index for past, _ in sizes.caches for index in sizes.roots(past.size)}
+
+        def is_nonzero(dim: Dim) -> bool:
+            """Sizes that were dynamic before may be 0, and so may the length of a cache."""
+            if not isinstance(dim, Poly):
+                return dim != 0
+            under = sizes.inputs_under([dim])
+            return bool(under) and set(under) <= sizes.symbols.keys() and not set(under) <= pasts
+
+        value = reshape(self._dims, data, sizes_of(source), sizes_of(result), is_nonzero)
+        last = self._builder.drafts[-1] if self._builder.drafts else None
+        if last and value in last.outputs:
+            self._builder.drafts.pop()
+            _restate(node, last.op_type, last.inputs, {attr.name: attr for attr in last.attributes})
+        else:
+            _restate(node, "Identity", [value], {})
+
+    def split(self, call: Call, parts: Axes) -> None:
+        node = call.node
+        if call.has(1) or static(sizes_of(parts)) is not None:
+            return self.set_sizes(node, 1 if call.has(1) else "split", parts)
+        if call.opset < 10:
+            _required(None, "split")
+        at, start = self._builder.constant([normalized(call.attr("axis", 0), len(call.dims()))]), 0
+        for index, (value, part) in enumerate(zip(node.outputs, parts)):
+            bounds = self._dims.vector((start,)), self._dims.vector((start + part.size,))
+            piece = self._builder.node("Slice", node.inputs[0], *bounds, at)
+            start += part.size  # type: ignore[assignment]
+            self.flush(node)
+            name, value.name = value.name, self._names.new(f"{value.name}_{index}")
+            piece.name, piece.type = name, value.type
+            value.replace_all_uses_with(piece, replace_graph_outputs=True)
+
+    def set_scales(self, node: ir.Node, before: Axes, after: Axes, old: Sequence[float]) -> None:
+        """Each scale is a hair too large if it must be, since runtimes round the size down."""
+
+        def scale(maker: Arrays, source: Axis, result: Axis, given: float) -> Any:
+            if source == result or not (source.changes or result.changes):
+                return maker.constant(np.float32(given))
+            if sizes := static((result.size, source.size)):
+                ratio = np.float32(sizes[0] / sizes[1])
+                is_short = float(ratio) * sizes[1] < sizes[0]
+                return maker.constant(np.nextafter(ratio, 2 * ratio) if is_short else ratio)
+            sides = (maker.number(axis, np.float32) for axis in (result, source))
+            up = maker.constant(np.float32(1 + 2**-22 * (source.size != 1)))
+            return maker.op("Mul", maker.op("Div", *sides), up)
+
+        def make(maker: Arrays) -> Any:
+            scales = (scale(maker, *given) for given in zip(before, after, old))
+            return maker.concat([maker.reshape(one, [fixed(1)]) for one in scales], 0)
+
+        index = 2 if node.op_type == "Resize" and self._builder.opset >= 11 else 1
+        self.set_formula(node, "scales" if "scales" in node.attributes else index, make)
+
+    def set_output_shape(self, call: Call, axes: Axes) -> None:
+        """For a dynamic size, pads take its place. They are the same at every size."""
+        node = call.node
+        if static(sizes_of(axes)) is not None:
+            return self.set_sizes(node, "output_shape", axes)
+        kernel = _required(static(call.dims(1)[2:]), "output_shape")
+        extras = call.attr("output_padding", None) or [0] * len(kernel)
+        sides = zip(call.dims()[2:], call.output_dims()[2:], extras, windows_of(call, kernel))
+        cuts = [
+            (size - 1) * stride + extra + extent - out
+            for size, out, extra, (extent, stride, *_) in sides
+        ]
+        totals = _required(static(cuts), "output_shape")
+        halves = [[max(n, 0) - max(n, 0) // 2 for n in totals], [max(n, 0) // 2 for n in totals]]
+        before, after = halves[::-1] if call.attr("auto_pad", "") == "SAME_UPPER" else halves
+        padding = [extra + max(-total, 0) for extra, total in zip(extras, totals)]
+        node.attributes.pop("output_shape")
+        node.attributes.pop("auto_pad", None)
+        node.attributes["pads"] = ir.AttrInt64s("pads", before + after)
+        node.attributes["output_padding"] = ir.AttrInt64s("output_padding", padding)
+
+    def set_kernel(self, call: Call, kernel: Axes, whole: Sequence[int]) -> None:
+        """For a pool that spans its map on the axes `whole`."""
+        node, strides = call.node, list(call.attr("strides", None) or [1] * len(kernel))
+        if static(sizes_of(kernel)) is None:
+            if not all(map(graphs.is_idle, node.outputs[1:])):
+                _required(None, "kernel_shape")
+            if all(axis.was == size for axis, size in zip(kernel, call.dims()[2:])) and not any(
+                call.attr("pads", ())
+            ):
+                kept = {n: a for n, a in node.attributes.items() if n in ("p", "channels_last")}
+                node.resize_outputs(1)
+                return _restate(node, _GLOBAL[node.op_type], node.inputs, kept, node.domain)
+            reduction = {"AveragePool": "ReduceMean", "MaxPool": "ReduceMax"}.get(node.op_type)
+            data, axes = node.inputs[0], [2 + at for at in whole]
+            operands = [data, self._builder.constant(axes)] if call.opset >= 18 else [data]
+            listed = None if call.opset >= 18 else axes
+            node.replace_input_with(
+                0, self._builder.node(_required(reduction, "kernel_shape"), *operands, axes=listed)
+            )
+            kernel = tuple(fixed(1) if at in whole else axis for at, axis in enumerate(kernel))
+        self.set_sizes(node, "kernel_shape", kernel)
+        steps = [
+            kernel[at] if at in whole and step > 1 else fixed(step)
+            for at, step in enumerate(strides)
+        ]
+        self.set_sizes(node, "strides", steps)
+
+
+def insert_drafts(model: ir.Model, builder: Builder, names: Names, anchor: ir.Node) -> None:
+    """Puts the builder's nodes in front of one."""
+    nodes = []
+    for draft in builder.drafts:
+        for value in draft.outputs:
+            value.name = names.new(f"resized_{draft.op_type.lower()}")
+        if draft.op_type == "Constant" and builder.opset < 9:  # it takes only floats
+            tensor = value.const_value = draft.attributes[0].as_tensor()
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+            model.graph.register_initializer(value)
+            model.graph.inputs.extend([value] * (model.ir_version < 4))
+        else:
+            given = draft.domain, draft.op_type, draft.inputs, draft.attributes
+            nodes.append(ir.Node(*given, outputs=draft.outputs))
+    builder.drafts.clear()
+    assert anchor.graph is not None
+    anchor.graph.insert_before(anchor, nodes)
+
+
+def _required(found: Any, attribute: str) -> Any:
+    if found is None:
+        raise Declined(f"its attribute {attribute} cannot follow a dynamic size; give a number")
+    return found
+
+
+def _restate(
+    node: ir.Node,
+    op_type: str,
+    inputs: Sequence[ir.Value | None],
+    attributes: dict[str, ir.Attr],
+    domain: str = "",
+) -> None:
+    """Makes a node another op. It keeps its name and its outputs."""
+    node.domain, node.op_type = domain, op_type
+    private.set_inputs(node, list(inputs))
+    node.attributes.clear()
+    node.attributes.update(attributes)
