@@ -1,1 +1,1 @@
-"""onnxscript's optimize(), with its faulty rules replaced and its constant folder shielded."""
+"""`optimize`: our rules and the general ones, as a drop-in for onnxscript's."""
