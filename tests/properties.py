@@ -13,6 +13,7 @@ import onnxscript.rewriter
 from onnx_reshape_rules import check, cleanup, infer_shapes, optimize, rules
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
+from onnx_reshape_rules._backends.demands import AVOIDABLE
 from onnx_reshape_rules._backends.profiles import PROFILES, RULE_NAMES
 from tests.judge import FUSION_TOLERANCE, optimised_runs, passes_checker
 from tests.programs.declarations import redeclared
@@ -100,6 +101,8 @@ def random_options(rng, model, expected):
         tensors = all_tensors(model, [feed for feed, _ in expected])
         full = [id(feed) for feed, seen in tensors if all(map(np.size, _flat(seen.values())))]
         expected = [run for run in expected if id(run[0]) in full]
+    if rng.randrange(5) == 4:
+        options["avoid"] = rng.sample(sorted(AVOIDABLE), 4)
     return options, expected
 
 

@@ -88,5 +88,7 @@ MNN = Backend(frozenset({Form.UNNAMED_FILLER, Form.SHORT_LSTM}), spared=())
 NCNN = Backend(
     lacking("SpaceToDepth") | {Form.DEPTH_TO_SPACE_DCR, Form.STRIDED_SLICE},
     spared=(),
-    max_rank=5,
+    max_rank=4,
+    tolerated_rank=5,
+    tracks_batch_axis=True,
 )

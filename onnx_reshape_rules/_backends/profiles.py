@@ -103,7 +103,13 @@ _TVM: tuple[type[Rule], ...] = (
     SpellOutTarget,
 )
 _FOR_GGMLR = (SliceWholeShape, ReadCopiedDims, GatherSize, DropEmptyPieces, SoftmaxOnLastAxis)
-_HIDE_PYTORCHS_PATTERNS = (rules.CollapseLayouts, rules.CancelLayouts, CancelAroundProducts)
+_HIDE_PYTORCHS_PATTERNS = (
+    rules.CollapseLayouts,
+    rules.CancelLayouts,
+    CancelAroundProducts,
+    PicksToSplit,
+    SplitFusedHeads,
+)
 """ncnn's converter finds attention and the batch by the layouts that PyTorch writes."""
 
 PROFILES = {

@@ -26,7 +26,7 @@ def obstacles(analysis: Analysis, node: ir.Node, backend: Backend) -> Iterator[O
     inputs = _first_read_inputs(analysis, node)
     if (limit := backend.highest_rank) is not None:
         for value in (*node.outputs, *inputs):
-            if (rank := len(analysis.fact(value).dims or ())) > limit:
+            if (rank := backend.rank_of(analysis.fact(value).dims or ())) > limit:
                 reason = f"{value.name!r} has rank {rank}, and the limit is {limit}"
                 yield Obstacle(Form.HIGH_RANK, reason)
                 break

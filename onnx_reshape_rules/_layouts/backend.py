@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._layouts.forms import Form, Forms, forms_of, forms_text
 from onnx_reshape_rules._layouts.steps import Declined, Step
 
@@ -48,6 +50,9 @@ class Backend:
     """Tensors above this rank are lowered."""
     tolerated_rank: int | None = None
     """A higher rank, up to which those that cannot be lowered are not refused."""
+    tracks_batch_axis: bool = False
+    """Whether axis 0 counts apart, as the batch. Then no op may come to work along it, and a
+    tensor of the tolerated rank is lowered only along with a higher one."""
     needs_static_sizes: bool = False
     prefers_computed_targets: bool = False
     """A preferred spelling: each size is named, so a 0 or a -1 is no gain."""
@@ -67,6 +72,11 @@ class Backend:
     @property
     def highest_rank(self) -> int | None:
         return self.tolerated_rank or self.max_rank
+
+    def rank_of(self, dims: Dims) -> int:
+        """As the backend counts it: to ncnn, the 1s with which a shape begins are one batch."""
+        ones = len(list(itertools.takewhile(lambda dim: dim == 1, dims)))
+        return len(dims) - max(ones - 1, 0) * self.tracks_batch_axis
 
     @property
     def keeps_landmarks(self) -> bool:

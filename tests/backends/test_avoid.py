@@ -185,3 +185,14 @@ def test_mnn_gets_a_filler_and_all_outputs_of_an_lstm():
     model = build("float[3,1,2] x", body, w=(1, 4, 2), r=(1, 4, 1))
     filler, _, lstm = nodes(after(cleanup, model, backend="mnn"))
     assert ("value" in filler.attributes, len(lstm.outputs)) == (True, 3)
+
+
+@pytest.mark.parametrize(
+    ("factors", "rank"), [("1,2,2,2,2,3", 4), ("1,1,4,2,2,3", 6), ("2,2,2,2,3", 5)]
+)
+def test_ncnn_lowers_only_what_is_above_rank_4_besides_the_batch(factors, rank):
+    perm = [0, 1, *range(factors.count(","), 1, -1)]
+    body = f"r = Reshape(x, #[{factors}]) t = Transpose<perm={perm}>(r) y = Reshape(t, #[1,48])"
+    model = build("float[1,48] x", body)
+    assert highest_rank(after(cleanup, model, backend="ncnn")) == rank
+    assert not refusals(model, backend="ncnn")

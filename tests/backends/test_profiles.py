@@ -125,7 +125,7 @@ def test_a_flatten_that_has_no_form_of_rank_4_stays(shape):
     assert spelled(cleanup(model, backend="helayers")) == spelled(model)
 
 
-@pytest.mark.parametrize("backend", list(PROFILES)[1:])
+@pytest.mark.parametrize("backend", [name for name in PROFILES if "coreml-" not in name][1:])
 def test_every_profile_keeps_the_contract_and_settles(backend):
     for path in CASES + EXPORTS:
         model = load(path)

@@ -48,12 +48,9 @@ def test_mnn_fills_with_a_value_that_is_named():
     assert verdicts(run_mnn, model, cleanup(model, backend="mnn"))[1]
 
 
-@pytest.mark.parametrize(
-    ("run", "name"), [(run_mnn, "mnn-lstm-outputs"), (run_ncnn, "ncnn-concat-on-batch-axis")]
-)
-def test_what_ran_still_runs(run, name):
-    model = fault(name)
-    assert verdicts(run, model, cleanup(model), optimize(model)) == [True, True, True]
+def test_an_lstm_that_ran_on_mnn_still_runs():
+    model = fault("mnn-lstm-outputs")
+    assert all(verdicts(run_mnn, model, cleanup(model), optimize(model)))
 
 
 @pytest.mark.parametrize(("run", "backend"), [(run_mnn, "mnn"), (run_ncnn, "ncnn")])

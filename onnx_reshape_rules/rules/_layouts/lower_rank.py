@@ -38,6 +38,10 @@ class LowerRank(Rule):
         starts = [v for v in site.node.outputs if around.is_high(v) and not v.is_graph_output()]
         if not starts:
             raise Declined("no output is above the rank limit, except one of the model's own")
+        backend = site.backend
+        rank = max(backend.rank_of(site.shape(value)) for value in starts)
+        if backend.tracks_batch_axis and rank <= (backend.tolerated_rank or 0):
+            raise Declined("the backend holds this rank, with the batch on an axis of its own")
         area = _HighArea(around, starts)
         attempts, reasons = [], []
         # Which neighbours merge decides which targets can be constant, so both ends are tried.
@@ -100,6 +104,8 @@ class _HighArea:
         ]
 
     def _admits(self, node: ir.Node, member: Member) -> bool:
+        if self._around.site.backend.tracks_batch_axis and crossings.takes_the_batch_axis(*member):
+            return False
         is_low = member.crossing.rank_under(member.lane_frame) <= self._limit
         return is_low and crossings.can_take(self._around, node, *member, rounds=False)
 
