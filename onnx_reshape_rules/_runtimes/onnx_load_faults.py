@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.control_flow import taken_branch
 from onnx_reshape_rules._analysis.malformed import onnx_objection
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
@@ -51,7 +52,9 @@ def load_fault(pinned: Analysis, unpinned: Shapes, is_cleaned: bool) -> str | No
         for node, _ in _fatal(pinned, is_cleaned) - old:
             name = f"{node.op_type} {graphs.label(node)}"
             return f"the model would not load, as onnxruntime trips over {name}"
-    pruning = _pruning(pinned) if is_cleaned and not culprits else None
+    taken = _taken_branches(pinned)
+    is_pruned = is_cleaned and not culprits and (taken or pinned.dead)
+    pruning = Pruning(pinned.dead, taken) if is_pruned else None
     # An optimiser that folds the pinned sizes may learn the shapes that these nodes are given.
     given = {v: pinned.fact(v) for node in culprits for v in node.inputs if v and v.producer()}
     revealed = {
@@ -103,13 +106,9 @@ def _declared(analysis: Analysis, shapes: Shapes) -> Iterator[None]:
             value.type, value.shape = kept[value]
 
 
-def _pruning(analysis: Analysis) -> Pruning | None:
-    taken = {}
-    for call in analysis.calls_of(["If"]):
-        entered = [branch for _, branch in graphs.subgraphs(call.node) if analysis.scope(branch)]
-        if len(entered) == 1:
-            taken[call.node] = entered[0]
-    return Pruning(analysis.dead, taken) if taken or analysis.dead else None
+def _taken_branches(analysis: Analysis) -> dict[ir.Node, ir.Graph]:
+    calls = (call for call in analysis.calls_of(["If"]) if not call.scope.call_path)
+    return {call.node: branch for call in calls if (branch := taken_branch(call)) is not None}
 
 
 def declare_what_loads(
@@ -123,21 +122,25 @@ def declare_what_loads(
     `declare(values, False)` takes shapes back. They are then added by halves, for as long as no
     inference does worse than without any.
     """
-    scans = empty_scans(analysis)
-    read_model = functools.partial(readings, analysis.model, None, serialise, exact=bool(scans))
-    now = read_model()
     fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed]
     fragile += [node for node in analysis.failures if node.graph is not analysis.model.graph]
+    # onnxruntime loses a value when it inlines an If and one inside it at once (1.23 to 1.32).
+    taken = _taken_branches(analysis)
+    fragile += [node for node in taken if node.graph in taken.values()]
     kept_dynamic = _folded_before(analysis, set(fragile))
     kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
-    if now.are_clean and not (fragile or scans or kept_dynamic):
+    scans = empty_scans(analysis)
+    is_risky = bool(fragile or scans or kept_dynamic)
+    read_model = functools.partial(readings, analysis.model, None, serialise, exact=is_risky)
+    if (now := read_model()).are_clean and not is_risky:
         return set()
 
     def risks(read: Readings) -> set[object]:
-        shapes = read.propagating.shapes()
-        made_static = (v for v in kept_dynamic if None not in shapes.get(str(v.name), [None]))
-        made_up = ((value, read.runtime.shapes().get(str(value.name))) for value in scans)
-        return {*_wrongly_sized(analysis, read), *zip(made_static), *made_up}
+        found: set[object] = {*_wrongly_sized(analysis, read)}
+        for index, shapes in enumerate((read.runtime.shapes(), read.propagating.shapes())):
+            found.update((index, v) for v in kept_dynamic if static(shapes.get(str(v.name))))
+            found.update((index, value, shapes.get(str(value.name))) for value in scans)
+        return found
 
     groups, held = [values], set(values)
     declare(held, False)

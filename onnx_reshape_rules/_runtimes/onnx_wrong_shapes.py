@@ -14,6 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops import slices, spatial, windows
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
@@ -140,7 +141,14 @@ def _einsum(call: Call) -> bool:
 def _prelu(call: Call) -> bool:
     """The kernel broadcasts the input to the slope too."""
     data, slope = call.dims(0), call.dims(1)
-    return len(slope) > len(data) or any(a == 1 != b for a, b in zip(data[::-1], slope[::-1]))
+    return len(slope) > len(data) or any(
+        size == 1 != wanted or (size != wanted != 1 and _may_be_given_as_1(call, size))
+        for size, wanted in zip(data[::-1], slope[::-1])
+    )
+
+
+def _may_be_given_as_1(call: Call, size: Dim) -> bool:
+    return isinstance(size, Poly) and not call.solver.origin([size]) and call.solver.lower(size) <= 1
 
 
 def _attention(call: Call) -> bool:
