@@ -13,13 +13,11 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import (
     Supposed,
-    declared_dims,
     has_gaps,
-    unreliable_names,
 )
 from onnx_reshape_rules._analysis.view import View, view_of
 from onnx_reshape_rules._analysis.walker import LearnsFrom, Walker
-from onnx_reshape_rules._dims.poly import Dim, Dims, Poly
+from onnx_reshape_rules._dims.poly import Dims, Poly
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.private import has_uses
 from onnx_reshape_rules._ops.call import Call, Scope
@@ -133,28 +131,6 @@ class Analysis:
     def has_failing_body(self) -> bool:
         """Such a model loads only for as long as a runtime's inference cannot see the fault."""
         return any(node.graph is not self.model.graph for node in self.failures)
-
-    @functools.cached_property
-    def confusable_dims(self) -> set[Dim]:
-        """The dims that alone tell two computed tensors apart, though they share a name."""
-        inputs, solver = self.model.graph.inputs, self._walker.scopes[self.model.graph].solver
-        shared = {*unreliable_names(inputs), *solver.shared_names.values()} - {""}
-        names: dict[Dim, object] = {
-            dim: name
-            for value in inputs
-            for name, dim in zip(declared_dims(value) or (), self.fact(value).dims or ())
-            if name in shared and isinstance(dim, Poly)
-        }
-        if len(set(names.values())) == len(names):
-            return set()
-        alike = defaultdict(set)
-        for value, fact in self._walker.facts.items():
-            if fact.dims and value.producer():
-                dims = solver.resolve_all(fact.dims)
-                width = fact.dtype and fact.dtype != ir.DataType.STRING and fact.dtype.itemsize
-                alike[width, tuple(names.get(dim, dim) for dim in dims)].add(dims)
-        columns = (set(sizes) for shapes in alike.values() for sizes in zip(*shapes))
-        return {dim for sizes in columns if len(sizes) > 1 for dim in sizes}
 
     def scope(self, graph: ir.Graph | None) -> Scope | None:
         """None for a graph that never runs, or that lies past the limits."""

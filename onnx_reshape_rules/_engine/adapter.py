@@ -21,6 +21,7 @@ from onnx_reshape_rules._layouts.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_stale_annotations
+from onnx_reshape_rules._runtimes.onnxscript_rewriter import would_break_by_renaming
 
 
 class RewriterRun(threading.local):
@@ -64,7 +65,7 @@ class RewriterRun(threading.local):
         if just_entered and graph is model.graph:
             self._engine, self._replaced = None, []
             self._may_change, self._is_changed = may_change, may_change and self._on_start(model)
-            self.counts = not _has_names_to_keep(model)
+            self.counts = not would_break_by_renaming(model)
             if node.graph is None:  # a repair replaced it, but the rewriter still needs it
                 graph.insert_before(graph[0], node)
                 self.engine(model)
@@ -181,15 +182,6 @@ class Adapter(RewriteRule):
         except Declined:
             return None
         return private.empty_replacement() if self.run.counts else None
-
-
-def _has_names_to_keep(model: ir.Model) -> bool:
-    """After a rewrite that it was told of, the rewriter names the outputs that a node omits, and
-    renames values in bodies. Ops of other domains may then fail."""
-    return any(
-        node.domain and (graphs.subgraphs(node) or not all(value.name for value in node.outputs))
-        for node in graphs.all_nodes(model)
-    )
 
 
 def _revisit_all(graph: ir.Graph) -> None:

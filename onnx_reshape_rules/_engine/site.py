@@ -18,6 +18,7 @@ from onnx_reshape_rules._layouts.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._layouts.forms import Form, Forms, forms_of
 from onnx_reshape_rules._layouts.steps import Declined, Step, step_of
 from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import confusable_dims
 
 
 class Proposer(Protocol):
@@ -126,10 +127,10 @@ class Site:
 
     def require_distinct_names(self, plan: Sequence[Step]) -> None:
         """onnxruntime shares one buffer among tensors whose inferred dims have the same names."""
-        if not self.analysis.confusable_dims or any(
+        if not self.analysis.derived(confusable_dims) or any(
             step.op_type == "Reshape" and 0 not in (step.entries or ()) for step in plan
         ):
             return
         dims = self.solver.resolve_all(self.analysis.fact(self.node.outputs[0]).dims or ())
-        if self.analysis.confusable_dims.intersection(dims):
+        if self.analysis.derived(confusable_dims).intersection(dims):
             raise Declined("it would pass on a dim name that stands for different sizes")

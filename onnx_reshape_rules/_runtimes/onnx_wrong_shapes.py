@@ -1,7 +1,7 @@
 """The nodes whose shapes onnx's or onnxruntime's inference gets wrong, once it knows their inputs.
 
 A runtime plans with what it infers, so such a model may load only while the inference is blind.
-Seen in onnx 1.22 to 1.24, and in onnxruntime 1.23 to 1.32.
+Seen in onnx 1.24 with onnxruntime 1.32, and most in 1.22 with 1.23 too.
 """
 
 from __future__ import annotations
@@ -148,7 +148,9 @@ def _prelu(call: Call) -> bool:
 
 
 def _may_be_given_as_1(call: Call, size: Dim) -> bool:
-    return isinstance(size, Poly) and not call.solver.origin([size]) and call.solver.lower(size) <= 1
+    return (
+        isinstance(size, Poly) and not call.solver.origin([size]) and call.solver.lower(size) <= 1
+    )
 
 
 def _attention(call: Call) -> bool:

@@ -1,14 +1,19 @@
 """onnxruntime believes inner annotations (seen in 1.23 to 1.32).
 
 A false one is harmless while its inference is blind. A constant target can make it a load error.
+It also gives one buffer to two tensors whose dims have the same names.
 """
 
 from __future__ import annotations
+
+from collections import defaultdict
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import declared_dims
+from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
 from onnx_reshape_rules._model import graphs
 
@@ -57,3 +62,21 @@ def drop_doubtful_sizes(analysis: Analysis) -> None:
             ):
                 value.shape = shape = shape.copy()
                 shape[axis] = None
+
+
+def confusable_dims(analysis: Analysis) -> set[Dim]:
+    """The dims that alone tell two computed tensors apart, though they share a name."""
+    names: dict[Dim, object] = {
+        dim: name
+        for value in analysis.model.graph.inputs
+        for name, dim in zip(declared_dims(value) or (), analysis.fact(value).dims or ())
+        if name and isinstance(name, str) and isinstance(dim, Poly)
+    }
+    alike = defaultdict(set)
+    for graph in analysis.all_graphs if len(set(names.values())) < len(names) else ():
+        for fact in (analysis.fact(value) for node in graph for value in node.outputs):
+            if fact.dims:
+                width = fact.dtype and fact.dtype != ir.DataType.STRING and fact.dtype.itemsize
+                alike[width, tuple(names.get(dim, dim) for dim in fact.dims)].add(fact.dims)
+    columns = (set(sizes) for shapes in alike.values() for sizes in zip(*shapes))
+    return {dim for sizes in columns if len(sizes) > 1 for dim in sizes}

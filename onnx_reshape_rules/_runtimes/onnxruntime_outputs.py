@@ -20,8 +20,7 @@ from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.private import has_uses
-from onnx_reshape_rules._runtimes.onnxruntime_idle_nodes import MAY_BE_IDLE
-from onnx_reshape_rules._runtimes.onnxruntime_quantisation import may_get_quantised
+from onnx_reshape_rules._runtimes.onnxruntime_quantisation import MAY_BE_IDLE, may_get_quantised
 
 _VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
 _SEEN_THROUGH = (*_VIEWS, *MAY_BE_IDLE)

@@ -1,4 +1,4 @@
-"""onnxruntime's optimiser writes a -1 that fails on an empty tensor (seen in 1.23 to 1.32).
+"""onnxruntime's optimiser writes a -1 that fails on an empty tensor (seen in 1.32).
 
 It reads a target that is a Concat piece by piece: a constant as itself, the input's own dim as 0,
 and a single other piece as -1. So `Concat(batch, height * width)` becomes `[0, -1]`, which fails at

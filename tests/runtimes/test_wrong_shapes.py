@@ -43,7 +43,7 @@ def inferred_shapes(model):
                 yield value.name, list(value.shape)
 
 
-def is_misinferred(model, outputs):
+def inference_goes_wrong(model, outputs):
     actual = {value.name: tensor for value, tensor in zip(model.graph.output, outputs)}
     try:
         pairs = [(shape, actual[name].shape) for name, shape in inferred_shapes(model)]
@@ -66,7 +66,7 @@ def faults(row, step):
         return  # onnxruntime refuses these attributes
     for feed, outputs in expected[:: step(len(expected))]:
         known = with_inputs(model, feed, is_known=True)
-        if is_misinferred(known, outputs):
+        if inference_goes_wrong(known, outputs):
             analysis = Analysis(ir.from_proto(known), Assumptions())
             yield [array.shape for array in feed.values()], bool(analysis.derived(wrongly_inferred))
 

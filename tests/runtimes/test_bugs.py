@@ -1,0 +1,214 @@
+"""A tiny model for each bug that `_runtimes` works around. A test fails once its bug is gone.
+
+Then the guard can go, as soon as no supported version has the bug.
+"""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+import pytest
+from onnxscript import rewriter
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._runtimes.onnx_wrong_shapes import SUSPECTS, wrongly_inferred
+from tests.judge import optimised_runs, passes_checker
+from tests.runtimes.test_wrong_shapes import inference_goes_wrong, with_inputs
+from tests.shapes.op_models import build
+from tests.support import feeds_at, needs_recent_onnxruntime, op_types, parse, runs, session
+
+WRONG_SHAPES = {
+    "MaxPool": (
+        "float[1,1,5] x",
+        "y = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)",
+        18,
+    ),
+    "ConvTranspose": (
+        "float[1,1,3] x, float[1,1,3] w",
+        'y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2], output_padding=[1]>(x, w)',
+    ),
+    "Resize": ("float[1,1,10] x", "y = Resize(x, , #f[1,1,0.7])"),
+    "Range": ("float[1] x", "y = Range(#f0.1, #f0.6, #f0.1)"),
+    "Slice": ("float[3] x", f"y = Slice(x, #[2], #[{2**63 - 1}], #[0], #[-1])"),
+    "Concat": ("float[0,3] x, float[2,2] v", "y = Concat<axis=0>(x, v)"),
+    "Einsum": ("float[1] x, float[3] v", 'y = Einsum<equation="i,i->i">(x, v)'),
+    "PRelu": ("float[1] x, float[3] v", "y = PRelu(x, v)"),
+    "Mul": ("float[2,3] x", "s = Shape(x) u = Unsqueeze(s, #[1]) y = Mul(u, s)"),
+    "DFT": ("float[1,4,2] x", "y = DFT<onesided=1>(x)"),
+    "SplitToSequence": (
+        "float[2,3] x",
+        "s = SplitToSequence<keepdims=0>(x, #1) y = SequenceAt(s, #0)",
+    ),
+    "NonZero": ("float x", "y = NonZero(x)"),
+    "Squeeze": ("float[1,2] x", "y = Squeeze(x, #[])"),
+    "TopK": ("float[3] x", "y, i = TopK(x, #[0])"),
+    "HannWindow": ("float[1] x", "y = HannWindow(#0)"),
+    "Reshape": ("float[0,2] x", "y = Reshape<allowzero=1>(x, #[0,-1])"),
+    "Attention": (
+        "float[1,2,4] x, float[4,12] w, float[2,6] v",
+        "b = Reshape(v, #[-1]) y = com.microsoft.Attention<num_heads=2>(x, w, b)",
+    ),
+}
+NEW_BUGS = (
+    *("Mul", "DFT", "Range", "Reshape", "TopK"),
+    *("a target gets a -1", "an int8 pair does not load"),
+    *("two views take a stale output for their target", "nor does one before a Gemm of its own"),
+)
+"""onnx 1.22 and onnxruntime 1.23 do not have these."""
+
+
+def each(name, bugs):
+    marks = dict.fromkeys(NEW_BUGS, needs_recent_onnxruntime)
+    return pytest.mark.parametrize(name, [pytest.param(b, marks=marks.get(b, ())) for b in bugs])
+
+
+def test_each_suspect_has_a_model():
+    assert {SUSPECTS[op_type] for op_type in WRONG_SHAPES} == set(SUSPECTS.values())
+
+
+def hidden(model, feed):
+    """The model with its constants as inputs and no sizes declared, so that inference is blind."""
+    model = with_inputs(model, feed, is_known=False)
+    for tensor in model.graph.initializer:
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, None)
+        )
+        feed = {**feed, tensor.name: onnx.numpy_helper.to_array(tensor)}
+    del model.graph.initializer[:]
+    return model, feed
+
+
+@each("op_type", WRONG_SHAPES)
+def test_the_inference_disagrees_with_the_kernel(op_type):
+    model = build(*WRONG_SHAPES[op_type])
+    (feed,) = feeds_at(model)
+    blind, whole_feed = hidden(model, feed)
+    outputs = session(blind).run(None, whole_feed)
+    assert wrongly_inferred(Analysis(ir.from_proto(model), Assumptions()))
+    known = with_inputs(model, feed, is_known=op_type != "Attention")
+    if not inference_goes_wrong(known, outputs):
+        with pytest.raises(onnx.shape_inference.InferenceError):
+            onnx.shape_inference.infer_shapes(known, strict_mode=True)
+
+
+def test_onnx_computes_with_a_size_of_minus_one():
+    model = parse("(float[-1] x) => (float[-1] y) { y = Concat<axis=0>(x, x) }")
+    assert not passes_checker(model)
+    assert runs(model, [{"x": np.ones(2, "f")}])
+
+
+def test_onnx_reports_nothing_after_an_op_that_it_does_not_know():
+    text = "(float[2] x, float[3] v) => (float[?] y, float[?] z) { %s y = Add(x, v) }"
+    assert not passes_checker(parse(text % "z = Neg(x)"))
+    assert passes_checker(parse(text % "z = local.Mystery(x)"))
+
+
+def propagated(text):
+    graph = onnx.shape_inference.infer_shapes(parse(text), True, True, data_prop=True).graph
+    return ir.from_proto(graph).outputs[0].shape
+
+
+def test_onnx_slices_a_shape_as_if_an_unknown_bound_were_0():
+    text = """(float[2,3] x, int64[1] given) => (float[] y) <int64[1] two = {2}> {
+        s = Shape(x) t = Slice(s, given, two) y = ConstantOfShape(t) }"""
+    assert propagated(text) == [2, 3]
+
+
+def test_onnx_trips_over_a_name_that_two_branches_use():
+    branch = "() => (float[?] p) { s = Shape(x) p = ConstantOfShape(s) }"
+    with pytest.raises(onnx.shape_inference.InferenceError, match="already exists"):
+        propagated(f"""(float[2] x, bool c) => (float[] y) {{
+            y = If(c) <then_branch = a {branch}, else_branch = b {branch}> }}""")
+
+
+def test_onnxruntime_shares_a_buffer_by_dim_name():
+    chain = "{0}1 = Softmax({0}) {0}2 = Softmax({0}1) {0}3 = ReduceSum<keepdims=0>({0}2)"
+    model = parse(f"""(float[N] a, float[N] b) => (float y) {{
+        {chain.format("a")} {chain.format("b")} y = Add(a3, b3) }}""")
+    feeds = [{"a": np.ones(n, "f"), "b": np.ones(6 - n, "f")} for n in (1, 3, 5)]
+    assert 0 < len(runs(model, feeds)) < 3
+
+
+def test_onnxruntime_makes_up_the_dims_of_an_empty_scan_output():
+    text = """(float[N] x) => (float[?,?] y) <int64 none = {0}, bool yes = {1}> {
+        y = Loop(none, yes) <body = b (int64 i, bool c) => (bool go, float[?] each) {
+            go = Identity(c) each = Neg(x) }> }"""
+    models = parse(text), parse(text.replace("N]", "3]"))
+    shapes = [session(m).run(None, {"x": np.ones(3, "f")})[0].shape for m in models]
+    assert shapes == [(0, 0), (0, 3)]
+
+
+INT8 = "<float s = {0.1}, int8 z = {3}, float[4,2] w = {1,2,3,4,5,6,7,8}, float[2] b = {1,2}>"
+PAIR = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)"
+ONLY_WRONG_WHEN_OPTIMISED = {
+    "a stale annotation spreads": """(float[N,4] x) => (int64[2] s) <float[1,4] r> {
+        r = Relu(x) s = Shape(r) }""",
+    "a stale output spreads": """(float[N,4] x) => (float[1,4] y, int64[2] s) {
+        y = Relu(x) s = Shape(y) }""",
+    "two views take a stale output for their target": """(float[N,6] x) => (float[1,6,1] y)
+        <int64[2] t = {-1,6}, int64[1] last = {2}> { r = Reshape(x, t) y = Unsqueeze(r, last) }""",
+    "an output is quantised": """(float[2,4] x) => (float[2,4] y, float[4,2] o)
+        <float s = {0.5}, uint8 z = {3}> { y = Sigmoid(x) t = Transpose(y)
+        q = QuantizeLinear(t, s, z) o = DequantizeLinear(q, s, z) }""",
+    "a target gets a -1": """(float[N,4,M] x) => (float[?,?,?] y)
+        <int64[2] head = {0,2}, int64 two = {2}, int64[1] zero = {0}> { s = Shape(x)
+        m = Gather(s, two) w = Mul(m, two) u = Unsqueeze(w, zero)
+        t = Concat<axis=0>(head, u) y = Reshape(x, t) }""",
+    "an int8 pair does not load": f"""(float[2,4] x) => (float[4,2] y) {INT8} {{
+        {PAIR} y = Transpose(d) }}""",
+    "nor does one before a Gemm of its own": f"""(float[2,3,4] x) => (float[2,3,2] y) {INT8} {{
+        {PAIR} m = MatMul(d, w) y = Add(m, b) }}""",
+    "nested Ifs lose a value": """(float[2] x) => (float[?] y) <int64[1] two = {2}> {
+        s = Shape(x) c = Equal(s, two)
+        y = If(c) <else_branch = a () => (float[?] p) { p = Neg(x) },
+            then_branch = b () => (float[?] q) { t = Shape(x) d = Equal(t, two)
+            i = If(d) <then_branch = b () => (float[?] u) { u = Abs(x) },
+                else_branch = a () => (float[?] v) { v = Neg(x) }>
+            k = Shape(i) e = Equal(k, two)
+            q = If(e) <then_branch = b () => (float[?] w) { w = Exp(i) },
+                else_branch = a () => (float[?] z) { z = Neg(x) }> }> }""",
+}
+
+
+@each("bug", ONLY_WRONG_WHEN_OPTIMISED)
+def test_the_optimiser_of_onnxruntime(bug):
+    model = parse(ONLY_WRONG_WHEN_OPTIMISED[bug], opset=21)
+    expected = runs(model, feeds_at(model, (0, 2)))
+    assert len(optimised_runs(model, expected)) < len(expected)
+
+
+def test_onnxruntime_has_no_unsqueeze_for_float8():
+    model = build("float[2] x", "q = Cast<to=17>(x) u = Unsqueeze(q, #[0]) y = Cast<to=1>(u)", 21)
+    with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+        session(model)
+
+
+def test_onnxruntime_rounds_differently_with_constant_weights():
+    x, w = np.split(np.random.default_rng(0).normal(size=180).astype("f"), [20])
+    results = []
+    for nodes in ("y = MatMul(x, w)", "v = Identity(w) y = MatMul(x, v)"):
+        model = parse(f"(float[1,20] x) => (float[1,8] y) {{ {nodes} }}")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(w.reshape(20, 8), "w"))
+        results += session(model).run(None, {"x": x[None]})
+    assert not np.array_equal(*results)
+
+
+@pytest.mark.parametrize("between", ["Identity(p)", "Transpose(p)"])
+def test_onnxruntime_finds_no_gelu_across_a_layout_node(between, tmp_path):
+    nodes = f"d = Div(x, #f1.4142135) e = Erf(d) a = Add(e, #f1) p = Mul(x, a) t = {between}"
+    model = build("float[2,3] x", f"{nodes} h = Mul(t, #f0.5) y = Flatten<axis=0>(h)")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert ("Erf" in op_types(onnx.load(tmp_path / "fused.onnx"))) == ("Transpose" in between)
+
+
+def test_onnxscript_renames_after_a_rewrite():
+    model = parse("""(float[2] x) => (float[2] y, float[2] z) {
+        n = Neg(x) y, "", z = local.Search(n)
+            <body = b (float[2] x) => (float[2] o) { o = Abs(x) }> }""")
+    rule = rewriter.RewriteRule(lambda op, x: op.Neg(x), lambda op, x: op.Abs(x))
+    node = rewriter.rewrite(model, [rule]).graph.node[-1]
+    assert "" not in node.output
+    assert node.attribute[0].g.input[0].name != "x"
