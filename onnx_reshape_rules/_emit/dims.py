@@ -73,14 +73,16 @@ class DimWriter:
         shape_ranges: bool = False,
     ) -> None:
         self.builder, self.solver, self._unread = builder, solver, iter(sources)
-        self._shape = () if scalars else (1,)
+        self._dim_shape = () if scalars else (1,)
         self._shape_ranges = shape_ranges and builder.opset >= 15
         self._held: ChainMap[Poly, tuple[Source, int]] = ChainMap()
+        """The dims that a source holds, each with its position there."""
         self.last_resorts: ChainMap[Poly, Callable[[Any], ir.Value]] = ChainMap()
         """For a dim that no source holds, a function that writes it with the builder."""
         if outer:
             self._held, self.last_resorts = outer._held.new_child(), outer.last_resorts.new_child()
         self._ready: dict[Dims, ir.Value] = {}
+        """The vectors that the graph has already."""
         self._written: dict[Dim | Dims | ir.Value, ir.Value] = {}
 
     def add(self, source: Source) -> None:
@@ -117,13 +119,15 @@ class DimWriter:
         return self._written[dims]
 
     def axis(self, tensor: ir.Value, axis: int) -> ir.Value:
-        """One dim of a tensor's shape."""
+        """Writes the nodes that read the size of one axis."""
         builder = self.builder
         if self._shape_ranges:
             return builder.node("Shape", tensor, start=axis or None, end=axis + 1)
         if tensor not in self._written:
             self._written[tensor] = builder.node("Shape", tensor)
-        return builder.node("Gather", self._written[tensor], builder.constant(axis, self._shape))
+        return builder.node(
+            "Gather", self._written[tensor], builder.constant(axis, self._dim_shape)
+        )
 
     def _read_sources(self) -> None:
         for source in self._unread:
@@ -136,11 +140,11 @@ class DimWriter:
         if not self._is_found(dim, recipes):
             raise Declined(f"no value at hand gives {dim_text(self.solver, dim)}")
         value = self._write(dim, recipes)
-        return value if self._shape else self.builder.steps(value, [SCALAR_TO_VECTOR])
+        return value if self._dim_shape else self.builder.steps(value, [SCALAR_TO_VECTOR])
 
     def _write(self, dim: Dim, recipes: dict[Dim, _Recipe | None]) -> ir.Value:
         if isinstance(dim, int):
-            return self.builder.constant(dim, self._shape)
+            return self.builder.constant(dim, self._dim_shape)
         if dim not in self._written:
             recipe = recipes[dim]
             assert recipe is not None
@@ -203,9 +207,9 @@ class DimWriter:
         value, builder = source.value, self.builder
         if source.element_type is None:
             return self.axis(value, position)
-        if (source.dims[position],) in self._ready and self._shape:
+        if (source.dims[position],) in self._ready and self._dim_shape:
             return self._ready[source.dims[position],]
-        value = builder.node("Gather", value, builder.constant(position, self._shape))
+        value = builder.node("Gather", value, builder.constant(position, self._dim_shape))
         is_wide = source.element_type == ir.DataType.INT64
         return value if is_wide else builder.node("Cast", value, to=ir.DataType.INT64)
 

@@ -90,7 +90,7 @@ class Crossing:
     """
 
     def __init__(self, roles: Roles, dims: dict[Slot, Dims], *, stretches: bool = False) -> None:
-        """`stretches` says that the input lines up from the right, as that of Expand does."""
+        """`stretches` is for Expand, whose input broadcasts against a shape and not a tensor."""
         self.roles, self.dims, self._stretches = roles, dims, stretches
         self._sizes = [
             [None if (axis := slot.axis_on(lane)) is None else dims[slot][axis] for slot in dims]
@@ -208,7 +208,8 @@ class Crossing:
         lines_up = not slot.is_output and (
             self._stretches or slot.position in self.roles.broadcasts
         )
-        # A new axis of size 1 is no business of Gather's index, or of MatMul's vector.
+        # A new axis of size 1 goes only into the tensors on the op's first opening: into Gather's
+        # data, and not into its indices.
         takes_ones = not self.roles.openings or slot.axis_on(self.roles.openings[0]) is not None
         for group in lane_frame:
             pieces = []
@@ -242,6 +243,7 @@ class Crossing:
         return iter(lane_frames) if lane_frames else self._merging(by_kind, rank)
 
     def _merging(self, lanes: list[int], rank: int) -> Iterator[Frame]:
+        # The borders between neighbouring lanes that could merge.
         joints = [i for i, pair in enumerate(itertools.pairwise(lanes), 1) if self._merge(*pair)]
         has_leading_one = self.roles.along_as_one and self.has_leading_one
         for count in range(len(joints) + 1):

@@ -5,7 +5,8 @@ before it. In `[S, B, H*D]` the factor B has the lead S. In `[S*B*H, D]` it is t
 with S outside it. `layout.overlaps` cuts two shapes into common factors by the same rule, but needs
 all of them to line up. Here only one has to.
 
-The dims that these functions take have the factor left out: `[S, 1, H*D]` and `[S*H, D]`.
+Unless a function says otherwise, the dims that it takes have the factor left out:
+`[S, 1, H*D]` and `[S*H, D]`.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from onnx_reshape_rules._ops.call import replaced
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """The middle factor of an axis, whose size is `outer * factor * inner`.
+    """Where a factor stands: on `axis`, inside factors whose product is `outer`.
 
     An `extra` place is a new axis, put in before `axis`.
     """

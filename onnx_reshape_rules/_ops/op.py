@@ -17,7 +17,7 @@ class NoRoles(enum.Enum):
     """Why an op has no axis along which it could be said to treat each index alone."""
 
     LAYOUT = "it only moves axes"
-    SOURCE = "it reads no tensor's elements but sizes"
+    SOURCE = "it makes a tensor from shapes, sizes or attributes"
     RANDOM = "it draws random numbers"
     SIZED_BY_DATA = "the size of its result depends on the data"
     WHOLE = "its result depends on the whole tensor"
@@ -41,7 +41,8 @@ class Op:
     """For example, `Op(top_k, one_axis_roles, needs=top_k_needs, sizes=(1, "k"))`."""
 
     shape: ShapeFunction
-    """Gives the facts of the outputs. What it requires of the solver is learned from."""
+    """Gives the facts of the outputs. What it passes to `solver.require_*` becomes a fact for
+    all other nodes, as MatMul's equal inner sizes do."""
     roles: RolesFunction | NoRoles
     """What the op does to each axis, so that layouts and samples can cross it."""
     types: tuple[TypeSource, ...] = ()
@@ -71,5 +72,5 @@ def microsoft(names: str, op: Op) -> dict[str, Op]:
 
 
 def blocked(names: str, shape: ShapeFunction) -> dict[str, Op]:
-    """The ops of a model that onnxruntime saved at its highest optimisation level."""
+    """Ops on channels in blocks (NCHWc), which onnxruntime's highest optimisation level writes."""
     return each(names, Op(shape, NoRoles.UNTESTED, (FIRST,), not_stated), "com.microsoft.nchwc")

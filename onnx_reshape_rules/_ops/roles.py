@@ -19,7 +19,7 @@ from onnx_reshape_rules._ops.facts import UNKNOWN
 
 class Role(enum.Enum):
     BATCH = enum.auto()
-    """The op treats each index alone, and all alike."""
+    """The op treats each index alone, and all alike. The axis need not be the model's batch."""
     ALONG = enum.auto()
     """The op works along the axis, or treats its indices differently."""
 
@@ -43,7 +43,7 @@ class Restated:
     inputs: Mapping[int, Dims | int] = field(default_factory=dict)
     """New int64 parameters by position, which may lie past the node's last input.
 
-    An int is a scalar. An entry that is no number is an entry of the old parameter.
+    An int is a scalar. A dynamic dim in a list is one that the old parameter held too.
     """
 
 
@@ -72,13 +72,16 @@ class Roles(NamedTuple):
     last: tuple[Lane, ...] = ()
     """Lanes that must stay the last axes, in this order, of each tensor that has them."""
     openings: tuple[Lane, ...] | None = None
-    """Where a new BATCH lane could go. None stands for the front of all data and outputs."""
+    """Each way to add a BATCH lane, as the axis that it would become in each tensor. Gather takes
+    one in front of its data, or of its indices. None stands for axis 0 of all data and outputs."""
     apart: tuple[Lane, ...] = ()
-    """ALONG lanes whose indices never meet, though each has weights of its own."""
+    """ALONG lanes whose indices never meet, though each has weights of its own, as the channels
+    of a BatchNormalization."""
     along_as_one: bool = False
     """Whether ALONG lanes that are neighbours may be merged, as those of a sum may."""
     holds_sizes: bool = False
-    """Whether a parameter may hold the size of a BATCH lane, until the node is restated."""
+    """Whether a parameter may spell out the size of a BATCH lane, as Expand's shape may. What
+    `restate` gives does not, and so suits any size of that lane."""
 
     def lane_of_input(self, index: int, axis: int) -> Lane:
         return next(lane for lane in self.lanes if lane.inputs[index] == axis)

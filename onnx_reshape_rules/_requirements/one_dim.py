@@ -1,8 +1,8 @@
 """Solving all the conditions on one dim into a range and a multiple.
 
 Divisions make a condition repeat with some period. So the sizes are cut into blocks of that
-period. Blocks behave alike until some gap, or some operand of a min or a max, changes its sign,
-and those few places are found by halving.
+period. Blocks behave alike until the difference between a comparison's two sides, or an operand of
+a min or a max, changes its sign. Those few sizes are found by halving.
 """
 
 from __future__ import annotations
@@ -50,7 +50,8 @@ class Solution(NamedTuple):
 
     @property
     def is_one_size(self) -> bool:
-        """Or a few that a stride makes alike. A size of 1 may pass besides, by broadcasting."""
+        """Whether one size works, or a narrow range such as the 224 to 227 that a stride of 4 makes
+        alike. A size of 1 may pass besides, by broadcasting."""
         sizes = self.runs_at[self.runs_at > 1]
         if self.most is None or not sizes.size:
             return self.most is not None
@@ -123,10 +124,10 @@ def _telling_sizes(
         for dim in signed:
             if isinstance(dim, Poly):
                 changes |= np.diff(np.sign(grid.value(dim)), axis=0).any(axis=1)
-        open_gaps = np.flatnonzero(changes & (np.diff(blocks) > 1))
-        if not open_gaps.size:
+        unsure = np.flatnonzero(changes & (np.diff(blocks) > 1))
+        if not unsure.size:
             return sizes.ravel()
-        between = np.linspace(blocks[open_gaps], blocks[open_gaps + 1], 9)
+        between = np.linspace(blocks[unsure], blocks[unsure + 1], 9)
         blocks = np.union1d(blocks, between.astype(np.int64))
         if len(blocks) > 8 * _MAX_HALVINGS:
             break
@@ -144,11 +145,11 @@ def _lines(
     good, bad = sizes[works], sizes[~works]
     most = int(good[-1])
 
-    def is_whole(listed: np.ndarray) -> bool:
+    def is_complete(listed: np.ndarray) -> bool:
         """Whether no size like these hides in the blocks that were left out."""
         return len(listed) <= _MAX_LISTED and bool(np.isin(listed + period, sizes).all())
 
-    if is_bounded and is_whole(good) and (len(good) == 1 or most - good[0] >= len(good)):
+    if is_bounded and is_complete(good) and (len(good) == 1 or most - good[0] >= len(good)):
         yield Line(*_one_of(name, good), blamed(bad[bad > most]))
         return
     modulus, remainders, least = _pattern(sizes[sizes <= most], works[sizes <= most], period)
@@ -161,15 +162,16 @@ def _lines(
         parts.append((f"{name} >= {least}", f"at least {least}"))
     if len(remainders) < modulus:
         parts.insert(0, _remainder_in(name, modulus, remainders))
+        # Of a U-Net's skip connections, only the deepest rules out half the modulus.
         halfway = bad[~fits & (bad > least) & ((bad - least) * 2 % modulus == 0)]
         witnesses = np.concatenate([halfway, bad[~fits & (bad > least)], bad[~fits]])
-    is_even = 0 in remainders
+    zero_fits = 0 in remainders
     if parts:
         formula, words = (" and ".join(texts) for texts in zip(*parts))
         if (small := good[good < least]).size:
-            few = _one_of(name, small) if is_whole(small) else _at_most(name, int(small[-1]))
+            few = _one_of(name, small) if is_complete(small) else _at_most(name, int(small[-1]))
             formula, words = f"{formula} or {few[0]}", f"{words}, or {few[1]}"
-        yield Line(formula, words, blamed(witnesses), len(parts) == 1 < modulus and is_even)
+        yield Line(formula, words, blamed(witnesses), len(parts) == 1 < modulus and zero_fits)
     if is_bounded:
         yield Line(*_at_most(name, most), blamed(bad[fits & (bad > most)]), True, True)
 

@@ -34,6 +34,7 @@ class Stated(NamedTuple):
     reason: str
     any_of: tuple[Comparison, ...]
     about: Dims = ()
+    """The sizes that the reason speaks of."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,9 @@ class Statements:
             if not (node.op_type == "If" and taken_branch(call)):
                 self._unseen[node] = "what holds only in a branch or a loop is no requirement"
         elif op is None:
-            self._lose(call, "the op is unknown")
+            self._note_unseen(call, "the op is unknown")
         elif not all(self._is_known(call.scope.facts[v]) for v in node.outputs[:1] if v.name):
-            self._lose(call, "no formula gives the shape of its result")
+            self._note_unseen(call, "no formula gives the shape of its result")
             if call.scope.facts[node.outputs[0]].dims is not None:
                 self._add_each(call, op)
         elif op.needs is not nothing_more:
@@ -95,14 +96,14 @@ class Statements:
     def _add_each(self, call: Call, op: Op) -> None:
         try:
             if not all([self._add(call.node, need) for need in op.needs(call)]):  # noqa: C419
-                self._lose(call, "its needs rest on sizes that have no formula")
+                self._note_unseen(call, "its needs rest on sizes that have no formula")
         except (NotKnown, Impossible, TooLarge, LookupError):
             facts = filter(None, (*call.facts, *map(call.scope.facts.get, call.node.outputs)))
             if any(static(fact.resolved(self.solver).dims) is None for fact in facts):
-                self._lose(call, "not all of its needs are known")
+                self._note_unseen(call, "not all of its needs are known")
 
-    def _lose(self, call: Call, reason: str) -> None:
-        """Only the first place counts: the nodes behind it have unknown inputs."""
+    def _note_unseen(self, call: Call, reason: str) -> None:
+        """Only where sight is first lost, and not at each node downstream of it."""
         if all(map(self._is_known, filter(None, call.facts))):
             self._unseen.setdefault(call.node, reason)
 
@@ -117,7 +118,10 @@ class Statements:
         return isinstance(dim, int) or all(unknowns[index].has_formula for index in dim.unknowns)
 
     def _add(self, node: ir.Node, stated: Condition, *, is_learned: bool = False) -> bool:
-        """False if no formula can say it. The solver would call what it has learned trivial."""
+        """Returns False if no formula in the inputs' dims can say it.
+
+        A condition that the solver has learned is kept as it was stated, as it now proves itself.
+        """
         solver, kept = self.solver, []
         for comparison in stated.any_of:
             if not (is_learned and self._has_formula(comparison.gap)):

@@ -3,6 +3,9 @@
 Each op either stays or moves to its new frame. A tensor then needs layout nodes wherever its
 producer and a reader disagree, so the best choice is a minimum cut. The costs here are estimates
 that take no drafting. `gain.py` judges the nodes that are really drafted.
+
+`add_cost(cost, these, those)` is paid if any of `these` ops moves while any of `those` stays.
+`ALWAYS` stands for an op that moves in any case, and `NEVER` for one that stays.
 """
 
 from __future__ import annotations
@@ -175,6 +178,7 @@ class _Costs:
         ):
             return 0, 0
         count, move, rest = _fewest(self._around.solver, layout)
+        # Readers that would get one more node between them and the tensor's producer.
         parted = [reader.node for reader in readers if count > len(reader.run)]
         return move, _FORBIDDEN if parted and is_quantised(origin.producer(), parted) else rest
 
@@ -187,9 +191,10 @@ class _Costs:
 def _fewest(solver: Solver, layout: Layout) -> tuple[int, int, int]:
     """How many nodes a layout takes at best, and the two parts of their cost."""
     count, moves = fewest_nodes(solver, layout), len(layout.shuffles)
+    # The nodes up to the last Transpose: each of those, and perhaps a Reshape before the first.
     head = moves and moves + (layout.shuffles[0].perm_at(layout.source, solver) is None)
     copying = moves * (_TRANSPOSE + _elements(layout.source))
-    # A constant target can copy dynamic dims, and infer only one more.
+    # A constant target can copy dynamic dims by 0, and give only one more by -1.
     is_computed = sum(isinstance(d, Poly) and d not in layout.source for d in layout.result) > 1
     return count, head * _NODE + copying, (count - head) * _NODE + is_computed * _COMPUTED_TARGET
 
