@@ -35,6 +35,6 @@ def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch
     require_kernels(analysis, node, opset, patch)
     require_same_packing(analysis, patch)
     require_wrapped(analysis, patch)
-    analysis.derived(BlindSpots).require_kept(patch)
+    analysis.derived(BlindSpots).require_blind(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)
     analysis.derived(Rehearsal).require_passing(node, patch)  # last: it takes the patch as applied

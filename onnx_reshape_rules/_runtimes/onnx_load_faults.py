@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.control_flow import taken_branch
 from onnx_reshape_rules._analysis.malformed import onnx_objection
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
@@ -107,8 +106,13 @@ def _declared(analysis: Analysis, shapes: Shapes) -> Iterator[None]:
 
 
 def _taken_branches(analysis: Analysis) -> dict[ir.Node, ir.Graph]:
-    calls = (call for call in analysis.calls_of(["If"]) if not call.scope.call_path)
-    return {call.node: branch for call in calls if (branch := taken_branch(call)) is not None}
+    """Each If that always takes one branch, with that branch."""
+    taken = {}
+    for call in analysis.calls_of(["If"]):
+        entered = [branch for _, branch in graphs.subgraphs(call.node) if analysis.scope(branch)]
+        if len(entered) == 1:
+            taken[call.node] = entered[0]
+    return taken
 
 
 def declare_what_loads(

@@ -5,7 +5,7 @@ import onnx.reference
 import pytest
 from onnxscript import rewriter
 
-from onnx_reshape_rules import cleanup, optimize, rules
+from onnx_reshape_rules import cleanup, infer_shapes, optimize, rules
 from tests.judge import assert_unharmed
 from tests.support import (
     DATA,
@@ -341,6 +341,13 @@ def test_no_folding_shows_the_checker_a_node_that_always_fails():
     )
     onnx.checker.check_model(model, full_check=True)
     onnx.checker.check_model(optimize(model), full_check=True)
+
+
+def test_an_if_without_a_condition_is_no_crash():
+    branch = "() => (float[2] p) { p = Neg(x) }"
+    nodes = f"y = If() <then_branch = a {branch}, else_branch = b {branch}>"
+    model = parse(f"(float[2] x) => (float[2] y) {{ {nodes} }}")
+    assert op_types(infer_shapes(model)) == op_types(cleanup(model)) == op_types(model)
 
 
 def test_a_model_without_outputs_still_loads():
