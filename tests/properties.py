@@ -160,7 +160,7 @@ def rules_alone(model):
 
 def _alone(rule):
     def entry_point(model, **options):
-        kept = options.keys() - {"backend", "max_rank", "skip"}
+        kept = options.keys() - {"backend", "avoid", "max_rank", "skip"}
         return onnxscript.rewriter.rewrite(model, [rule.rule(**{k: options[k] for k in kept})])
 
     return entry_point

@@ -322,3 +322,11 @@ def test_cleanup_and_optimize_need_no_private_name_of_onnxscript():
         print(len(cleanup(model).graph.node), len(optimize(model).graph.node))"""
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=DATA.parents[1])
     assert printed.split() == [b"1", b"1"]
+
+
+def test_a_body_is_not_handed_a_constant_whose_name_it_shadows():
+    model = parse("""(float[2] x) => (float[2] y) <float a = {2}, float b = {2}, int64 n = {2}> {
+        m = Mul(x, a) y = Loop(n, , m)
+        <body = l (int64 i, bool c, float[2] a) => (bool d, float[2] o) {
+            d = And(c, c) o = Add(a, b) }> }""")
+    assert_contract(model, optimize(model))

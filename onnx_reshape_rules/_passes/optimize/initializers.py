@@ -41,7 +41,9 @@ def _share(graph: ir.Graph, model: ir.Model) -> dict[ir.Value, ir.Value]:
             continue
         if (tensor := stored_tensor(value, model)) is None:
             continue
-        key, node = tensor_key(tensor) or value, value.producer()
+        # A body may have a value of its own under the other tensor's name.
+        is_local = all(user.graph is graph for user, _ in private.iter_uses(value))
+        key, node = (is_local and tensor_key(tensor)) or value, value.producer()
         if node is not None:
             lifted.append(node)
         if key in first:
