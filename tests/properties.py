@@ -93,7 +93,7 @@ def random_options(rng, model, expected):
         expected = _valid_runs(_frozen(model), [feed for feed, _ in with_defaults])
     pins, kept = _random_pins(rng, model, with_defaults, expected) if with_defaults else ({}, [])
     # Sizes at which even an untaken branch fails are refused with an error.
-    if pins and kept and not _is_refused(model, pins):
+    if pins and kept and not _is_refused(model, pins, kept):
         options, expected = options | pins, kept
     has_bodies = model.functions or any(n.op_type in ("If", "Loop") for n in model.graph.node)
     if rng.randrange(3) == 2 and not has_bodies:  # what is empty inside a body cannot be seen
@@ -134,11 +134,14 @@ def _random_pins(rng, model, with_defaults, expected):
     return {}, []
 
 
-def _is_refused(model, pins):
+def _is_refused(model, pins, kept):
     try:
         infer_shapes(model, **pins)
     except ValueError as error:
-        assert re.search("runtime checks|would not load|runtime folds", str(error)), error
+        # A range may end beyond the sizes that work, and empty inputs do not save a pin.
+        is_range = any(isinstance(sizes, range) for sizes in pins.get("dims", {}).values())
+        if not is_range and any(all(map(np.size, feed.values())) for feed, _ in kept):
+            assert re.search("runtime checks|would not load|runtime folds", str(error)), error
         return True
     return False
 

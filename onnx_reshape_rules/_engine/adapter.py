@@ -20,6 +20,7 @@ from onnx_reshape_rules._engine.site import Proposer, Site
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
+from onnx_reshape_rules._model.descriptions import Descriptions
 from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_stale_annotations
 from onnx_reshape_rules._runtimes.onnxscript_rewriter import would_break_by_renaming
 
@@ -39,6 +40,7 @@ class RewriterRun(threading.local):
         self._just_entered = self._at_last_node = self._may_change = self._is_changed = False
         self._open_visits = self._visits_at_top = 0
         self._engine: Engine | None = None
+        self._descriptions: Descriptions | None = None
         self._replaced: list[ir.Node] = []
         self._last_met: ir.Node | None = None
         self.counts = True
@@ -63,7 +65,7 @@ class RewriterRun(threading.local):
         if graph is (next(reversed(model.functions.values())) if model.functions else model.graph):
             self._at_last_node = node is graph[-1]
         if just_entered and graph is model.graph:
-            self._engine, self._replaced = None, []
+            self._engine, self._descriptions, self._replaced = None, None, []
             self._may_change, self._is_changed = may_change, may_change and self._on_start(model)
             self.counts = not would_break_by_renaming(model)
             if node.graph is None:  # a repair replaced it, but the rewriter still needs it
@@ -88,6 +90,7 @@ class RewriterRun(threading.local):
     def apply(self, rule: Proposer, site: Site, patch: Patch) -> None:
         engine = self.engine(site.analysis.model)
         if not engine.rewrites:
+            self._descriptions = Descriptions(engine.analysis.model)
             drop_stale_annotations(engine.analysis, self.assumptions)
             engine.separate_names()
         # The rewriter still needs the node in its graph, so that goes at the next one.
@@ -118,6 +121,9 @@ class RewriterRun(threading.local):
                     self._is_changed or engine.rewrites or engine.analysis.dead
                 ):
                     engine.mend()
+                if self._descriptions:
+                    self._descriptions.restore()
+                    self._descriptions = None
                 if self._on_end:
                     self._on_end(model)
 

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch
 from onnx_reshape_rules._model import weights
 from onnx_reshape_rules._model.protos import from_proto, to_proto
-from tests.support import assert_outputs, parse, runs
+from tests.support import assert_outputs, parse, rewrite, runs
 
 ENTRY_POINTS = {
     "cleanup": cleanup,
@@ -153,6 +153,16 @@ def test_descriptions_stay_once(twice, name):
         if name != "rebatch":  # the sharding follows the value that takes the place of `g`
             (spec,) = nodes["product"].device_configurations[0].sharding_spec
             assert spec.tensor_name == nodes["product"].input[0]
+
+
+def test_devices_stay_under_onnxscripts_rewriter():
+    def placed(model):
+        return {n.name for n in weights.nodes_in(model) if n.device_configurations}
+
+    model = tagged_model()
+    result = rewrite(copy.deepcopy(model))
+    assert "respelled" in placed(result) == placed(cleanup(model))
+    assert "placement" not in str(result)
 
 
 def odd_model():
