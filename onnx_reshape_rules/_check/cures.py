@@ -15,7 +15,10 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
-from onnx_reshape_rules._passes.repair.run import Survey, surveyed
+from onnx_reshape_rules._passes.repair.run import Repairs, free_baked_sizes
+from onnx_reshape_rules._requirements.run import dim_labels
+
+REPAIR = "run clean with --repair, which frees that size"
 
 
 class Cures:
@@ -24,8 +27,19 @@ class Cures:
         self._advice: dict[tuple[int, int | None], str | None] = {}
 
     @functools.cached_property
-    def survey(self) -> Survey:
-        return surveyed(self._model, self._assumptions)
+    def repairs(self) -> Repairs:
+        """Its nodes are the model's own, but for those inside functions."""
+        copy = private_copy(self._model)
+        originals = dict(zip(graphs.all_nodes(copy), graphs.all_nodes(self._model)))
+        made = free_baked_sizes(copy, self._assumptions)
+        conditions = {originals[n]: text for n, text in made.conditions.items() if n in originals}
+        return Repairs(made.freed, conditions)
+
+    def are_freed(self, unknowns: frozenset[int]) -> bool:
+        """Whether a repair frees these dims of the inputs."""
+        labels = dim_labels(self._model.graph.inputs)
+        places = (self._plain.input_axes[unknown] for unknown in unknowns)
+        return bool(unknowns) and all(labels[v][axis] in self.repairs.freed for v, axis in places)
 
     @functools.cached_property
     def emptied(self) -> set[ir.Node]:

@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.batch import dynamic_batches, merged_batch
-from onnx_reshape_rules._analysis.view import VIEW_OPS, View, view_of
-from onnx_reshape_rules._check.cures import Cures
+from onnx_reshape_rules._analysis.view import VIEW_OPS, View, is_constant, view_of
+from onnx_reshape_rules._check.cures import REPAIR, Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._dims.naming import dim_text, shape_text
 from onnx_reshape_rules._dims.poly import Dim, Poly, TooLarge, divide_exactly
@@ -22,15 +22,13 @@ from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.graphs import READS_SHAPES_ONLY
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
-from onnx_reshape_rules._passes.repair.targets import plain_analysis
+from onnx_reshape_rules._passes.repair.empty_caches import plain_analysis
 
 _Hazard = tuple[str, Severity, str, str, str | None]
 """A code, a severity, a message, advice, and the option that would clear it."""
 
 _MEND_TARGET = "correct the target, or export the model again"
 _UNBAKE = "write -1 or 0 for that size, or export again with the dim dynamic; or pin the input"
-_REPAIR = "run clean with --repair, which frees that size"
 _KEEP_APART = "if that dim counts samples, write 0 for the target's first entry"
 
 
@@ -41,7 +39,7 @@ class Hazards:
             model, assumptions, learns_from=lambda n: n.op_type != "Reshape", equates_names=True
         )
         self.plain = plain_analysis(model, assumptions)
-        self._cures = Cures(self.plain, assumptions)
+        self.cures = Cures(self.plain, assumptions)
 
     def find(self) -> Iterator[Finding]:
         for node, where in graphs.located_nodes(self.plain.model):
@@ -86,16 +84,11 @@ class Hazards:
         return ("invalid-reshape", "error", cause, _MEND_TARGET, None) if cause else None
 
     def _baked(self, node: ir.Node) -> _Hazard | None:
-        survey = self._cures.survey if node.op_type == "Reshape" else None
-        if survey is None or (baked := survey.baked.get(node)) is None:
+        solver, view = next(self._views(node), (None, None))
+        if not (solver and view and (condition := self.cures.repairs.conditions.get(node))):
             return self._demanding(node)
-        message = f"the target {baked.target} works only when {baked.condition}"
-        if not survey.obstacle(baked):
-            return "baked-size", self._severity(node), message, _REPAIR, "repair"
-        if _is_error(hazard := self._demanding(node)):
-            return hazard
-        advice = self._cures.rebatching(baked.inputs) or _UNBAKE
-        return "baked-size", self._severity(node), message, advice, None
+        message = f"the target {shape_text(solver, view.entries)} works only when {condition}"
+        return "baked-size", self._severity(node), message, REPAIR, "repair"
 
     def _demanding(self, node: ir.Node, *, tries_cures: bool = True) -> _Hazard | None:
         """What the Reshape demands of the model as it stands."""
@@ -122,10 +115,14 @@ class Hazards:
             return "invalid-reshape", "error", message, _MEND_TARGET, None
         name = dim_text(solver, divide_exactly(dim, factor) or dim)
         message = f"the target {target} works only when {name} is {size // factor}"
-        inputs = frozenset(inputs_behind(solver, dim))
-        if tries_cures and inputs and inputs <= self._cures.survey.freed:
-            return None  # Its target only reads the size from one that is baked.
-        cure = tries_cures and self._cures.rebatching(inputs)
+        inputs = frozenset(solver.inputs_under([dim]))
+        if tries_cures and self.cures.are_freed(inputs):
+            # A computed target only reads the size from one that is baked.
+            is_own = is_constant(node.inputs[1], self.plain.model)
+            return (
+                ("baked-size", self._severity(node), message, REPAIR, "repair") if is_own else None
+            )
+        cure = tries_cures and self.cures.rebatching(inputs)
         return "baked-size", self._severity(node), message, cure or _UNBAKE, None
 
     def _merging(self, node: ir.Node) -> _Hazard | None:
@@ -137,7 +134,7 @@ class Hazards:
             return None
         name, target = dim_text(solver, batch), shape_text(solver, view.entries)
         message = f"unless {name} is {first}, the target {target} merges samples, with no error"
-        advice = self._cures.rebatching(batch.unknowns, first) or _KEEP_APART
+        advice = self.cures.rebatching(batch.unknowns, first) or _KEEP_APART
         return "merged-samples", self._severity(node), message, advice, None
 
     def _is_lost(self, node: ir.Node, batch: Poly) -> bool:
@@ -178,7 +175,7 @@ class Hazards:
         if solver.origin([dim]) & FROM_DATA:
             severity = self._severity(node)
             advice = "data can make this tensor empty: write the sizes out (clean does if it can)"
-        if node in self._cures.emptied:
+        if node in self.cures.emptied:
             advice = "if it must run on an empty tensor, run clean with --repair"
             return "empty-tensor", severity, message, advice, "repair"
         return "empty-tensor", severity, message, advice, None

@@ -54,7 +54,7 @@ def run_check(
         *stale_annotations(original, locations),
         *placeholder_dims(copy),
     ]
-    findings += size_findings(hazards.plain, list(findings))
+    findings += size_findings(hazards.plain, list(findings), hazards.cures)
     # A rewrite takes its node apart, so each is described while it is whole.
     described = {
         node: about_node(hazards.plain, node, where, "fixable", "warning", "", _RUN_CLEAN)

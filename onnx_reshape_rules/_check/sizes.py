@@ -10,21 +10,21 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._check.cures import REPAIR, Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._dims.naming import shape_text
-from onnx_reshape_rules._dims.poly import divide_exactly, product, static, terms_of
+from onnx_reshape_rules._dims.poly import divide_exactly, product, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._requirements.result import Requirement
 from onnx_reshape_rules._requirements.run import solved_for
 from onnx_reshape_rules._requirements.solved import Solved
-from onnx_reshape_rules._requirements.stated import Stated
 
 _UNBAKE = "export again with that size dynamic, or pin the input"
 _KEEP_TO = "give the model only such sizes; the shapes command lists all requirements"
 _NO_SPILL = "write 0 for the target's first entry and -1 for the length, or pin the input"
 
 
-def size_findings(analysis: Analysis, known: Sequence[Finding]) -> Iterator[Finding]:
+def size_findings(analysis: Analysis, known: Sequence[Finding], cures: Cures) -> Iterator[Finding]:
     """Those that add to the `known` findings."""
     if any(finding.severity == "error" for finding in known):
         return
@@ -36,15 +36,19 @@ def size_findings(analysis: Analysis, known: Sequence[Finding]) -> Iterator[Find
         if not stated.any_of:
             advice = "look for a wrong size in the inputs, or in a Reshape before this node"
             kind = "always-fails", "error", f"the node fails: {requirement.reason}", advice
-        elif _is_one_size(solved, stated):
+        elif solved.is_one_size(stated):
             if any(_is_about(finding, requirement) for finding in baked):
                 continue
             message = f"the model runs only when {requirement.formula}: {requirement.reason}"
-            kind = "baked-size", "warning", message, _UNBAKE
+            is_cured = cures.repairs.freed.issuperset(requirement.dims)
+            kind = "baked-size", "warning", message, REPAIR if is_cured else _UNBAKE
         else:
             message = f"the model needs {requirement.formula}: {requirement.reason}"
             kind = "size-requirement", "note", message, _KEEP_TO
-        yield about_node(analysis, stated.node, locations[stated.node], *kind)
+        code, severity, message, advice = kind
+        option = "repair" if advice is REPAIR else None
+        where = locations[stated.node]
+        yield about_node(analysis, stated.node, where, code, severity, message, advice, option)
     for node in model.graph:
         if node.op_type == "Reshape" and (spill := _spill(solved, node)):
             yield about_node(analysis, node, "", "spills-into-batch", "warning", spill, _NO_SPILL)
@@ -53,16 +57,6 @@ def size_findings(analysis: Analysis, known: Sequence[Finding]) -> Iterator[Find
 def _is_about(finding: Finding, requirement: Requirement) -> bool:
     words = re.findall(r"\w+", finding.message)
     return finding.node == requirement.node or not set(requirement.dims).isdisjoint(words)
-
-
-def _is_one_size(solved: Solved, stated: Stated) -> bool:
-    """One dim takes a single size, or several are tied to a number, as in `H*W == 196`."""
-    inputs = solved.solver.inputs_under(case.gap for case in stated.any_of)
-    if len(inputs) == 1 and inputs[0] in solved.solutions:
-        return solved.solutions[inputs[0]].is_one_size
-    gap, is_equality, modulus = stated.any_of[0]
-    signs = {factor > 0 for term, factor in terms_of(gap).items() if term}
-    return is_equality and not modulus and len(signs) == 1
 
 
 def _spill(solved: Solved, node: ir.Node) -> str | None:

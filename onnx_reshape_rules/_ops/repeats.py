@@ -81,7 +81,7 @@ def tile_roles(call: Call) -> Roles:
     return Roles(aligned(call, (0,), repeated), restate=restate)
 
 
-def _pads(call: Call) -> list[tuple[int, Dim, Dim]]:
+def pads_of(call: Call) -> list[tuple[int, Dim, Dim]]:
     """Each padded axis, with what is added before and after."""
     rank = len(call.dims())
     pads = call.vector(1) if call.opset >= 11 else call.attr("pads")
@@ -94,7 +94,7 @@ def _pads(call: Call) -> list[tuple[int, Dim, Dim]]:
 def pad(call: Call) -> Fact:
     dims = list(call.dims())
     try:
-        pads = _pads(call)
+        pads = pads_of(call)
     except NotKnown:
         return Fact(call.fresh_dims(len(dims)))
     for axis, before, after in pads:
@@ -103,7 +103,7 @@ def pad(call: Call) -> Fact:
 
 
 def pad_roles(call: Call) -> Roles:
-    padded = {axis: (before, after) for axis, before, after in _pads(call) if before or after}
+    padded = {axis: (before, after) for axis, before, after in pads_of(call) if before or after}
 
     def restate(moves: Moves, rank: int) -> Restated:
         before, after = zip(*spread(padded, moves, rank, (0, 0)), strict=True)
@@ -117,7 +117,7 @@ def pad_roles(call: Call) -> Roles:
 def pad_needs(call: Call) -> Iterator[Condition]:
     if call.attr("mode", "constant") == "reflect":
         reason = "it can mirror only as much as its input holds"
-        for axis, *pads in _pads(call):
+        for axis, *pads in pads_of(call):
             for added in pads:
                 fits = at_least(call.dims()[axis], added + 1), at_least(0, added)
                 yield condition(reason, *fits).unless_empty(call.dims())

@@ -86,6 +86,15 @@ class Solutions:
         reason = f"{source.reason} (here {' and '.join(about)})" if is_short else source.reason
         return Requirement(formula, graphs.label(node), op, reason, dims)
 
+    def is_one_size(self, stated: Stated) -> bool:
+        """One dim takes a single size, or several are tied to a number, as in `H*W == 196`."""
+        inputs = self.solver.inputs_under(case.gap for case in stated.any_of)
+        if len(inputs) == 1 and inputs[0] in self.solutions:
+            return self.solutions[inputs[0]].is_one_size
+        gap, is_equality, modulus = stated.any_of[0]
+        signs = {factor > 0 for term, factor in terms_of(gap).items() if term}
+        return is_equality and not modulus and len(signs) == 1
+
     def refusal_of_zero(self, index: int) -> Requirement | None:
         """That a dim is not 0, if a condition on it alone says so."""
         grid = Grid(self.solver, {index: np.array([0])})

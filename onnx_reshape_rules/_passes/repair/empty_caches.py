@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 
 import onnx_ir as ir
@@ -26,9 +27,14 @@ from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import NotKnown
-from onnx_reshape_rules._passes.repair.targets import plain_analysis
 
 _MAX_DOUBTFUL = 4
+
+
+def plain_analysis(model: ir.Model, assumptions: Assumptions) -> Analysis:
+    """Shapes as the user thinks of them: nothing is empty, and nothing is deduced."""
+    nonempty = dataclasses.replace(assumptions, assume_nonempty=True)
+    return Analysis(model, nonempty, learns_from=lambda node: False, equates_names=True)
 
 
 class KeepComputedZeros:

@@ -1,134 +1,117 @@
-"""Deciding which repairs to make, on a copy, and then making them."""
+"""Trying each repair on a copy, and then making it."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._dims.poly import Dim
-from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.refusal import SamplesMix
-from onnx_reshape_rules._passes.rebatch.working_copy import followed, with_size
-from onnx_reshape_rules._passes.repair.baked_sizes import inputs_behind
+from onnx_reshape_rules._passes.rebatch.working_copy import followed
+from onnx_reshape_rules._passes.repair.baked import Baked, baked_sizes
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
-from onnx_reshape_rules._passes.repair.other_holders import other_holders
-from onnx_reshape_rules._passes.repair.targets import Baked, FreeBakedSizes
-from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_stale_annotations
+from onnx_reshape_rules._passes.resize.doubts import Doubts, Place, Unsettled
+from onnx_reshape_rules._passes.resize.plan import Plan, Wanted, inline
+from onnx_reshape_rules._requirements.run import dim_labels, solved_for
+
+_SHARED = "its dims are known only by their product; pin one, as with --dim"
 
 
-@dataclass(frozen=True)
-class Survey:
-    baked: dict[ir.Node, Baked]
-    """Every Reshape that holds a size, those behind the first included."""
-    obstacles: dict[int, str]
-    """The inputs' unknowns that must stay baked, and why."""
-
-    @functools.cached_property
-    def freed(self) -> set[int]:
-        """The inputs' unknowns that a repair frees."""
-        return {
-            i for baked in self.baked.values() if not self.obstacle(baked) for i in baked.inputs
-        }
-
-    def obstacle(self, baked: Baked) -> str:
-        others = (self.obstacles[index] for index in baked.inputs if index in self.obstacles)
-        return baked.obstacle or next(others, "")
+@dataclass
+class Repairs:
+    freed: set[str] = field(default_factory=set)
+    """The dims, by the names that `requirements` gives them."""
+    conditions: dict[ir.Node, str] = field(default_factory=dict)
+    """Each node that was edited, and when it had been right."""
+    lines: list[str] = field(default_factory=list)
 
 
 def repair(model: ir.Model, assumptions: Assumptions) -> tuple[bool, list[str]]:
     """Says whether anything changed, and gives a line for each repair, made or not."""
-    survey = surveyed(model, assumptions)
-    lines = [
-        f"not repaired: Reshape {baked.label!r} works only when {baked.condition}; {obstacle}"
-        for baked in survey.baked.values()
-        if (obstacle := survey.obstacle(baked))
-    ]
-    repairs = []
-    if len(lines) < len(survey.baked):
-        repairs = [
-            f"repaired Reshape {baked.label!r}: its target {baked.target} was right only when "
-            f"{baked.condition}, and it now gives {baked.result}"
-            for baked in FreeBakedSizes(model, assumptions, survey.obstacles).run().found.values()
-            if baked.result
-        ]
-    if repairs:
-        _declare_anew(Analysis(model, assumptions))
+    repairs = free_baked_sizes(model, assumptions)
     zeros = KeepComputedZeros(model, assumptions).run()
-    repairs += zeros.repairs.values()
-    return bool(repairs), [*repairs, *lines, *zeros.notices]
+    lines = [*repairs.lines, *zeros.repairs.values(), *zeros.notices]
+    return bool(repairs.freed or zeros.repairs), lines
 
 
-def surveyed(model: ir.Model, assumptions: Assumptions) -> Survey:
-    """A size is freed everywhere or nowhere: half a repair could turn an error into nonsense."""
-    copy = private_copy(model)
-    originals = dict(zip(graphs.all_nodes(copy), graphs.all_nodes(model)))
-    outermost, trial = set(copy.graph), FreeBakedSizes(copy, assumptions).run()
-    obstacles = {
-        index: f"Reshape {baked.label!r} is in the way, as {baked.obstacle}"
-        for node, baked in trial.found.items()
-        if baked.obstacle and node in outermost
-        for index in baked.inputs
-    }
-    freed = {index for baked in trial.found.values() for index in baked.inputs} - obstacles.keys()
-    for inputs, reason in _other_obstacles(trial, freed) if freed else ():
-        obstacles = dict.fromkeys(inputs, reason) | obstacles
-    # Freeing one of two sizes that share a target would be half a repair too.
-    for _ in range(len(freed)):
-        for baked in trial.found.values():
-            for index in baked.inputs & obstacles.keys():
-                obstacles = dict.fromkeys(baked.inputs, obstacles[index]) | obstacles
-    return Survey({originals[n]: b for n, b in trial.found.items() if n in originals}, obstacles)
-
-
-def _other_obstacles(trial: FreeBakedSizes, freed: set[int]) -> Iterator[tuple[set[int], str]]:
-    """What else holds the freed sizes. It shows once the repaired model is given other ones."""
-    model, sizes = trial.analysis.model, trial.sizes
-    places: dict[Dim, dict[str, int]] = {}
-    doubled = private_copy(model)
-    for value, twin in zip(model.graph.inputs, doubled.graph.inputs):
-        for axis, dim in enumerate(trial.analysis.fact(value).dims or ()):
-            size = sizes.fixed(dim)
-            if isinstance(size, int) and inputs_behind(sizes.solver, dim) & freed:
-                twin.shape = with_size(twin, axis, 2 * size)
-                if size == 1:
-                    places.setdefault(dim, {})[str(value.name)] = axis
-    for node, dim in other_holders(trial.analysis, sizes):
-        reason = f"{node.op_type} {graphs.label(node)!r} was made for that size too"
-        yield inputs_behind(sizes.solver, dim), reason
-    for node, cause in Analysis(doubled, Assumptions()).failures.items():
-        yield freed, f"{node.op_type} {graphs.label(node)!r} would fail at other sizes: {cause}"
-    # A size of 1 may be a batch, on which other code relied unseen. One that is no first dim, and
-    # keeps its own axis, is rather a length.
-    merged = {index for baked in trial.found.values() if baked.merges for index in baked.inputs}
-    for dim, axes in places.items():
-        if 0 not in axes.values() and merged.isdisjoint(inputs_behind(sizes.solver, dim)):
-            continue
-        with contextlib.suppress(ValueError):
+def free_baked_sizes(model: ir.Model, assumptions: Assumptions) -> Repairs:
+    """A size is freed everywhere or nowhere. One may hide another, so the search is repeated."""
+    repairs, assumptions = Repairs(), dataclasses.replace(assumptions, input_shapes=None)
+    while found := baked_sizes(model, assumptions):
+        declined = []
+        for chosen in [found] * (len(found) > 1) + [[baked] for baked in found]:
+            condition = " and ".join(baked.condition for baked in chosen)
             try:
-                followed(model, axes, 2, Assumptions())
-            except SamplesMix as error:
-                yield inputs_behind(sizes.solver, dim), f"at {error.place}, {error.reason}"
+                _try(private_copy(model), assumptions, chosen, found)
+            except Unsettled as error:
+                more = f" (and {len(error.reasons) - 1} more)" * (len(error.reasons) > 1)
+                line = f"not repaired: the model runs only when {condition}; {error.reasons[0]}"
+                declined += [line + more] * (len(chosen) == 1)
+                continue
+            plan = _plan(model, assumptions, chosen, found)
+            for edit in plan.edits:
+                repairs.conditions[edit.node] = condition
+                report = f"{plan.report(edit)}, as it was right only when {condition}"
+                repairs.lines.append(f"repaired {Place(edit.node)}: {report}")
+            plan.write()
+            repairs.freed.update(name for baked in chosen for name in baked.runs_at[0])
+            break
+        else:
+            repairs.lines += declined
+            break
+    return repairs
 
 
-def _declare_anew(analysis: Analysis) -> None:
-    """Declarations of the one size that worked are now false."""
-    model = analysis.model
-    drop_stale_annotations(analysis, Assumptions())
-    names = {
-        dim: name
-        for value in model.graph.inputs
-        for dim, name in zip(analysis.fact(value).dims or (), declared_dims(value) or ())
+def _plan(
+    model: ir.Model, assumptions: Assumptions, chosen: Sequence[Baked], found: Sequence[Baked]
+) -> Plan:
+    if not all(baked.runs_at for baked in chosen):
+        raise Unsettled([_SHARED])
+    inline(model)
+    sizes = {name: n for baked in found for at in baked.runs_at[:1] for name, n in at.items()}
+    freed = {name for baked in chosen for name in baked.runs_at[0]}
+    changes = {
+        value: {
+            at: Wanted(name, sizes[name], None if name in freed else sizes[name])
+            for at, name in enumerate(labels)
+            if isinstance(name, str) and name in sizes
+        }
+        for value, labels in dim_labels(model.graph.inputs).items()
     }
-    for value in set(analysis.stale_values).intersection(model.graph.outputs):
-        dims, declared = analysis.fact(value).dims or (), declared_dims(value) or ()
-        for axis, (dim, said) in enumerate(zip(dims, declared)):
-            if isinstance(said, int) and not isinstance(dim, int):
-                value.shape = with_size(value, axis, names.get(dim))
+    return Plan(model, assumptions, changes, Doubts(asks=False))
+
+
+def _try(
+    copy: ir.Model, assumptions: Assumptions, chosen: Sequence[Baked], found: Sequence[Baked]
+) -> None:
+    """Raises `Unsettled` unless the repair changes nothing that ran, and frees the sizes."""
+    plan = _plan(copy, assumptions, chosen, found)
+    if not all(plan.changes_nothing_at(sizes) for baked in chosen for sizes in baked.runs_at[1:]):
+        raise Unsettled(["those sizes would need different repairs; pin a dim, as with --dim"])
+    for name, (step, _) in plan.limits.unenforced_steps().items():
+        raise Unsettled([f"only every {step}th value of {name} has one reading; use resize"])
+    plan.write()
+    exported = {name: size for baked in chosen for name, size in baked.runs_at[0].items()}
+    for name in (name for name, size in exported.items() if size == 1):
+        _require_a_batch(copy, name)
+    left = (baked.runs_at[0] for baked in baked_sizes(copy, assumptions) if baked.runs_at)
+    if solved_for(copy, assumptions).dead_end or any(exported.keys() & sizes for sizes in left):
+        raise Unsettled(["it would still fail at other sizes"])
+
+
+def _require_a_batch(model: ir.Model, name: str) -> None:
+    """At a size of 1, masks and positions leave no trace, and code may rely on it unseen."""
+    labels = dim_labels(model.graph.inputs).items()
+    axes = {str(value.name): dims.index(name) for value, dims in labels if name in dims}
+    if 0 not in axes.values() and "batch" not in name.lower():
+        raise Unsettled(["at a length of 1, masks and positions leave no trace"])
+    try:
+        followed(model, axes, 2, Assumptions())
+    except SamplesMix as error:
+        raise Unsettled([f"at {error.place}, {error.reason}"]) from None
+    except ValueError:
+        pass  # An op that cannot be followed is no sign of mixing.

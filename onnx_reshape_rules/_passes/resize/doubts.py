@@ -46,7 +46,11 @@ class Unsettled(ValueError):
 
 
 class Doubts:
-    def __init__(self, follow: Collection[str] = (), keep: Collection[str] = ()) -> None:
+    def __init__(
+        self, follow: Collection[str] = (), keep: Collection[str] = (), *, asks: bool = True
+    ) -> None:
+        self._asks = asks
+        """Whether the user has a way to answer."""
         self._follow, self._keep = set(follow), set(keep)
         self._reasons: dict[str, None] = {}
         self.notices: dict[str, None] = {}
@@ -86,5 +90,5 @@ class Doubts:
         name = place.names[0]
         choices = [f"{name}={text}" for text in readings] if len(readings) > 1 else [name]
         follow = f"follow {' or '.join(map(repr, choices))}, or " if readings else ""
-        self.refuse(place, f"{doubt}. If you know, {follow}keep {name!r}")
+        self.refuse(place, doubt + f". If you know, {follow}keep {name!r}" * self._asks)
         return next(iter(readings.values()), kept)

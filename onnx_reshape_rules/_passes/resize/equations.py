@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._dims import operations
 from onnx_reshape_rules._dims.arithmetic import floor_divide, relu
 from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, equal
-from onnx_reshape_rules._dims.poly import Dim, Poly, divide_exactly, substitute, variable
+from onnx_reshape_rules._dims.poly import Dim, Poly, divide_exactly, substitute, terms_of, variable
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._passes.resize.axes import (
     Axis,
@@ -233,18 +233,26 @@ class Equations(Solver):
             factor = divide_exactly(gap - rest, variable(index))
             if not factor or index in self.roots(rest) | self.roots(factor):
                 continue
-            was = self._blanks[index].was
-            if (size := divide_exactly(-rest, factor)) is not None:
-                self._filled[index] = Axis(size, was)
-                return True
-            if isinstance(factor, int) and len(blanks) == 1:
+            # A blank with a hint of its own is not given up for others that are still open.
+            if blanks[1:] and self._blanks[index].kind is Kind.TELLING:
+                continue
+            size = exact = divide_exactly(-rest, factor)
+            if size is None and isinstance(factor, int) and len(blanks) == 1:
                 size = floor_divide(self, -rest if factor > 0 else rest, abs(factor))
-                self._filled[index] = Axis(size, was)
-                return False
-        if len(blanks) == 1 and self.roots(gap) == {*blanks}:  # only weights can demand this
-            self._filled[blanks[0]] = fixed(self._blanks[blanks[0]].was)
+            if size is not None and not self._shrinks(size, self._blanks[index].was):
+                self._filled[index] = Axis(size, self._blanks[index].was)
+                return exact is not None
+        # Sizes that only grow together cannot keep a product or a sum that weights have fixed.
+        signs = {factor > 0 for term, factor in terms_of(gap).items() if term}
+        if blanks and self.roots(gap) == {*blanks} and (len(blanks) == 1 or len(signs) == 1):
+            self._filled.update({index: fixed(self._blanks[index].was) for index in blanks})
             return True
         return False
+
+    def _shrinks(self, size: Dim, was: int) -> bool:
+        """No export holds a size such as `34 - H`, which only makes up for one that is baked."""
+        larger = {index: 8 * self._exported[index] for index in self.roots(size)}
+        return (value := self.evaluate(size, larger)) is not None and value < was
 
     def _takes_apart(self, axis: Axis, whole: Axis) -> bool:
         """A mask's length that must be `past + seq` is that from now on, segments and all."""

@@ -27,7 +27,7 @@ _NEAR = np.arange(2**10)
 class Limits:
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
-        self._names = {index: str(sizes.unknowns[index].args[0]) for index in sizes.symbols}
+        self._names = {index: sizes.name_of(index) for index in sizes.symbols}
         self._exported = {i: s.was for i, s in sizes.symbols.items() if isinstance(s.was, int)}
         self._enforced = self._stated(sizes.conditions)
         """What the nodes demand, so that other sizes end in an error."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_reshape_rules._passes.resize.axes import Axis, fixed, shifted
+from onnx_reshape_rules._passes.resize.axes import Axis, fixed, merged, shifted
 from onnx_reshape_rules._passes.resize.doubts import Place
 from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, in_type_of, working_type
 from onnx_reshape_rules._passes.resize.walk import Walk
@@ -42,6 +42,18 @@ class Reading(NamedTuple):
         value = maker.op("Div", maker.number(self.top, real), maker.number(self.bottom, real))
         value = maker.op(self.function, value) if self.function else value
         return value if real == dtype else maker.cast(value, dtype)
+
+
+def areas(axes: Sequence[Axis]) -> list[Axis]:
+    """Each axis that changes, and its products with its neighbours, which may keep their size."""
+    runs = (axes[start:stop] for stop in range(len(axes) + 1) for start in range(stop))
+    found = (
+        piece
+        for run in runs
+        if len(run) < 3 or len(run) == len(axes) or all(a.changes for a in run)
+        for piece in merged(run).pieces()
+    )
+    return list(dict.fromkeys(found))
 
 
 def plain_readings(size: Axis) -> Iterator[Reading]:
@@ -78,10 +90,13 @@ class Numbers:
     def __init__(self, walk: Walk) -> None:
         self.walk, self.sizes = walk, walk.sizes
         self.inputs = [self.sizes.known(symbol) for symbol in self.sizes.symbols.values()]
+        shapes = (walk.axes(value) or () for value in walk.analysis.model.graph.inputs)
+        self.given = [a for axes in shapes for a in areas([*map(self.sizes.known, axes)])]
+        """The inputs' sizes that change, and their areas."""
         self.counted: set[Axis] = set()
         """The axes along which a table counts."""
         dims = (walk.analysis.fact(value).dims or () for value in walk.analysis.model.graph.inputs)
-        self._given = {dim for shape in dims for dim in shape}
+        self._dims = {dim for shape in dims for dim in shape}
 
     def text(self, reading: Reading) -> str:
         top, bottom = map(self.sizes.text, reading[:2])
@@ -167,7 +182,7 @@ class Numbers:
 
     def _is_given(self, number: float, like: np.ndarray) -> bool:
         """Whether it is one of the inputs' sizes that stay, or is made from one."""
-        given = (fixed(dim) for dim in self._given if isinstance(dim, int) and dim > 1)
+        given = (fixed(dim) for dim in self._dims if isinstance(dim, int) and dim > 1)
         return any(is_close(number, r.was, like) for axis in given for r in all_readings(axis))
 
     def _are_fractions(self, values: np.ndarray, like: np.ndarray) -> bool:

@@ -39,7 +39,7 @@ class Wanted(NamedTuple):
     name: str
     was: int
     size: int | None = None
-    """None for a dynamic dim."""
+    """None for a dynamic dim. One that is declared dynamic and is to stay as it is has `was`."""
 
 
 Changes = Mapping[ir.Value, Mapping[int, Wanted]]
@@ -100,6 +100,8 @@ class Plan:
         for value in self._model.graph.inputs:
             axes = list(self._walk.axes(value) or ())
             for at, (name, was, size) in changes.get(value, {}).items():
+                if size == was:
+                    continue
                 axes[at] = symbols[name] = symbols.get(name) or self.sizes.symbol(name, was)
                 if size is not None:
                     self.sizes.wanted.update(dict.fromkeys(self.sizes.roots(axes[at].size), size))
@@ -125,6 +127,17 @@ class Plan:
         was, now = (shape_text(self.sizes, dims(axes)) for dims in (exported, sizes_of))
         return f"{edit.what} {was} is now {now}"
 
+    def changes_nothing_at(self, given: Mapping[str, int]) -> bool:
+        """Whether each edit gives what the file has now, when some dims have these sizes."""
+        sizes = self.sizes
+        values = {i: given.get(sizes.name_of(i), axis.length) for i, axis in sizes.symbols.items()}
+        return all(
+            sizes.replaced(piece.size, {**values}) == piece.was
+            for edit in self.edits
+            for axis in map(sizes.known, edit.axes)
+            for piece in (axis.pieces() if edit.words else [axis])
+        )
+
     def write(self) -> None:
         """Edits the model, and declares the new shapes of its inputs and outputs."""
         edits, writers = defaultdict(list), dict[ir.Graph | None, Writer]()
@@ -146,32 +159,34 @@ class Plan:
         self._doubts.raise_any()
 
     def _declare(self) -> None:
-        main = self._model.graph
-        for graph in graphs.nested_graphs(main):
+        for graph in graphs.nested_graphs(self._model.graph):
             for value in graphs.values_of(graph):
-                if value.shape is None or value.is_initializer():
-                    continue
-                axes, is_input = self._walk.axes(value), graph is main and value.is_graph_input()
-                if not (value.is_graph_input() or value.is_graph_output()):
-                    value.shape = None
-                    continue
-                shape = value.shape.copy()  # a copy keeps the denotations
-                if axes is None or len(axes) != len(shape):
-                    axes = None
-                for at, declared in enumerate(declared_dims(value) or ()):
-                    if axes is None:
-                        shape[at] = declared if is_input or isinstance(declared, str) else None
-                    elif self.sizes.known(axes[at]).changes:
-                        own = (
-                            axes[at].size
-                            if is_input and value not in self._loose
-                            else self.sizes.known(axes[at]).size
-                        )
-                        size = self.sizes.replaced(own, {**self.sizes.wanted})
-                        is_named = is_input or size in sizes_of(self.sizes.symbols.values())
-                        text = dim_text(self.sizes, size) if is_named else None
-                        shape[at] = size if isinstance(size, int) else text
-                value.shape = shape
+                if value.shape is not None and not value.is_initializer():
+                    is_needed = value.is_graph_input() or value.is_graph_output()
+                    value.shape = self._declared(value, value.shape) if is_needed else None
+
+    def _declared(self, value: ir.Value, old: ir.Shape) -> ir.Shape:
+        """A dim that had a name keeps it."""
+        sizes, axes, shape = self.sizes, self._walk.axes(value), old.copy()
+        is_input = value.is_graph_input() and value.graph is self._model.graph
+        for at, declared in enumerate(declared_dims(value) or ()):
+            if not isinstance(declared, int):
+                continue
+            if axes is None or len(axes) != len(shape):
+                shape[at] = None
+            elif (axis := sizes.known(axes[at])).changes:
+                # An input keeps the name that it was given, even if it must be a sum of others.
+                own = axes[at] if is_input and value not in self._loose else axis
+                size = sizes.replaced(own.size, {**sizes.wanted})
+                text = dim_text(sizes, size)
+                shape[at] = (
+                    size
+                    if isinstance(size, int)
+                    else text
+                    if is_input or text.isidentifier()
+                    else None
+                )
+        return shape
 
 
 def inline(model: ir.Model) -> None:

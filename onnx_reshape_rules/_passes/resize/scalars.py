@@ -10,14 +10,18 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import op_of
-from onnx_reshape_rules._passes.resize.axes import Axis, joined, merged, shifted
+from onnx_reshape_rules._ops.facts import INTEGER_RANGES
+from onnx_reshape_rules._ops.op import not_stated
+from onnx_reshape_rules._passes.resize.axes import Axis, joined, shifted
 from onnx_reshape_rules._passes.resize.holders import HOLDERS
 from onnx_reshape_rules._passes.resize.numbers import (
     MAX_NUMBERS,
     Numbers,
     Reading,
     all_readings,
+    areas,
     is_close,
     plain_readings,
     root_readings,
@@ -106,14 +110,17 @@ class Scalars:
         """What `holders` has judged already is left out."""
         node, op = visit.node, op_of(visit.old)
         slots: list[int | str] = [*_ATTRIBUTES.get(node.op_type, ())]
-        if op and node.op_type not in HOLDERS and not node.op_type.endswith("Pool"):
+        if op and (node.op_type == "Pad" or graphs.qualified_op(node) not in HOLDERS):
             slots += op.sizes
+        if op and op.needs is not_stated and not op.sizes:  # such as the total length of a fused attention
+            facts = enumerate(visit.old.facts)
+            slots += (i for i, fact in facts if fact and fact.dtype in INTEGER_RANGES)
         if node.op_type == "Gather":  # only a row of a table, which may be a position
             is_table = visit.input() in self._walk.constants and not visit.changing()
             return [1] * is_table
         if node.op_type == "Concat" and node not in self._walk.constants.shape_arithmetic:
             return [*range(len(node.inputs))]
-        if node.op_type in _INPUTS:
+        if node.op_type in _INPUTS and (node, None) not in self._walk.tables:
             return [*slots, *_INPUTS[node.op_type]]
         return [*slots, *(visit.roles.data if visit.roles and visit.roles.elementwise else ())]
 
@@ -124,13 +131,13 @@ class Scalars:
         telling = [*positions, *self._origins.sums[node]]
         telling += (whole for axis in positions for whole in self._sizes.symbols_in(axis))
         pool = [r for axis in telling for piece in axis.pieces() for r in all_readings(piece)]
-        plain = [
-            *inputs,
-            merged(inputs),
-        ]
+        plain = list(self._numbers.given)
         plain += (self._sizes.known(joined(cache)) for cache in dict.fromkeys(self._sizes.caches))
         if is_scaled or not (visit.roles and visit.roles.elementwise):
-            plain += (piece for axis in (*own, merged(own)) for piece in axis.pieces())
+            shapes = (
+                self._walk.axes(value) or () for value in (*node.inputs, *node.outputs) if value
+            )
+            plain += (area for axes in shapes for area in areas([*map(self._sizes.known, axes)]))
         pool += (reading for size in plain for reading in plain_readings(size))
         if is_scaled:
             pool += (reading for size in own if size in inputs for reading in root_readings(size))

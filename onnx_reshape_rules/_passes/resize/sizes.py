@@ -39,6 +39,9 @@ class Sizes(Equations):
         size = floor_divide(self, self.known(axis).size, divisor)
         return Axis(size, floor_divide(self, axis.was, divisor))
 
+    def name_of(self, symbol: int) -> str:
+        return str(self.unknowns[symbol].args[0])
+
     def text(self, axis: Axis) -> str:
         return dim_text(self, self.known(axis).size)
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 AGREE = "its inputs' sizes must agree"
 WEIGHTS = "its weights were made for one size"
 _JOINS = ("Concat", "QLinearConcat")
+_WEIGHTED = ("Conv", "Gather", "Gemm", "MatMul")
 _PICKS = ("GatherElements", "Scatter", "ScatterElements")
 
 
@@ -122,14 +123,14 @@ class Visit:
 
     def silent_blank(self, was: int, place: Place, what: str) -> Axis:
         """A number that stays unless it meets a size. If it only equals one, that is a doubt."""
-        walk = self.walk
+        walk, stays = self.walk, fixed(was)
 
         def guess() -> Axis:
             readings = walk.readings(was) if walk.is_in_use(blank) else {}
-            doubt = f"{what} is {was}, which may be {' or '.join(readings)}"
-            return (
-                walk.doubts.settle(place, doubt, fixed(was), readings) if readings else fixed(was)
-            )
+            if readings:
+                doubt = f"{what} is {was}, which may be {' or '.join(readings)}"
+                walk.doubts.settle(place, doubt, stays, readings)
+            return walk.doubts.answer(place, stays, readings) or stays
 
         blank = self.sizes.blank(was, Kind.SILENT, guess)
         return blank
@@ -143,7 +144,7 @@ class Visit:
         for at in range(len(old)) if axes is None else axes:
             if isinstance(was := old[at].size, int) and was > 1:
                 what = f"axis {at} of its constant {value.name!r}"
-                new[at] = self.silent_blank(was, self.place(index), what)
+                new[at] = self.silent_blank(was, self.place(index, at), what)
         self.inputs[index] = self.walk.tables[self.node, index] = tuple(new)
 
     def pin(self, index: int, axes: Iterable[int] | None = None) -> None:
@@ -174,6 +175,8 @@ class Walk:
         for the output of a Range."""
         self.elements: dict[ir.Value, Dims] = {}
         """The contents of the small tensors that are computed from sizes."""
+        self.uneven: set[Axis] = set()
+        """The axes that a Pad has given one more behind than in front."""
         self._axes: dict[ir.Value, Axes] = {}
         self._seen: dict[Dim, Axis] = {}
         self._in_use: dict[Axis, None] = {}
@@ -268,9 +271,14 @@ def _loose_axes(visit: Visit, index: int) -> set[int]:
     for lane in visit.roles.lanes:
         if (at := lane.inputs[index]) is not None:
             passes = lane.role is Role.BATCH or (visit.is_constant and lane.outputs[0] is not None)
-            if passes or (
-                any(map(visit.sizes.symbols_in, visit.on_lane(lane)))
-                and visit.walk.constants.is_uniform(visit.input(index))
+            is_own = len(visit.on_lane(lane)) == 1 and not any(n in op_type for n in _WEIGHTED)
+            if (
+                passes
+                or is_own
+                or (
+                    any(map(visit.sizes.symbols_in, visit.on_lane(lane)))
+                    and visit.walk.constants.is_uniform(visit.input(index))
+                )
             ):
                 loose.add(at)
     return loose

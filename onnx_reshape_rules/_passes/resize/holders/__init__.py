@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._passes.resize.holders import (
+    attention,
     bodies,
     cuts,
     indices,
@@ -15,6 +16,6 @@ from onnx_reshape_rules._passes.resize.walk import Holder
 
 HOLDERS: dict[str, Holder] = {
     name: holder
-    for family in (bodies, cuts, indices, layouts, repeats, spatial, windows)
+    for family in (attention, bodies, cuts, indices, layouts, repeats, spatial, windows)
     for name, holder in family.HOLDERS.items()
 }

@@ -14,6 +14,7 @@ from onnx_reshape_rules._passes.resize.axes import (
     Axes,
     Axis,
     between,
+    exported,
     fixed,
     seams,
     shifted,
@@ -30,7 +31,7 @@ _FITS = "it must cut within its input"
 def is_margin(number: int, length: int) -> bool:
     """Whether a distance from an end is too small to be a share of the length, as in `x[2:]`."""
     if number <= 1:
-        return number == 0 or length > 2
+        return number == 0 or length > 3
     return 4 * number < length and (number <= 3 or length % number != 0)
 
 
@@ -53,14 +54,15 @@ def _position(visit: Visit, axis: Axis, number: int, place: Place) -> Axis:
     for parts in seams(axis):
         if (part := parts[number < 0]).was == distance:
             return part
-    if distance == 0 or (distance == 1 and (number < 0 or length > 2)):
+    if distance == 0 or (distance == 1 and (number < 0 or length > 3)):
         return fixed(distance)
 
     def guess() -> Axis:
         walk = visit.walk
         if not visit.sizes.symbols_in(axis):
             return fixed(distance)
-        if is_margin(distance, length) and not walk.readings(distance):
+        alike = visit.sizes.symbols.values() if distance <= 3 else walk.sizes_that_were(distance)
+        if is_margin(distance, length) and distance not in exported(alike):
             return fixed(distance)
         readings = position_readings(visit, axis, distance)
         doubt = f"it cuts at {number} of {length}, which may be {' or '.join(readings)}"

@@ -65,7 +65,7 @@ def _looks_permuted(source: Axes, result: Axes) -> bool:
     """In a view of `[16, T]` as `[8, 16]` at T = 8, the 8 may be T, or half of the 16."""
     before, after = ([a for a in axes if a.was != 1] for axes in (source, result))
     is_same = Counter(exported(before)) == Counter(exported(after))
-    return is_same and exported(before) != exported(after)
+    return is_same and any(axis.changes and axis not in after for axis in before)
 
 
 def _as_written(visit: Visit, entries: list[Axis]) -> Axes:
@@ -156,15 +156,15 @@ class _Splits:
     def _guess(self, side: Axis, halves: tuple[Axis, Axis], which: int) -> Axis:
         visit, sizes = self._visit, self._visit.sizes
         own, other = halves[which], sizes.known(halves[1 - which])
-        if not sizes.symbols_in(side) or sizes.symbols_in(other):
+        if not sizes.symbols_in(side) or sizes.symbols_in(other) or which:
             return fixed(own.was)
         grown = sizes.divided(side, other.length)
         outer, inner = halves
-        if which == 0 and self._are_windows(outer, inner):
+        if self._are_windows(outer, inner):
             return grown
         doubt = (
             f"it cuts {sizes.text(side)} into {outer.was} parts of {inner.was}, and nothing tells "
-            f"whether {('their number', 'their length')[which]} follows the size"
+            "whether their number follows the size, or is kept so that their length does"
         )
         return visit.walk.doubts.settle(visit.place(1), doubt, fixed(own.was), {"": grown})
 

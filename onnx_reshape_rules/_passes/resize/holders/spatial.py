@@ -103,7 +103,9 @@ def _guess(visit: Visit, at: int, was: int) -> Axis:
     if (answer := walk.doubts.answer(place, fixed(was), readings)) is not None:
         return answer
     # The input itself, or a map that outgrows it, may well be brought to one size whatever it had.
-    is_return = source.length < was <= max((a.length for a in inputs), default=0)
+    is_return = source not in inputs and source.length <= was <= max(
+        (a.length for a in inputs), default=0
+    )
     if found and source.was != 1 and is_return and _agree(visit, found):
         return found[0]
     doubt = f"it gives a side of {was}, which may be {' or '.join(readings)}"

@@ -1,12 +1,14 @@
-"""Pools and convolutions, whose kernel or pads may have been computed from a side."""
+"""Pools, convolutions and Pad, whose kernel or pads may have been computed from a side."""
 
 from __future__ import annotations
 
+from onnx_reshape_rules._ops.repeats import pads_of
 from onnx_reshape_rules._ops.windows import is_same_padded, windows_of
 from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, scaled, shifted
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
 
 _FEW_CELLS = 8
+_LARGEST_STEP = 64
 _USUAL = {"AveragePool": ((2, 2), (3, 2)), "MaxPool": ((2, 1), (2, 2), (3, 1), (3, 2), (3, 3))}
 """The kernels and strides that are chosen for their own sake."""
 
@@ -50,24 +52,45 @@ def _doubt_adaptive(visit: Visit, cells: Axis, kernel: int, stride: int) -> None
 
 def windowed(visit: Visit) -> list[Axes | None]:
     """Pads that differ on the two ends of a strided axis may be "same" padding for that size."""
-    results, old = by_shape_function(visit), visit.old
-    pads, strides = old.attr("pads", None) or (), old.attr("strides", None) or ()
+    results, strides = by_shape_function(visit), visit.old.attr("strides", None) or ()
+    pads = visit.old.attr("pads", None) or [0] * 2 * len(strides)
     sides = visit.axes()[2:] if results and not visit.node.domain else ()
     for side, stride, before, after in zip(sides, strides, pads, pads[len(strides) :]):
-        if stride > 1 and after == before + 1 and side.changes:
-            visit.later(keep_remainder, side, stride)
+        if stride > 1 and side.changes and (after == before + 1 or side in visit.walk.uneven):
+            visit.later(_keep_remainder, side, stride)
     return results
 
 
-def keep_remainder(visit: Visit, side: Axis, stride: int) -> None:
+def pad(visit: Visit) -> list[Axes | None]:
+    """More behind than in front may fill a side up: to a multiple, or to a fixed size."""
+    results = by_shape_function(visit)
+    if results and (axes := results[0]) and not visit.is_computed(1):
+        for at, before, after in pads_of(visit.old):
+            if isinstance(before, int) and isinstance(after, int) and after > before >= 0:
+                visit.walk.uneven.update([axes[at]] * (after == before + 1))
+                visit.later(_doubt_filling, visit.axes()[at], before, after)
+    return results
+
+
+def _doubt_filling(visit: Visit, side: Axis, before: int, after: int) -> None:
+    if visit.sizes.known(side).changes:
+        filled = side.length + before + after
+        if after - before > 3:
+            visit.doubt(f"it fills {visit.sizes.text(side)} up to {filled}, which may be its aim")
+        elif (step := min(filled & -filled, _LARGEST_STEP)) > before + after:
+            _keep_remainder(visit, side, step)
+
+
+def _keep_remainder(visit: Visit, side: Axis, step: int) -> None:
     sizes, place = visit.sizes, visit.place()
     if sizes.known(side).changes and visit.walk.doubts.answer(place, True, {}) is None:
-        even = shifted(side, -(side.length % stride))
-        reason = f"its pads may have been computed for that (if not, keep {place.names[0]!r})"
-        sizes.assume_equal(even, scaled(sizes.divided(even, stride), stride), visit.node, reason)
+        even = shifted(side, -(side.length % step))
+        reason = f"the pads may have been computed for that (if not, keep {place.names[0]!r})"
+        sizes.assume_equal(even, scaled(sizes.divided(even, step), step), visit.node, reason)
 
 
 HOLDERS: dict[str, Holder] = {
+    "Pad": pad,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "com.microsoft.QLinearAveragePool"), pool),
     **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), windowed),
 }

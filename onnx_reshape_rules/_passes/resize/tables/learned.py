@@ -11,7 +11,7 @@ from onnx_reshape_rules._dims.poly import terms_of
 from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, is_float, rounding
 from onnx_reshape_rules._passes.resize.tables.table import Table
 
-_MIN_WIDTH = 4
+_MIN_WIDTH, _MIN_ROWS = 4, 5
 
 
 def learned(table: Table) -> Formula | None:
@@ -49,12 +49,24 @@ def _is_embedding(table: Table) -> bool:
     if not np.isfinite(rows).all() or len(np.unique(rows, axis=0)) < len(rows):
         return False
     noise = rounding(table.array) * abs(rows).max() if is_float(table.array) else 1
-    # Rows on a line were interpolated to this length. Mirrored rows count from both ends.
-    is_interpolated = (abs(np.diff(rows, 2, axis=0)).max(axis=1) <= noise).any()
+    # Mirrored rows count from both ends.
     runs = (abs(run) for run in (rows, rows[1:]) if len(run) > 1)
     is_mirrored = any(abs(run - run[::-1]).max() <= noise for run in runs)
-    is_one_curve = np.linalg.matrix_rank(rows - rows[0], noise * rows.size**0.5) < 2 < len(rows)
-    return not (is_interpolated or is_mirrored or is_one_curve)
+    return not (is_mirrored or _is_computed(rows, noise))
+
+
+def _is_computed(rows: np.ndarray, noise: float) -> bool:
+    """Training leaves noise. Waves, smooth curves and interpolated rows may hold the length."""
+    if len(rows) < _MIN_ROWS:
+        return True
+    steps, bends, jerks = (np.diff(rows, order, axis=0) for order in (1, 2, 3))
+    # In any wave, the bend is a multiple of the value plus a number.
+    ratios = (jerks * steps[1:-1]).sum(0) / np.maximum((steps[1:-1] ** 2).sum(0), 1e-300)
+    are_waves = abs(jerks - ratios * steps[1:-1]).max(axis=0) <= 16 * noise
+    is_smooth = np.linalg.norm(jerks) < np.linalg.norm(steps) / 4
+    is_interpolated = (abs(bends).max(axis=1) <= noise).any()
+    is_one_curve = np.linalg.matrix_rank(steps, noise * rows.size**0.5) < 2
+    return bool(are_waves.mean() > 0.5 or is_smooth or is_interpolated or is_one_curve)
 
 
 def _is_relative(table: Table) -> bool:

@@ -68,7 +68,7 @@ def _fits(table: Table, terms: list[_Term]) -> bool:
 
 def _sum(table: Table, terms: list[_Term]) -> Make:
     dtype, rank = working_type(table.array), table.array.ndim
-    terms = [term for term in terms if term.factor.any()]
+    terms = [term for term in terms if term.factor.any()] or terms[:1]
 
     def product(maker: Arrays, term: _Term) -> Any:
         factors = []

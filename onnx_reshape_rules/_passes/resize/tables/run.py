@@ -13,7 +13,7 @@ from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._passes.resize.axes import Axes, Axis, exported
 from onnx_reshape_rules._passes.resize.doubts import Place
 from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, is_float
-from onnx_reshape_rules._passes.resize.numbers import MAX_NUMBERS, Numbers, plain_readings
+from onnx_reshape_rules._passes.resize.numbers import MAX_NUMBERS, Numbers, areas, plain_readings
 from onnx_reshape_rules._passes.resize.tables.bands import band, distances
 from onnx_reshape_rules._passes.resize.tables.learned import learned
 from onnx_reshape_rules._passes.resize.tables.lines import lines
@@ -106,9 +106,8 @@ def _fit(table: Table, kinds: list[Callable[[Table], Formula | None]]) -> Formul
 def _uniform(table: Table, values: np.ndarray) -> Formula:
     """The values are the same at every position, but may hold a size themselves."""
     numbers, found = table.numbers, None
-    if values.dtype != bool and values.size <= MAX_NUMBERS:
-        own = [piece for axis in table.axes for piece in axis.pieces()]
-        pool = [r for size in (*own, *numbers.inputs) for r in plain_readings(size)]
+    if values.itemsize > 1 and values.size <= MAX_NUMBERS:
+        pool = [r for size in (*areas(table.axes), *numbers.given) for r in plain_readings(size)]
         if values.size > 1 or not numbers.is_stride(float(values.item()), table.axes):
             found = numbers.formula(values.astype(float), values, table.place, pool)
     if found is None and is_float(values) and table.moving:

@@ -63,6 +63,7 @@ def _fitted(table: Table) -> _Fit | None:
     # Any wave has x[i-1] + x[i+1] == 2 cos(rate) x[i].
     middle, around = columns[1:-1], columns[2:] + columns[:-2]
     cosines = (middle * around).sum(0) / np.maximum(2 * (middle * middle).sum(0), 1e-300)
+    cosines[~columns.any(axis=0)] = 1
     guess, past = np.arccos(cosines.clip(-1, 1)), table.past_of(table.axes[at])
     if abs(around - 2 * cosines * middle).max() > 1e-2:
         return None

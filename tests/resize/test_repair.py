@@ -112,57 +112,61 @@ def test_a_size_is_found_by_its_place_and_not_its_value(source, targets, fed, ex
     assert report and all(line.startswith("repaired") for line in report)
 
 
+def beside(rest, constants):
+    return reshapes("float[T,2] x", [4, 1, 2], rest=rest, constants=constants)
+
+
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (reshapes("float[N,6] x", [1, 1, 6]), "N could as well be entry 0 or 1"),
-        (reshapes("float[T,3] x", [2, 2, 3]), "no one entry of its target stands for that size"),
-        (reshapes("float[B,T,4] x", [2, 3, 2, 2]), "no one entry"),
-        (reshapes("float[N,6] x", [1, 2, 3], [1, 1, 6]), "Reshape 'r' is in the way"),
-        (
-            reshapes(
-                "float[T,2] x",
-                [3, 1, 2],
-                rest="y = Add(r, w)",
-                constants="float[3,1,1] w = {1,2,3}",
-            ),
-            "Add 'y' was made for that size too",
-        ),
-        (
-            reshapes(
-                "float[T,2] x", [3, 1, 2], rest="y = Gather(r, i)", constants="int64[3] i = {2,1,0}"
-            ),
-            "Gather 'y' was made for that size too",
-        ),
-        (
-            reshapes(
-                "float[T,2] x",
-                [3, 1, 2],
-                rest="y = Slice(r, a, b)",
-                constants="int64[1] a = {0}, int64[1] b = {3}",
-            ),
-            "Slice 'y' was made for that size too",
-        ),
-        (
-            reshapes(
-                "float[T,2] x", [3, 1, 2], rest="y, z = Split(r, n)", constants="int64[2] n = {1,2}"
-            ),
-            "Split 'y' would fail at other sizes",
-        ),
+        (reshapes("float[N,6] x", [1, 1, 6]), "no one entry of its target [1, 1, 6] stands for N"),
+        (reshapes("float[T,3] x", [2, 2, 3]), "cuts T into 2 parts of 2"),
+        (reshapes("float[B,T,4] x", [2, 3, 2, 2]), "would need different repairs"),
+        (reshapes("float[B,H,W] x", [2, 3, 4]), "known only by their product"),
+        (reshapes("float[N,6] x", [1, 2, 3], [1, 1, 6]), "Reshape 'r': no one entry"),
+        (beside("y = Add(r, w)", "float[4,1,1] w = {1,5,3,2}"), "Add 'y': its constant 'w'"),
+        (beside("y = Gather(r, i)", "int64[4] i = {2,3,1,0}"), "Gather 'y': its constant 'i'"),
+        (beside("y = Slice(r, a, b)", "int64[1] a = {0}, int64[1] b = {4}"), "cuts at 4 of 4"),
+        (beside("y, z = Split(r, n)", "int64[2] n = {2,2}"), "Split 'y': it cuts at 2 of 4"),
+        (beside("y = Mul(r, k)", "float k = {0.25}"), "its number 0.25 may be 1/T"),
         (reshapes("float[N,6] x", [6], rest="y = Softmax(r)"), "at Softmax 'y', samples mix"),
+        (reshapes("float[2,T,6] x", [2, 1, 2, 3]), "at a length of 1"),
+        (load(DATA / "faults" / "repair-last-token.onnxtxt"), "picks 4 of 5"),
     ],
 )
 def test_where_it_is_not_sure_it_makes_no_repair_and_says_so(model, reason, repaired):
     result, report = repaired(model)
     assert result == cleanup(model)
     assert all(line.startswith("not repaired") for line in report)
+    assert cleanup(result, repair=True) == cleanup(result)
     assert any(reason in line for line in report)
     assert all(finding.option != "repair" for finding in check(model))
 
 
-def test_a_length_of_one_may_be_worked_along(repaired):
-    model = reshapes("float[2,T,6] x", [2, 1, 2, 3], rest="y = Softmax<axis=1>(r)")
-    assert "now gives [2, T, 2, 3]" in repaired(model)[1][0]
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("repair-slice-end", lambda x: x[:, 1:].mean(1)),
+        ("repair-second-run", lambda x: np.maximum(x + 10 * np.arange(8), 0)[..., None]),
+        (
+            "repair-length-into-batch",
+            lambda x: np.maximum(x + 10 * np.arange(8), 0)[..., None] * [1, 1],
+        ),
+        ("length-baked-behind-conv", lambda x: np.full((1, 5, 1), 2)),
+        (
+            "size-baked-in-resize",
+            lambda x: x + x.reshape(6, 2, 6, 2).max((1, 3)).repeat(2, 0).repeat(2, 1),
+        ),
+    ],
+)
+def test_all_that_holds_the_size_is_repaired_in_one_run(name, expected):
+    path = DATA / "faults" / f"{name}.onnxtxt"
+    model, (baked, other) = load(path), stored_feeds(path)
+    result = cleanup(model, repair=True)
+    assert_contract(model, result, [baked], same_interface=False)
+    assert_outputs(result, [(other, [np.float32(expected(*other.values()))])], tolerance=1e-5)
+    assert cleanup(result, repair=True) == result
+    assert "repair" in {finding.option for finding in check(model) if finding.code == "baked-size"}
 
 
 def test_a_declaration_settles_a_doubt(repaired):

@@ -1,0 +1,256 @@
+"""Where the file allows two readings, `resize` refuses, and `follow` and `keep` settle it."""
+
+import logging
+import pickle
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from onnx_reshape_rules import resize
+from tests.resize.programs import positions
+from tests.resize.test_evidence import cells, down, image, scores, sequence, steps
+from tests.resize.tracing import (
+    END,
+    Trace,
+    assert_round_trip,
+    assert_runs_as,
+    named_shapes,
+    shapes_of,
+)
+from tests.support import parse
+
+ONES = np.ones((4, 4, 3, 3))
+DOUBTS = {
+    "a factor": lambda g, x, n: g.Mul(x, float(n), name="it"),
+    "a reciprocal": lambda g, x, n: g.Mul(x, 1 / n, name="it"),
+    "a root": lambda g, x, n: g.Div(g.ReduceSum(x, [1]), n**0.5, name="it"),
+    "a bound": lambda g, x, n: g.Clip(g.Mul(x, 100.0), 0.0, n - 1.0, name="it"),
+    "an index": lambda g, x, n: g.Gather(x, n - 1, axis=1, name="it"),
+    "an end": lambda g, x, n: g.Slice(x, [0], [n - 1], [1], name="it"),
+    "an expansion": lambda g, x, n: g.Expand(g.ReduceMax(x, [1]), [1, n, 8], name="it"),
+    "a count": lambda g, x, n: g.TopK(g.Tile(x, [1, 1, 4]), [n], outputs=2, name="it")[0],
+    "a pad": lambda g, x, n: g.Pad(x, [0, n, 0, 0, 0, 0], name="it"),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTS)
+def test_a_number_that_may_be_the_size(name):
+    following, staying = sequence(DOUBTS[name]), sequence(lambda g, x, t: DOUBTS[name](g, x, 12))
+    with pytest.raises(ValueError, match=r"'it': .* may be .*follow 'it.*keep 'it"):
+        resize(following(12), {"x": [1, 20, 8]})
+    assert_round_trip(following, [12], [20], follow=["it"])
+    assert_round_trip(staying, [12], [20], keep=["it"])
+
+
+def column(make):
+    return sequence(lambda g, x, t: g.Add(x, np.asarray(make(t), float).reshape(-1, 1)))
+
+
+def dense(g, x, h, w):
+    return g.MatMul(g.Flatten(x), g.weights(4 * h * w, 3))
+
+
+def interpolated(g, x, t):
+    coarse = g.weights(8, 3)
+    return g.Add(x, np.stack([np.interp(np.linspace(0, 2, t), range(3), c) for c in coarse], 1))
+
+
+def fixed_chunks(g, x, t):
+    return g.ReduceMean(g.Reshape(x, [1, 4, t // 4, 8]), [2])
+
+
+def sized_priors(g, x, h, w):
+    rows = g.Reshape(g.Transpose(x, perm=[0, 2, 3, 1]), [-1, 2, 2])
+    centres = ((cells(h, w) + 0.5) / [w, h])[:, None]
+    return g.Add(g.Mul(rows, np.ones((h * w, 1, 1)) * [[[3.0], [5.0]]] / [w, h]), centres)
+
+
+def quantised_grid(g, x, h, w):
+    moved = g.Add(x, positions(w) + np.zeros((h, 1)))
+    return g.QuantizeLinear(moved, 0.07, np.uint8(10))
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (column(np.hanning), "no formula gives it"),
+        (column(lambda t: np.arange(t) == t - 1), "no formula gives it"),
+        (column(lambda t: positions(t) / t), "may count in fractions"),
+        (column(lambda t: np.linspace(0, 5, t)), "goes up by"),
+        (column(lambda t: positions(t) - t / 2), "counts from -6"),
+        (column(lambda t: np.full(t, 1 / t)), "may be 1/"),
+        (sequence(lambda g, x, t: g.Pad(x, [0, 0, 0, 0, 20 - t, 0])), "up to 20"),
+        (
+            sequence(
+                lambda g, x, t: g.Add(x, np.cos(np.outer(positions(t) + 0.5, range(8)) * 3 / t))
+            ),
+            "no formula",
+        ),
+        (sequence(interpolated), "no formula gives it"),
+        (
+            sequence(lambda g, x, t: g.Add(x, np.sin(np.outer(positions(t), range(8)) / t))),
+            "goes up",
+        ),
+        (sequence(lambda g, x, t: g.Add(scores(g, x), 1.0 * (abs(steps(t)) > t / 2))), "a band of"),
+        (sequence(fixed_chunks), "cuts x.shape.1. into 4 parts of 3"),
+        (sequence(lambda g, x, t: g.Reshape(x, [1, 8, t])), "no one entry of its target"),
+        (
+            sequence(lambda g, x, t: g.Split(x, [t // 2] * 2, axis=1, outputs=2)[1]),
+            "cuts at 6 of 12",
+        ),
+        (sequence(lambda g, x, t: g.Slice(x, [t - 4], [END], [1])), "cuts at 8 of 12"),
+        (sequence(lambda g, x, t: g.Gather(x, [1, 5, t - 1], axis=1)), "its indices were made for"),
+        (sequence(lambda g, x, t: g.MatMul(g.weights(t, t), x)), "weights were made for one size"),
+        (sequence(lambda g, x, t: g.Identity(positions(t))), "axis 0 of its constant"),
+    ],
+)
+def test_a_length_that_cannot_be_told(build, reason):
+    for length in (8, "t"):
+        with pytest.raises(ValueError, match=reason.replace("x.shape.1.", ".*")):
+            resize(build(12), {"x": [1, length, 8]})
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (dense, "weights were made for one size"),
+        (lambda g, x, h, w: g.Add(x, g.weights(1, 4, h, w)), "no formula gives it"),
+        (lambda g, x, h, w: g.AveragePool(x, kernel_shape=[4, 4], strides=[4, 4]), "pools to 4"),
+        (lambda g, x, h, w: g.Resize(x, "", "", [1, 4, 32, 32]), "gives a side of 32"),
+        (lambda g, x, h, w: g.Resize(down(g, x), "", "", [1, 4, 11, 11]), "gives a side of 11"),
+        (lambda g, x, h, w: g.GridSample(x, cells(h, w).reshape(1, h, w, 2)), "axis 1 of its"),
+        (sized_priors, "fractions of"),
+        (quantised_grid, "its range was measured on positions"),
+    ],
+)
+def test_a_resolution_that_cannot_be_told(body, reason):
+    with pytest.raises(ValueError, match=reason):
+        resize(image(body)(16, 16), {"x": [1, 4, 8, 32]})  # as many pixels as before
+
+
+def test_a_square_image_does_not_say_which_side():
+    build = image(
+        lambda g, x, h, w: g.Mul(g.Reshape(g.Transpose(x), [-1, 2]), [float(w), h], name="px")
+    )
+    with pytest.raises(ValueError, match=r"follow 'px\[0\]=h' or 'px\[0\]=w'"):
+        resize(build(16, 16), {"x": [1, 4, "h", "w"]}, follow=["px"])
+    result = resize(build(16, 16), {"x": [1, 4, "h", "w"]}, follow=["px[0]=w", "px[1]=h"])
+    assert_runs_as(result, build(6, 10))
+    assert_runs_as(resize(build(16, 16), {"x": [1, 4, 8, 8]}, follow=["px"]), build(8, 8))
+
+
+def test_either_factor_of_a_side_may_follow():
+    def chunks(count):
+        return sequence(
+            lambda g, x, t: g.ReduceMean(g.Reshape(x, [count(t), -1, 8], name="cut"), [1])
+        )
+
+    assert_round_trip(chunks(lambda t: t // 3), [12], [24], follow=["cut"])
+    assert_round_trip(chunks(lambda t: 4), [12], [24], keep=["cut"])
+
+
+def test_all_places_are_listed_and_the_model_is_untouched():
+    model = ir.from_proto(sequence(lambda g, x, t: g.Gather(g.Mul(x, 12.0), 11, axis=1))(12))
+    before = ir.to_proto(model)
+    with pytest.raises(ValueError, match="cannot resize") as raised:
+        resize(model, {"x": [1, 5, 8]})
+    assert sorted(line.split()[1] for line in str(raised.value).split("\n")[1:]) == [
+        "Gather",
+        "Mul",
+    ]
+    assert ir.to_proto(model) == before
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+
+
+def test_a_size_that_the_architecture_cannot_take():
+    build = image(lambda g, x, h, w: g.Add(x, g.Resize(down(g, down(g, x)), "", [1.0, 1, 4, 4])))
+    with pytest.raises(
+        ValueError, match=r"shape\[3\] must be a multiple of 4, for Add.*try 28 or 32"
+    ):
+        resize(build(16, 16), {"x": [1, 4, 16, 30]})
+
+
+@pytest.mark.parametrize("padded", [
+    lambda g, x: g.Conv(x, g.weights(4, 4, 3, 3), strides=[2, 2], pads=[0, 0, 1, 1], name="it"),
+    lambda g, x: g.Conv(g.Pad(x, [0] * 6 + [1, 1]), ONES, strides=[2, 2], name="it"),
+])  # fmt: skip
+def test_uneven_pads_may_hold_whether_a_side_is_even(padded):
+    build = image(lambda g, x, h, w: padded(g, x))
+    assert_round_trip(build, [16, 16], [10, 24])
+    with pytest.raises(ValueError, match=r"multiple of 2.*keep 'it'.*try 10 or 12"):
+        resize(build(16, 16), {"x": [1, 4, 11, 16]})
+    assert_round_trip(build, [16, 16], [11, 16], keep=["it"])
+
+
+def test_a_length_of_one_leaves_no_trace():
+    build = sequence(lambda g, x, t: g.Reshape(x, [1, t, 2, 4]))
+    with pytest.raises(ValueError, match=r"exported at 1.*follow 'x'"):
+        resize(build(1), {"x": [1, 5, 8]})
+    assert_round_trip(build, [1], [5], follow=["x"])
+
+
+def test_a_position_behind_a_cache_leaves_no_trace():
+    def build(past):
+        g = Trace()
+        x = g.Add(g.input("x", 1, 1, 8), g.weights(1, 64, 8)[:, past : past + 1])
+        return g.model(g.Concat(g.input("past", 1, past, 8), x, axis=1))
+
+    with pytest.raises(ValueError, match="may hold positions behind"):
+        resize(build(7), {"past": [1, 9, 8]})
+
+
+def test_an_input_that_meets_no_other():
+    model = parse(
+        "(float[1,6] a, float[1,6] b) => (float[1,6] p, float[1,6] q) { p = Neg(a) q = Neg(b) }"
+    )
+    with pytest.raises(ValueError, match=r"input 'b': its axis 1 may be n. Give its shape too"):
+        resize(model, {"a": [1, "n"]})
+    assert shapes_of(resize(model, {"a": [1, "n"], "b": [None, None]})) == {
+        "a": [1, "n"],
+        "b": [1, 6],
+    }
+
+
+def test_an_unknown_op():
+    model = parse("(float[1,6] x) => (float[1,6] y) { y = local.Own(x) }")
+    with pytest.raises(ValueError, match=r"local.Own 'y': .* not known what comes of that"):
+        resize(model, {"x": [1, 9]})
+
+
+@pytest.mark.parametrize(
+    ("shapes", "answers", "error", "message"),
+    [
+        ({"z": [1]}, {}, ValueError, r"no input named 'z'.*x \[1, 12, 8\]"),
+        ({"x": [1, 5]}, {}, ValueError, "has 3 axes, not 2"),
+        ({"x": [1, 0, 8]}, {}, ValueError, "from or to 0"),
+        ({"x": [1, "?", 8]}, {}, ValueError, "no name for a dim"),
+        ({"x": [1, "n", "n"]}, {}, ValueError, "given for sizes of 12 and 8"),
+        ([1, 5, 8], {}, TypeError, "input_shapes must map"),
+        ({"x": [1, 5, 8]}, {"keep": "neg0"}, TypeError, "keep must be a list"),
+        ({"x": [1, 5, 8]}, {"follow": ["nobody"]}, ValueError, "no node or value named 'nobody'"),
+        ({"x": [1, 5, 8]}, {"follow": ["x"], "keep": ["x"]}, ValueError, "in both"),
+    ],
+)
+def test_bad_arguments(shapes, answers, error, message):
+    with pytest.raises(error, match=message):
+        resize(sequence(lambda g, x, t: g.Neg(x))(12), shapes, **answers)
+
+
+def test_each_change_is_reported(caplog):
+    build = sequence(lambda g, x, t: g.Div(g.ReduceSum(g.Reshape(x, [t, 8]), [0]), float(t)))
+    with caplog.at_level(logging.WARNING, "onnx_reshape_rules"):
+        resize(build(12), named_shapes(build(12), build(5)))
+    assert caplog.messages == [
+        "Reshape 'reshape0': its target [12, 8] is now [x_1, 8]",
+        "Div 'div2': its number is 12, which is x_1",
+    ]
+
+
+def test_defaults_that_held_sizes_leave_the_inputs():
+    model = parse("""(float[1,6] x, int64[2] s, float b) => (float[6,1] y)
+        <int64[2] s = {6,1}, float b = {0.5}> { r = Reshape(x, s) y = Add(r, b) }""")
+    result = resize(model, {"x": [1, 9]})
+    onnx.checker.check_model(result, full_check=True)
+    assert [value.name for value in result.graph.input] == ["x", "b"]
