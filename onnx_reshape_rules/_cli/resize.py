@@ -14,7 +14,7 @@ from onnx_reshape_rules._cli.editing import Edit, add_file_arguments, interface
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._cli.verify import EXIT_CODES, add_verify_flags, comparison, wants_verifying
 from onnx_reshape_rules._model.protos import private_copy
-from onnx_reshape_rules._passes.resize.doubts import Unsettled
+from onnx_reshape_rules._passes.resize.doubts import CannotResize
 from onnx_reshape_rules._passes.resize.run import run_resize
 from onnx_reshape_rules._verify.feeds import listed
 from onnx_reshape_rules._verify.resized import WithExpected
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     try:
         say(*resize(edit.model).notices)
-    except Unsettled as error:
+    except CannotResize as error:
         say(
             "error: cannot resize the model:",
             *(f"- {why}" for why in error.reasons),

@@ -14,8 +14,8 @@ from onnx_reshape_rules._passes.rebatch.refusal import SamplesMix
 from onnx_reshape_rules._passes.rebatch.working_copy import followed
 from onnx_reshape_rules._passes.repair.baked import Baked, baked_sizes
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
-from onnx_reshape_rules._passes.resize.doubts import Doubts, Place, Unsettled
-from onnx_reshape_rules._passes.resize.plan import Plan, Wanted, inline
+from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
+from onnx_reshape_rules._passes.resize.plan import ResizePlan, Wanted, inline
 from onnx_reshape_rules._requirements.run import dim_labels, solved_for
 
 _SHARED = "its dims are known only by their product; pin one, as with --dim"
@@ -47,7 +47,7 @@ def free_baked_sizes(model: ir.Model, assumptions: Assumptions) -> Repairs:
             condition = " and ".join(baked.condition for baked in chosen)
             try:
                 _try(private_copy(model), assumptions, chosen, found)
-            except Unsettled as error:
+            except CannotResize as error:
                 more = f" (and {len(error.reasons) - 1} more)" * (len(error.reasons) > 1)
                 line = f"not repaired: the model runs only when {condition}; {error.reasons[0]}"
                 declined += [line + more] * (len(chosen) == 1)
@@ -56,7 +56,7 @@ def free_baked_sizes(model: ir.Model, assumptions: Assumptions) -> Repairs:
             for edit in plan.edits:
                 repairs.conditions[edit.node] = condition
                 report = f"{plan.report(edit)}, as it was right only when {condition}"
-                repairs.lines.append(f"repaired {Place(edit.node)}: {report}")
+                repairs.lines.append(f"repaired {Spot(edit.node)}: {report}")
             plan.write()
             repairs.freed.update(name for baked in chosen for name in baked.runs_at[0])
             break
@@ -68,9 +68,9 @@ def free_baked_sizes(model: ir.Model, assumptions: Assumptions) -> Repairs:
 
 def _plan(
     model: ir.Model, assumptions: Assumptions, chosen: Sequence[Baked], found: Sequence[Baked]
-) -> Plan:
+) -> ResizePlan:
     if not all(baked.runs_at for baked in chosen):
-        raise Unsettled([_SHARED])
+        raise CannotResize([_SHARED])
     inline(model)
     sizes = {name: n for baked in found for at in baked.runs_at[:1] for name, n in at.items()}
     freed = {name for baked in chosen for name in baked.runs_at[0]}
@@ -82,25 +82,25 @@ def _plan(
         }
         for value, labels in dim_labels(model.graph.inputs).items()
     }
-    return Plan(model, assumptions, changes, Doubts(asks=False))
+    return ResizePlan(model, assumptions, changes, Doubts(asks=False))
 
 
 def _try(
     copy: ir.Model, assumptions: Assumptions, chosen: Sequence[Baked], found: Sequence[Baked]
 ) -> None:
-    """Raises `Unsettled` unless the repair changes nothing that ran, and frees the sizes."""
+    """Raises `CannotResize` unless the repair changes nothing that ran, and frees the sizes."""
     plan = _plan(copy, assumptions, chosen, found)
     if not all(plan.changes_nothing_at(sizes) for baked in chosen for sizes in baked.runs_at[1:]):
-        raise Unsettled(["those sizes would need different repairs; pin a dim, as with --dim"])
+        raise CannotResize(["those sizes would need different repairs; pin a dim, as with --dim"])
     for name, (step, _) in plan.limits.unenforced_steps().items():
-        raise Unsettled([f"only every {step}th value of {name} has one reading; use resize"])
+        raise CannotResize([f"only every {step}th value of {name} has one reading; use resize"])
     plan.write()
     exported = {name: size for baked in chosen for name, size in baked.runs_at[0].items()}
     for name in (name for name, size in exported.items() if size == 1):
         _require_a_batch(copy, name)
     left = (baked.runs_at[0] for baked in baked_sizes(copy, assumptions) if baked.runs_at)
     if solved_for(copy, assumptions).dead_end or any(exported.keys() & sizes for sizes in left):
-        raise Unsettled(["it would still fail at other sizes"])
+        raise CannotResize(["it would still fail at other sizes"])
 
 
 def _require_a_batch(model: ir.Model, name: str) -> None:
@@ -108,10 +108,10 @@ def _require_a_batch(model: ir.Model, name: str) -> None:
     labels = dim_labels(model.graph.inputs).items()
     axes = {str(value.name): dims.index(name) for value, dims in labels if name in dims}
     if 0 not in axes.values() and "batch" not in name.lower():
-        raise Unsettled(["at a length of 1, masks and positions leave no trace"])
+        raise CannotResize(["at a length of 1, masks and positions leave no trace"])
     try:
         followed(model, axes, 2, Assumptions())
     except SamplesMix as error:
-        raise Unsettled([f"at {error.place}, {error.reason}"]) from None
+        raise CannotResize([f"at {error.place}, {error.reason}"]) from None
     except ValueError:
         pass  # An op that cannot be followed is no sign of mixing.

@@ -33,11 +33,11 @@ class Axis(NamedTuple):
         return self.was
 
     @property
-    def factors(self) -> Axes:
+    def factors(self) -> SizedAxes:
         return self.parts if self.parts and not self.is_joined else (self,)
 
     @property
-    def segments(self) -> Axes:
+    def segments(self) -> SizedAxes:
         return self.parts if self.is_joined else (self,)
 
     def pieces(self) -> Iterator[Axis]:
@@ -48,7 +48,7 @@ class Axis(NamedTuple):
                 yield from part.pieces()
 
 
-Axes = tuple[Axis, ...]
+SizedAxes = tuple[Axis, ...]
 Splitter = Callable[[Axis, Dim, Dim], tuple[Axis, Axis] | None]
 """Cuts an axis that has no known factors into two, whose exported sizes are given."""
 

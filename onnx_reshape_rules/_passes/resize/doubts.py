@@ -12,7 +12,7 @@ from onnx_reshape_rules._model import graphs
 _T = TypeVar("_T")
 
 
-class Place(NamedTuple):
+class Spot(NamedTuple):
     """A number in the file: in a node or an input, perhaps in a constant that the node reads."""
 
     owner: ir.Node | ir.Value
@@ -34,15 +34,15 @@ class Place(NamedTuple):
         return f"{graphs.qualified_op(self.owner)} {graphs.label(self.owner)!r}"
 
 
-class Unsettled(ValueError):
+class CannotResize(ValueError):
     """The model cannot be resized. `reasons` has a line for each place."""
 
     def __init__(self, reasons: Sequence[str]) -> None:
         self.reasons = list(reasons)
         super().__init__("cannot resize the model:" + "".join(f"\n- {line}" for line in reasons))
 
-    def __reduce__(self) -> tuple[type[Unsettled], tuple[list[str]]]:
-        return Unsettled, (self.reasons,)
+    def __reduce__(self) -> tuple[type[CannotResize], tuple[list[str]]]:
+        return CannotResize, (self.reasons,)
 
 
 class Doubts:
@@ -55,7 +55,7 @@ class Doubts:
         self._reasons: dict[str, None] = {}
         self.notices: dict[str, None] = {}
 
-    def refuse(self, place: Place, reason: str) -> None:
+    def refuse(self, place: Spot, reason: str) -> None:
         """For a place that no answer of the user's could settle."""
         self._reasons[f"{place}: {reason}"] = None
 
@@ -64,9 +64,9 @@ class Doubts:
 
     def raise_any(self) -> None:
         if self._reasons:
-            raise Unsettled(list(self._reasons))
+            raise CannotResize(list(self._reasons))
 
-    def answer(self, place: Place, kept: _T, readings: Mapping[str, _T]) -> _T | None:
+    def answer(self, place: Spot, kept: _T, readings: Mapping[str, _T]) -> _T | None:
         """What the user chose for a place, if anything."""
         for name in place.names:
             if name in self._keep:
@@ -78,7 +78,7 @@ class Doubts:
                     return reading
         return None
 
-    def settle(self, place: Place, doubt: str, kept: _T, readings: Mapping[str, _T]) -> _T:
+    def settle(self, place: Spot, doubt: str, kept: _T, readings: Mapping[str, _T]) -> _T:
         """The user's choice between a number as it is, and the sizes that it may stand for.
 
         Without one the doubt is noted, and a reading is returned so that the search can go on.

@@ -30,7 +30,7 @@ Guess = Callable[[], Axis]
 """Gives a blank that no equation has filled in. It may raise a doubt."""
 
 
-class Kind(enum.IntEnum):
+class BlankKind(enum.IntEnum):
     """Where two blanks agree, the later kind takes the earlier one's value."""
 
     TELLING = enum.auto()
@@ -41,7 +41,7 @@ class Kind(enum.IntEnum):
 
 class _Blank(NamedTuple):
     was: int
-    kind: Kind
+    kind: BlankKind
     guess: Guess
 
 
@@ -77,7 +77,7 @@ class Equations(Solver):
         self.symbols[_index(size)], self._exported[_index(size)] = Axis(size, was), was
         return Axis(size, was)
 
-    def blank(self, was: int, kind: Kind, guess: Guess) -> Axis:
+    def blank(self, was: int, kind: BlankKind, guess: Guess) -> Axis:
         size = self.opaque("blank", len(self._blanks), low=was, high=max(2**20, 2**8 * was))
         self._blanks[_index(size)], self._exported[_index(size)] = _Blank(was, kind, guess), was
         return Axis(size, was)
@@ -234,7 +234,7 @@ class Equations(Solver):
             if not factor or index in self.roots(rest) | self.roots(factor):
                 continue
             # A blank with a hint of its own is not given up for others that are still open.
-            if blanks[1:] and self._blanks[index].kind is Kind.TELLING:
+            if blanks[1:] and self._blanks[index].kind is BlankKind.TELLING:
                 continue
             size = exact = divide_exactly(-rest, factor)
             if size is None and isinstance(factor, int) and len(blanks) == 1:

@@ -14,8 +14,8 @@ from onnx_reshape_rules._dims.poly import substitute, variable
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.names import Names
-from onnx_reshape_rules._passes.resize.doubts import Doubts, Place
-from onnx_reshape_rules._passes.resize.sizes import Sizes
+from onnx_reshape_rules._passes.resize.doubts import Doubts, Spot
+from onnx_reshape_rules._passes.resize.sizes import WantedSizes
 from onnx_reshape_rules._passes.resize.writer import insert_drafts
 from onnx_reshape_rules._requirements.grid import Grid
 from onnx_reshape_rules._requirements.solved import Solutions
@@ -25,7 +25,7 @@ _NEAR = np.arange(2**10)
 
 
 class Limits:
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: WantedSizes) -> None:
         self._sizes = sizes
         self._names = {index: sizes.name_of(index) for index in sizes.symbols}
         self._exported = {i: s.was for i, s in sizes.symbols.items() if isinstance(s.was, int)}
@@ -67,7 +67,7 @@ class Limits:
         baked = list(filter(self._takes_one_size, self._enforced))
         for node, reason, (case, *_), _ in baked:
             names = (self._names[index] for index in sorted(self._sizes.roots(case.gap)))
-            doubts.refuse(Place(node), f"it takes no other {' or '.join(names)}, since {reason}")
+            doubts.refuse(Spot(node), f"it takes no other {' or '.join(names)}, since {reason}")
         conditions = [stated for stated in (*self._enforced, *self._assumed) if stated not in baked]
         wanted = {self._names[index]: size for index, size in self._sizes.wanted.items()}
         if objection := Solutions(self._sizes, conditions, self._names).objection(wanted):

@@ -35,7 +35,7 @@ class NotStatic(Exception):
     """A formula needs a size that is no number."""
 
 
-class Arrays:
+class ArrayMaker:
     def __init__(self, size_of: SizeOf) -> None:
         self._size_of = size_of
 
@@ -90,7 +90,7 @@ class Arrays:
         return value.take(self.count(axis, 0, np.int64), at)
 
 
-class Nodes(Arrays):
+class NodeMaker(ArrayMaker):
     def __init__(self, size_of: SizeOf, dims: DimWriter) -> None:
         super().__init__(size_of)
         self._dims, self._builder = dims, dims.builder
@@ -156,17 +156,17 @@ class Nodes(Arrays):
         return self._builder.node("Gather", value, self.count(axis, 0, np.int64), axis=at)
 
 
-Make = Callable[[Arrays], Any]
+Make = Callable[[ArrayMaker], Any]
 
 
-class Formula(NamedTuple):
+class ConstantFormula(NamedTuple):
     make: Make
     words: str
     """What the constant is, for the report."""
 
 
 def as_exported(make: Make) -> np.ndarray:
-    return np.asarray(make(Arrays(lambda axis: axis.was)))
+    return np.asarray(make(ArrayMaker(lambda axis: axis.was)))
 
 
 def reproduces(make: Make, array: np.ndarray, scale: Any = None) -> bool:

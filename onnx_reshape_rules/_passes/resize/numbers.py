@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_reshape_rules._passes.resize.axes import Axis, fixed, merged, shifted
-from onnx_reshape_rules._passes.resize.doubts import Place
-from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, in_type_of, working_type
+from onnx_reshape_rules._passes.resize.doubts import Spot
+from onnx_reshape_rules._passes.resize.makers import (
+    ArrayMaker,
+    ConstantFormula,
+    in_type_of,
+    working_type,
+)
 from onnx_reshape_rules._passes.resize.walk import Walk
 
 MAX_NUMBERS = 32
@@ -18,7 +23,7 @@ _ONE, _TWO = fixed(1), fixed(2)
 _FUNCTIONS = {"": float, "Sqrt": math.sqrt, "Log": math.log}
 
 
-class Reading(NamedTuple):
+class Meaning(NamedTuple):
     """`function(top / bottom)`."""
 
     top: Axis
@@ -32,10 +37,10 @@ class Reading(NamedTuple):
             return math.nan
         return _FUNCTIONS[self.function](top / bottom)
 
-    def negated(self) -> Reading:
+    def negated(self) -> Meaning:
         return self._replace(top=Axis(-self.top.size, -self.top.was))
 
-    def make(self, maker: Arrays, dtype: Any) -> Any:
+    def make(self, maker: ArrayMaker, dtype: Any) -> Any:
         if self.bottom == _ONE and not self.function:
             return maker.number(self.top, dtype)
         real = np.float32 if dtype == np.int64 else dtype
@@ -56,28 +61,28 @@ def areas(axes: Sequence[Axis]) -> list[Axis]:
     return list(dict.fromkeys(found))
 
 
-def plain_readings(size: Axis) -> Iterator[Reading]:
-    yield from (Reading(size), Reading(_ONE, size))
+def plain_readings(size: Axis) -> Iterator[Meaning]:
+    yield from (Meaning(size), Meaning(_ONE, size))
     if isinstance(size.was, int) and size.was > 3:
-        yield from (Reading(shifted(size, -1)), Reading(_ONE, shifted(size, -1)))
+        yield from (Meaning(shifted(size, -1)), Meaning(_ONE, shifted(size, -1)))
 
 
-def all_readings(size: Axis) -> Iterator[Reading]:
+def all_readings(size: Axis) -> Iterator[Meaning]:
     """For a number that meets positions on an axis, or a sum along it."""
     yield from plain_readings(size)
     less = shifted(size, -1)
     if isinstance(size.was, int) and size.was > 2:
-        yield from (Reading(less), Reading(_ONE, less), Reading(size, less), Reading(less, size))
+        yield from (Meaning(less), Meaning(_ONE, less), Meaning(size, less), Meaning(less, size))
     if isinstance(size.was, int) and size.was > 5:
         for top, bottom in ((size, _TWO), (less, _TWO), (shifted(size, 1), _ONE)):
-            yield from (Reading(top, bottom), Reading(bottom, top))
+            yield from (Meaning(top, bottom), Meaning(bottom, top))
         yield from root_readings(size)
-        yield Reading(size, _ONE, "Log")
+        yield Meaning(size, _ONE, "Log")
 
 
-def root_readings(size: Axis) -> Iterator[Reading]:
+def root_readings(size: Axis) -> Iterator[Meaning]:
     if isinstance(size.was, int) and size.was > 4:
-        yield from (Reading(size, _ONE, "Sqrt"), Reading(_ONE, size, "Sqrt"))
+        yield from (Meaning(size, _ONE, "Sqrt"), Meaning(_ONE, size, "Sqrt"))
 
 
 def is_close(one: Any, other: Any, array: np.ndarray) -> Any:
@@ -98,7 +103,7 @@ class Numbers:
         dims = (walk.analysis.fact(value).dims or () for value in walk.analysis.model.graph.inputs)
         self._dims = {dim for shape in dims for dim in shape}
 
-    def text(self, reading: Reading) -> str:
+    def text(self, reading: Meaning) -> str:
         top, bottom = map(self.sizes.text, reading[:2])
         top, bottom = (
             t if t.replace(".", "").isidentifier() or t.isdigit() else f"({t})"
@@ -108,10 +113,10 @@ class Numbers:
         return f"{reading.function.lower()}({ratio})" if reading.function else ratio
 
     def matching(
-        self, number: float, like: np.ndarray, pool: Iterable[Reading]
-    ) -> dict[str, Reading]:
+        self, number: float, like: np.ndarray, pool: Iterable[Meaning]
+    ) -> dict[str, Meaning]:
         """The readings that give a number. Those that agree at the wanted sizes count once."""
-        found: dict[object, Reading] = {}
+        found: dict[object, Meaning] = {}
         for reading in pool if abs(number) not in (0, 1) else ():
             is_whole = float(reading.was).is_integer()
             fits = (
@@ -138,10 +143,10 @@ class Numbers:
         self,
         values: np.ndarray,
         like: np.ndarray,
-        place: Place,
-        pool: Sequence[Reading],
+        place: Spot,
+        pool: Sequence[Meaning],
         is_sure: bool = False,
-    ) -> Formula | None:
+    ) -> ConstantFormula | None:
         """For a few numbers in the type of `like`. None if they stay as they are."""
         flat = values.ravel().tolist()
         matches = [self.matching(number, like, pool) for number in flat]
@@ -152,7 +157,7 @@ class Numbers:
                 doubt = "its constant may hold fractions of an input's sides"
                 self.walk.doubts.settle(place, doubt, True, {})
             return None
-        chosen: list[Reading | float] = []
+        chosen: list[Meaning | float] = []
         for entry, (number, found) in enumerate(zip(flat, matches)):
             if is_sure and len(found) == 1:
                 chosen += found.values()
@@ -162,13 +167,13 @@ class Numbers:
                 chosen.append(self.walk.doubts.settle(where, doubt, number, found))
             else:
                 chosen.append(number)
-        if not any(isinstance(item, Reading) for item in chosen):
+        if not any(isinstance(item, Meaning) for item in chosen):
             return None
         dtype = working_type(like)
 
-        def make(maker: Arrays) -> Any:
+        def make(maker: ArrayMaker) -> Any:
             made = [
-                c.make(maker, dtype) if isinstance(c, Reading) else maker.constant(dtype(c))
+                c.make(maker, dtype) if isinstance(c, Meaning) else maker.constant(dtype(c))
                 for c in chosen
             ]
             if not values.ndim:
@@ -176,9 +181,9 @@ class Numbers:
             row = maker.concat([maker.reshape(item, [_ONE]) for item in made], 0)
             return maker.reshape(row, list(map(fixed, values.shape)))
 
-        texts = [self.text(item) if isinstance(item, Reading) else f"{item:g}" for item in chosen]
+        texts = [self.text(item) if isinstance(item, Meaning) else f"{item:g}" for item in chosen]
         was = ", ".join(f"{number:g}" for number in flat)
-        return Formula(in_type_of(like, make), f"{was}, which is {', '.join(texts)}")
+        return ConstantFormula(in_type_of(like, make), f"{was}, which is {', '.join(texts)}")
 
     def _is_given(self, number: float, like: np.ndarray) -> bool:
         """Whether it is one of the inputs' sizes that stay, or is made from one."""

@@ -19,18 +19,18 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._passes.resize.axes import Axis, exported, fixed, sizes_of
-from onnx_reshape_rules._passes.resize.doubts import Doubts, Place, Unsettled
-from onnx_reshape_rules._passes.resize.equations import Kind
+from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
+from onnx_reshape_rules._passes.resize.equations import BlankKind
 from onnx_reshape_rules._passes.resize.holders import HOLDERS
 from onnx_reshape_rules._passes.resize.limits import Limits
 from onnx_reshape_rules._passes.resize.numbers import Numbers
 from onnx_reshape_rules._passes.resize.origins import Origins
 from onnx_reshape_rules._passes.resize.scalars import Scalars
-from onnx_reshape_rules._passes.resize.sizes import Sizes
+from onnx_reshape_rules._passes.resize.sizes import WantedSizes
 from onnx_reshape_rules._passes.resize.tables.run import rewrite_tables
 from onnx_reshape_rules._passes.resize.unseen import doubt_what_left_no_trace
-from onnx_reshape_rules._passes.resize.walk import Edit, Walk
-from onnx_reshape_rules._passes.resize.writer import Writer
+from onnx_reshape_rules._passes.resize.walk import NodeEdit, Walk
+from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 
 class Wanted(NamedTuple):
@@ -46,8 +46,8 @@ Changes = Mapping[ir.Value, Mapping[int, Wanted]]
 """For each input, the axes that change."""
 
 
-class Plan:
-    """Raises `Unsettled` if any doubt is left. The model is not touched before `write`.
+class ResizePlan:
+    """Raises `CannotResize` if any doubt is left. The model is not touched before `write`.
 
     The dims of the inputs in `loose` may change too, where they must agree with one that does.
     """
@@ -71,11 +71,11 @@ class Plan:
         plain = dataclasses.replace(assumptions, assume_nonempty=True, trust_annotations=False)
         analysis = Analysis(model, plain, supposed=supposed, equates_names=True)
         for node, cause in analysis.failures.items():
-            doubts.refuse(Place(node), f"it fails at the exported size: {cause}")
+            doubts.refuse(Spot(node), f"it fails at the exported size: {cause}")
         doubts.raise_any()
         scope = analysis.scope(model.graph)
         assert scope is not None
-        self.sizes = Sizes(scope.solver)
+        self.sizes = WantedSizes(scope.solver)
         self._walk = walk = Walk(analysis, self.sizes, doubts, HOLDERS)
         self._enter(changes)
         try:
@@ -87,7 +87,7 @@ class Plan:
             Scalars(numbers, Origins(walk, rewrite_tables(numbers))).run()
             doubt_what_left_no_trace(walk)
         except (NotKnown, TooLarge):
-            raise Unsettled(
+            raise CannotResize(
                 ["a size that changes is tied to a dynamic dim; pin that first"]
             ) from None
         self.limits = Limits(self.sizes)
@@ -114,12 +114,12 @@ class Plan:
         def guess() -> Axis:
             if readings := self._walk.readings(was):
                 reason = f"its axis {at} may be {' or '.join(readings)}. Give its shape too"
-                self._doubts.refuse(Place(value), reason)
+                self._doubts.refuse(Spot(value), reason)
             return fixed(was)
 
-        return self.sizes.blank(was, Kind.SILENT, guess)
+        return self.sizes.blank(was, BlankKind.SILENT, guess)
 
-    def report(self, edit: Edit) -> str:
+    def report(self, edit: NodeEdit) -> str:
         """What held the size, and what it is now."""
         if edit.words:
             return f"{edit.what} is {edit.words}"
@@ -140,21 +140,21 @@ class Plan:
 
     def write(self) -> None:
         """Edits the model, and declares the new shapes of its inputs and outputs."""
-        edits, writers = defaultdict(list), dict[ir.Graph | None, Writer]()
+        edits, writers = defaultdict(list), dict[ir.Graph | None, NodeWriter]()
         names = Names(graphs.all_graphs(self._model))
         for edit in self.edits:
             edits[edit.node].append(edit)
         self._declare()
         for node in (visit.node for visit in self._walk.visits):
             writer = writers.get(node.graph) or writers.setdefault(
-                node.graph, Writer(self._walk, names)
+                node.graph, NodeWriter(self._walk, names)
             )
             writer.reads(node.inputs)
             for edit in edits.get(node, ()):
                 try:
                     edit.write(writer, tuple(map(self.sizes.final, edit.axes)))
                 except Declined as cause:
-                    self._doubts.refuse(Place(node), str(cause))
+                    self._doubts.refuse(Spot(node), str(cause))
                 writer.flush(node)
         self._doubts.raise_any()
 
@@ -195,4 +195,4 @@ def inline(model: ir.Model) -> None:
         if model.functions:
             ir.passes.common.InlinePass()(model)
     except (ValueError, ir.passes.PassError) as error:
-        raise Unsettled([f"its functions cannot be inlined: {error}"]) from error
+        raise CannotResize([f"its functions cannot be inlined: {error}"]) from error

@@ -17,9 +17,9 @@ from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
-from onnx_reshape_rules._passes.resize.doubts import Doubts, Place, Unsettled
+from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
 from onnx_reshape_rules._passes.resize.limits import guard
-from onnx_reshape_rules._passes.resize.plan import Plan, inline
+from onnx_reshape_rules._passes.resize.plan import ResizePlan, inline
 from onnx_reshape_rules._passes.resize.request import Request, place_names, read_request
 from onnx_reshape_rules._requirements.run import solved_for
 from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
@@ -113,11 +113,11 @@ def _change_sizes(
     for value, axes in changes.items():
         for at in (at for at, wanted in axes.items() if wanted.was == 1):
             doubt = f"axis {at} was exported at 1, where masks and positions leave no trace"
-            if doubts.answer(Place(value), None, {"": True}) is None:
-                doubts.refuse(Place(value), f"{doubt}. If it has none, follow {value.name!r}")
+            if doubts.answer(Spot(value), None, {"": True}) is None:
+                doubts.refuse(Spot(value), f"{doubt}. If it has none, follow {value.name!r}")
     loose = [value for value in inputs if value.name not in request.changes]
-    plan = Plan(model, Assumptions(freeze_initializers=True), changes, doubts, loose)
-    notices = [f"{Place(edit.node)}: {plan.report(edit)}" for edit in plan.edits]
+    plan = ResizePlan(model, Assumptions(freeze_initializers=True), changes, doubts, loose)
+    notices = [f"{Spot(edit.node)}: {plan.report(edit)}" for edit in plan.edits]
     defaults = [v for v in model.graph.inputs if v.is_initializer() and v.uses()]
     if as_exported:
         plan.sizes.want_the_exported_sizes()
@@ -140,8 +140,8 @@ def _change_sizes(
 def _require_sound(result: ir.Model, original: ir.Model) -> None:
     """The last line of defence: no node may be known to fail, and onnx must take the result."""
     if (stated := solved_for(result, Assumptions()).dead_end) is not None:
-        raise Unsettled([f"{Place(stated.node)}: at these sizes, {stated.reason}"])
+        raise CannotResize([f"{Spot(stated.node)}: at these sizes, {stated.reason}"])
     checker, runtime, _ = readings(result)
     reasons = [*checker.reasons.values(), *runtime.reasons.values()]
     if reasons and readings(original).are_clean:
-        raise Unsettled([f"onnx would refuse the result: {reasons[0]}"])
+        raise CannotResize([f"onnx would refuse the result: {reasons[0]}"])

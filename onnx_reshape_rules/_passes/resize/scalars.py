@@ -18,8 +18,8 @@ from onnx_reshape_rules._passes.resize.axes import Axis, joined, shifted
 from onnx_reshape_rules._passes.resize.holders import HOLDERS
 from onnx_reshape_rules._passes.resize.numbers import (
     MAX_NUMBERS,
+    Meaning,
     Numbers,
-    Reading,
     all_readings,
     areas,
     is_close,
@@ -27,7 +27,7 @@ from onnx_reshape_rules._passes.resize.numbers import (
     root_readings,
 )
 from onnx_reshape_rules._passes.resize.origins import Origins
-from onnx_reshape_rules._passes.resize.walk import Edit, Visit
+from onnx_reshape_rules._passes.resize.walk import NodeEdit, Visit
 
 _SCALING = ("Div", "Mul", "QLinearMul")
 _SCALED = ("Attention", "FusedMatMul", "Gemm", "MultiHeadAttention")
@@ -112,7 +112,9 @@ class Scalars:
         slots: list[int | str] = [*_ATTRIBUTES.get(node.op_type, ())]
         if op and (node.op_type == "Pad" or graphs.qualified_op(node) not in HOLDERS):
             slots += op.sizes
-        if op and op.needs is not_stated and not op.sizes:  # such as the total length of a fused attention
+        if (
+            op and op.needs is not_stated and not op.sizes
+        ):  # such as the total length of a fused attention
             facts = enumerate(visit.old.facts)
             slots += (i for i, fact in facts if fact and fact.dtype in INTEGER_RANGES)
         if node.op_type == "Gather":  # only a row of a table, which may be a position
@@ -124,7 +126,7 @@ class Scalars:
             return [*slots, *_INPUTS[node.op_type]]
         return [*slots, *(visit.roles.data if visit.roles and visit.roles.elementwise else ())]
 
-    def _pool(self, visit: Visit) -> list[Reading]:
+    def _pool(self, visit: Visit) -> list[Meaning]:
         """What a number at this node may stand for."""
         node, inputs, own = visit.node, self._numbers.inputs, visit.changing()
         positions, is_scaled = self._origins.positions[node], node.op_type in _SCALING
@@ -144,13 +146,13 @@ class Scalars:
         # 255 is the range of a pixel far more often than the last of 256.
         return [r for r in pool if positions or {r.top.was, r.bottom.was} != {1, 255}]
 
-    def _judge(self, operand: _Operand, pool: list[Reading]) -> None:
+    def _judge(self, operand: _Operand, pool: list[Meaning]) -> None:
         visit, slot, values, like = operand
         sure = self._meaning(operand) if values.size == 1 else None
         place = visit.place(slot if isinstance(slot, int) else None)
         pool = pool if sure is None else sure
         if formula := self._numbers.formula(values, like, place, pool, sure is not None):
-            edit = Edit(
+            edit = NodeEdit(
                 visit.node,
                 "its number",
                 tuple(self._numbers.inputs),
@@ -159,13 +161,13 @@ class Scalars:
             )
             self._walk.edits.append(edit)
 
-    def _meaning(self, operand: _Operand) -> list[Reading] | None:
+    def _meaning(self, operand: _Operand) -> list[Meaning] | None:
         """What the graph shows a scalar to be, if anything. It is empty for one that is no size."""
         visit, slot, values, like = operand
         op, number = visit.node.op_type, values.item()
         if op in ("Add", "Gather", "Range") and like.dtype.kind == "i" and slot != 2:
             pasts = (self._sizes.known(past) for past, _ in self._sizes.caches)
-            return [Reading(past) for past in pasts if past.was == number and past.changes][
+            return [Meaning(past) for past in pasts if past.was == number and past.changes][
                 :1
             ] or None
         if op not in (*_SCALING, *_SCALED) or not number:

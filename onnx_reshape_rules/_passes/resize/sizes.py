@@ -16,7 +16,7 @@ from onnx_reshape_rules._passes.resize.equations import Equations
 _MAX_STEP = 512
 
 
-class Sizes(Equations):
+class WantedSizes(Equations):
     def __init__(self, parent: Solver) -> None:
         super().__init__(parent)
         self.wanted: dict[int, int] = {}

@@ -20,14 +20,14 @@ from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.op import NoRoles, not_stated
 from onnx_reshape_rules._ops.roles import Lane, Role, Roles
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, sizes_of
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, sizes_of
 from onnx_reshape_rules._passes.resize.constants import Constants
-from onnx_reshape_rules._passes.resize.doubts import Doubts, Place
-from onnx_reshape_rules._passes.resize.equations import Kind
-from onnx_reshape_rules._passes.resize.sizes import Sizes
+from onnx_reshape_rules._passes.resize.doubts import Doubts, Spot
+from onnx_reshape_rules._passes.resize.equations import BlankKind
+from onnx_reshape_rules._passes.resize.sizes import WantedSizes
 
 if TYPE_CHECKING:
-    from onnx_reshape_rules._passes.resize.writer import Writer
+    from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 AGREE = "its inputs' sizes must agree"
 WEIGHTS = "its weights were made for one size"
@@ -36,14 +36,14 @@ _WEIGHTED = ("Conv", "Gather", "Gemm", "MatMul")
 _PICKS = ("GatherElements", "Scatter", "ScatterElements")
 
 
-class Edit(NamedTuple):
+class NodeEdit(NamedTuple):
     """A change to one node, to be made if any of its axes turns out to change."""
 
     node: ir.Node
     what: str
     """What held the size, as in "its target"."""
-    axes: Axes
-    write: Callable[[Writer, Axes], object]
+    axes: SizedAxes
+    write: Callable[[NodeWriter, SizedAxes], object]
     """Gets the axes at the wanted sizes."""
     words: str = ""
     """What the report says, in place of the old and the new sizes."""
@@ -55,10 +55,10 @@ class Visit:
     def __init__(self, walk: Walk, old: Call) -> None:
         self.walk, self.old, self.node, self.sizes = walk, old, old.node, walk.sizes
         self.roles: Roles | None = roles_of(old)
-        self.inputs: list[Axes | None] = [walk.axes(v) if v else None for v in old.node.inputs]
+        self.inputs: list[SizedAxes | None] = [walk.axes(v) if v else None for v in old.node.inputs]
         self.is_constant = all(v is None or v in walk.constants for v in old.node.inputs)
 
-    def axes(self, index: int = 0) -> Axes:
+    def axes(self, index: int = 0) -> SizedAxes:
         if (axes := self.inputs[index]) is None:
             raise NotKnown
         return tuple(map(self.sizes.known, axes))
@@ -88,9 +88,9 @@ class Visit:
         """For a place that can stay as it is, if the user says so, but cannot follow."""
         self.walk.doubts.settle(self.place(index), reason, True, {})
 
-    def place(self, index: int | None = None, entry: int | None = None) -> Place:
+    def place(self, index: int | None = None, entry: int | None = None) -> Spot:
         has_input = index is not None and self.old.has(index)
-        return Place(self.node, self.node.inputs[index or 0] if has_input else None, entry)
+        return Spot(self.node, self.node.inputs[index or 0] if has_input else None, entry)
 
     def entries(self, index: int) -> list[Axis]:
         """The elements of an integer input. Those that are computed from sizes change."""
@@ -112,16 +112,16 @@ class Visit:
         return call
 
     def edit(
-        self, what: str, axes: Iterable[Axis], write: Callable[[Writer, Axes], object]
+        self, what: str, axes: Iterable[Axis], write: Callable[[NodeWriter, SizedAxes], object]
     ) -> None:
-        self.walk.edits.append(Edit(self.node, what, tuple(axes), write))
+        self.walk.edits.append(NodeEdit(self.node, what, tuple(axes), write))
 
     def edit_sizes(self, what: str, axes: Iterable[Axis], index: int, attribute: str = "") -> None:
         """For sizes that are an input, or an attribute in older opsets."""
         slot = index if self.old.has(index) or not attribute else attribute
         self.edit(what, axes, lambda writer, new: writer.set_sizes(self.node, slot, new))
 
-    def silent_blank(self, was: int, place: Place, what: str) -> Axis:
+    def silent_blank(self, was: int, place: Spot, what: str) -> Axis:
         """A number that stays unless it meets a size. If it only equals one, that is a doubt."""
         walk, stays = self.walk, fixed(was)
 
@@ -132,7 +132,7 @@ class Visit:
                 walk.doubts.settle(place, doubt, stays, readings)
             return walk.doubts.answer(place, stays, readings) or stays
 
-        blank = self.sizes.blank(was, Kind.SILENT, guess)
+        blank = self.sizes.blank(was, BlankKind.SILENT, guess)
         return blank
 
     def loosen(self, index: int, axes: Iterable[int] | None = None) -> None:
@@ -156,32 +156,32 @@ class Visit:
                     self.sizes.equate(axis, fixed(axis.was), WEIGHTS)
 
 
-Holder = Callable[[Visit], Sequence[Axes | None]]
+Holder = Callable[[Visit], Sequence[SizedAxes | None]]
 """Gives the axes of a node's outputs, and notes the edits that the node may need."""
 
 
 class Walk:
     def __init__(
-        self, analysis: Analysis, sizes: Sizes, doubts: Doubts, holders: Mapping[str, Holder]
+        self, analysis: Analysis, sizes: WantedSizes, doubts: Doubts, holders: Mapping[str, Holder]
     ) -> None:
         self.analysis, self.sizes, self.doubts, self._holders = analysis, sizes, doubts, holders
         self.constants = Constants(analysis)
         self.visits: list[Visit] = []
-        self.edits: list[Edit] = []
+        self.edits: list[NodeEdit] = []
         self.checks: list[Callable[[], object]] = []
         """What can be judged only once all blanks are filled in."""
-        self.tables: dict[tuple[ir.Node, int | None], Axes] = {}
+        self.tables: dict[tuple[ir.Node, int | None], SizedAxes] = {}
         """The axes of each stored constant that may change, by its reader and input. None stands
         for the output of a Range."""
         self.elements: dict[ir.Value, Dims] = {}
         """The contents of the small tensors that are computed from sizes."""
         self.uneven: set[Axis] = set()
         """The axes that a Pad has given one more behind than in front."""
-        self._axes: dict[ir.Value, Axes] = {}
+        self._axes: dict[ir.Value, SizedAxes] = {}
         self._seen: dict[Dim, Axis] = {}
         self._in_use: dict[Axis, None] = {}
 
-    def axes(self, value: ir.Value) -> Axes | None:
+    def axes(self, value: ir.Value) -> SizedAxes | None:
         if value in self._axes:
             return self._axes[value]
         dims = self.analysis.fact(value).dims
@@ -190,7 +190,7 @@ class Walk:
     def changing(self, value: ir.Value) -> list[Axis]:
         return [axis for axis in map(self.sizes.known, self._axes.get(value, ())) if axis.changes]
 
-    def note(self, value: ir.Value, axes: Axes) -> None:
+    def note(self, value: ir.Value, axes: SizedAxes) -> None:
         if changing := [axis for axis in axes if axis.changes]:
             self._axes[value] = axes
             for axis in changing:
@@ -245,7 +245,7 @@ class Walk:
                 return self.doubts.refuse(visit.place(), reason)
 
 
-def by_shape_function(visit: Visit) -> list[Axes | None]:
+def by_shape_function(visit: Visit) -> list[SizedAxes | None]:
     """For a node that holds no size of its own."""
     op, roles, constants = op_of(visit.old), visit.roles, visit.walk.constants
     for index, value in enumerate(visit.node.inputs):
@@ -310,7 +310,7 @@ def _line_up(visit: Visit, lane: Lane) -> None:
             visit.inputs[index] = (*axes[:at], agreed, *axes[at + 1 :])
 
 
-def _computed(visit: Visit) -> list[Axes | None]:
+def _computed(visit: Visit) -> list[SizedAxes | None]:
     node, walk = visit.node, visit.walk
     reads_sizes = any(value in walk.elements for value in node.inputs)
     inputs = [axis for i, axes in enumerate(visit.inputs) if axes for axis in visit.axes(i)]
@@ -336,7 +336,7 @@ def _computed(visit: Visit) -> list[Axes | None]:
     return [*outputs]
 
 
-def _result(visit: Visit, index: int, fact: Fact) -> Axes:
+def _result(visit: Visit, index: int, fact: Fact) -> SizedAxes:
     if graphs.is_idle(visit.node.outputs[index]):
         return ()
     old, axes = visit.old.output_dims(index), []

@@ -17,8 +17,8 @@ from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._ops.call import Call, normalized
 from onnx_reshape_rules._ops.windows import windows_of
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, sizes_of
-from onnx_reshape_rules._passes.resize.makers import Arrays, Make, Nodes, NotStatic
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, sizes_of
+from onnx_reshape_rules._passes.resize.makers import ArrayMaker, Make, NodeMaker, NotStatic
 from onnx_reshape_rules._passes.resize.walk import Walk
 
 _GLOBAL = {
@@ -29,7 +29,7 @@ _GLOBAL = {
 }
 
 
-class Writer:
+class NodeWriter:
     """Edits the nodes of one graph, in their order. Each method may raise `Declined`.
 
     A writer for a subgraph reads the model's inputs anew, as what it computes stays inside.
@@ -40,7 +40,7 @@ class Writer:
         self._model = walk.analysis.model
         self._builder = Builder(self._model.opset_imports.get("", 0))
         self._dims = DimWriter(self._builder, self._sizes, shape_ranges=False)
-        self._nodes = Nodes(self._size_of, self._dims)
+        self._nodes = NodeMaker(self._size_of, self._dims)
         self._made: dict[Make, ir.Value] = {}
         self.reads(self._model.graph.inputs)
 
@@ -59,7 +59,7 @@ class Writer:
     def set_formula(self, node: ir.Node, slot: int | str | None, make: Make) -> None:
         """Replaces an input, an attribute, or with None the node's result."""
         try:
-            array: Any = np.array(make(Arrays(self._size_of)))
+            array: Any = np.array(make(ArrayMaker(self._size_of)))
         except NotStatic:
             array = None
         if isinstance(slot, str):
@@ -101,7 +101,7 @@ class Writer:
                 value = self._nodes.reshape(value, list(map(fixed, shape)))
         node.replace_input_with(slot, value)
 
-    def reshape(self, node: ir.Node, source: Axes, result: Axes) -> None:
+    def reshape(self, node: ir.Node, source: SizedAxes, result: SizedAxes) -> None:
         data, sizes = node.inputs[0], self._sizes
         assert data is not None
         if static(sizes_of(result)) is not None:
@@ -123,7 +123,7 @@ class Writer:
         else:
             _restate(node, "Identity", [value], {})
 
-    def split(self, call: Call, parts: Axes) -> None:
+    def split(self, call: Call, parts: SizedAxes) -> None:
         node = call.node
         if call.has(1) or static(sizes_of(parts)) is not None:
             return self.set_sizes(node, 1 if call.has(1) else "split", parts)
@@ -139,10 +139,12 @@ class Writer:
             piece.name, piece.type = name, value.type
             value.replace_all_uses_with(piece, replace_graph_outputs=True)
 
-    def set_scales(self, node: ir.Node, before: Axes, after: Axes, old: Sequence[float]) -> None:
+    def set_scales(
+        self, node: ir.Node, before: SizedAxes, after: SizedAxes, old: Sequence[float]
+    ) -> None:
         """Each scale is a hair too large if it must be, since runtimes round the size down."""
 
-        def scale(maker: Arrays, source: Axis, result: Axis, given: float) -> Any:
+        def scale(maker: ArrayMaker, source: Axis, result: Axis, given: float) -> Any:
             if source == result or not (source.changes or result.changes):
                 return maker.constant(np.float32(given))
             if sizes := static((result.size, source.size)):
@@ -153,14 +155,14 @@ class Writer:
             up = maker.constant(np.float32(1 + 2**-22 * (source.size != 1)))
             return maker.op("Mul", maker.op("Div", *sides), up)
 
-        def make(maker: Arrays) -> Any:
+        def make(maker: ArrayMaker) -> Any:
             scales = (scale(maker, *given) for given in zip(before, after, old))
             return maker.concat([maker.reshape(one, [fixed(1)]) for one in scales], 0)
 
         index = 2 if node.op_type == "Resize" and self._builder.opset >= 11 else 1
         self.set_formula(node, "scales" if "scales" in node.attributes else index, make)
 
-    def set_output_shape(self, call: Call, axes: Axes) -> None:
+    def set_output_shape(self, call: Call, axes: SizedAxes) -> None:
         """For a dynamic size, pads take its place. They are the same at every size."""
         node = call.node
         if static(sizes_of(axes)) is not None:
@@ -181,7 +183,7 @@ class Writer:
         node.attributes["pads"] = ir.AttrInt64s("pads", before + after)
         node.attributes["output_padding"] = ir.AttrInt64s("output_padding", padding)
 
-    def set_kernel(self, call: Call, kernel: Axes, whole: Sequence[int]) -> None:
+    def set_kernel(self, call: Call, kernel: SizedAxes, whole: Sequence[int]) -> None:
         """For a pool that spans its map on the axes `whole`."""
         node, strides = call.node, list(call.attr("strides", None) or [1] * len(kernel))
         if static(sizes_of(kernel)) is None:

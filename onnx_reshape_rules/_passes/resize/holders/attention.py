@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, joined
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, joined
 from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit, by_shape_function
 
 
@@ -15,7 +15,7 @@ def _tie(visit: Visit, index: int, at: int, length: Axis) -> None:
         visit.sizes.equate(length, visit.axes(index)[at], AGREE)
 
 
-def attention(visit: Visit, keys: int, past: int, masks: tuple[int, ...]) -> list[Axes | None]:
+def attention(visit: Visit, keys: int, past: int, masks: tuple[int, ...]) -> list[SizedAxes | None]:
     """The last mask is added to the scores. One before it has a row for each sample."""
     queries = visit.axes()[-2]
     length = visit.axes(keys)[-2] if visit.old.has(keys) else queries
@@ -28,7 +28,7 @@ def attention(visit: Visit, keys: int, past: int, masks: tuple[int, ...]) -> lis
     return by_shape_function(visit)
 
 
-def rotary_embedding(visit: Visit) -> list[Axes | None]:
+def rotary_embedding(visit: Visit) -> list[SizedAxes | None]:
     tokens = visit.axes()[-2]
     for index, at in ((3, -1),) if visit.old.has(3) else ((1, -2), (2, -2)):
         _tie(visit, index, at, tokens)

@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import NotKnown
-from onnx_reshape_rules._passes.resize.axes import Axes, exported, fixed
+from onnx_reshape_rules._passes.resize.axes import SizedAxes, exported, fixed
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit
 
 _SAME = "its results must have one shape, whichever way it goes"
 
 
-def if_(visit: Visit) -> list[Axes | None]:
+def if_(visit: Visit) -> list[SizedAxes | None]:
     walk = visit.walk
     if visit.is_computed(0):  # other sizes may take the other branch
         condition, taken = visit.entries(0)[0], visit.old.ints(0)[0]
@@ -26,7 +26,7 @@ def if_(visit: Visit) -> list[Axes | None]:
     return [_shared(visit, values) for values in zip(*(branch.outputs for branch in branches))]
 
 
-def _shared(visit: Visit, values: Sequence[ir.Value]) -> Axes | None:
+def _shared(visit: Visit, values: Sequence[ir.Value]) -> SizedAxes | None:
     if not any(map(visit.walk.changing, values)):
         return None
     first, *others = map(visit.walk.axes, values)
@@ -38,7 +38,7 @@ def _shared(visit: Visit, values: Sequence[ir.Value]) -> Axes | None:
     return first
 
 
-def loop(visit: Visit) -> list[Axes | None]:
+def loop(visit: Visit) -> list[SizedAxes | None]:
     """Only where the carried values keep their shapes."""
     walk, body = visit.walk, visit.node.attributes["body"].as_graph()
     carried = len(body.inputs) - 2
@@ -62,7 +62,7 @@ def loop(visit: Visit) -> list[Axes | None]:
     return results
 
 
-def scan(visit: Visit) -> list[Axes | None]:
+def scan(visit: Visit) -> list[SizedAxes | None]:
     """Only along the first axes, which is the default."""
     walk, body, old = visit.walk, visit.node.attributes["body"].as_graph(), visit.old
     if any((*old.attr("scan_input_axes", ()), *old.attr("scan_output_axes", ()))) or old.opset < 9:

@@ -11,8 +11,8 @@ from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._ops.call import NotKnown, normalized
 from onnx_reshape_rules._ops.slices import is_endless, slice_bounds
 from onnx_reshape_rules._passes.resize.axes import (
-    Axes,
     Axis,
+    SizedAxes,
     between,
     exported,
     fixed,
@@ -20,10 +20,10 @@ from onnx_reshape_rules._passes.resize.axes import (
     shifted,
     sizes_of,
 )
-from onnx_reshape_rules._passes.resize.doubts import Place
-from onnx_reshape_rules._passes.resize.equations import Kind
+from onnx_reshape_rules._passes.resize.doubts import Spot
+from onnx_reshape_rules._passes.resize.equations import BlankKind
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
-from onnx_reshape_rules._passes.resize.writer import Writer
+from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 _FITS = "it must cut within its input"
 
@@ -48,7 +48,7 @@ def position_readings(visit: Visit, axis: Axis, number: int) -> dict[str, Axis]:
     return sizes.readings([*found, *visit.walk.readings(number).values()])
 
 
-def _position(visit: Visit, axis: Axis, number: int, place: Place) -> Axis:
+def _position(visit: Visit, axis: Axis, number: int, place: Spot) -> Axis:
     """A number that counts from the front of an axis that changes, or from its end if negative."""
     distance, length = abs(number), axis.length
     for parts in seams(axis):
@@ -68,10 +68,10 @@ def _position(visit: Visit, axis: Axis, number: int, place: Place) -> Axis:
         doubt = f"it cuts at {number} of {length}, which may be {' or '.join(readings)}"
         return walk.doubts.settle(place, doubt, fixed(distance), readings)
 
-    return visit.sizes.blank(distance, Kind.TELLING, guess)
+    return visit.sizes.blank(distance, BlankKind.TELLING, guess)
 
 
-def slice_(visit: Visit) -> list[Axes | None]:
+def slice_(visit: Visit) -> list[SizedAxes | None]:
     old, is_table = slice_bounds(visit.old), visit.node.inputs[0] in visit.walk.constants
     visit.loosen(0, set(range(len(visit.axes()))) - {at for at, *_ in old if is_table})
     source, axes, starts, ends = visit.axes(), list(visit.axes()), [], []
@@ -98,7 +98,7 @@ def slice_(visit: Visit) -> list[Axes | None]:
 def _edit_bounds(visit: Visit, index: int, name: str, bounds: list[Axis], axes: list[Axis]) -> None:
     """A dynamic bound at a fixed distance from the end is written as that distance."""
 
-    def write(writer: Writer, new: Axes) -> None:
+    def write(writer: NodeWriter, new: SizedAxes) -> None:
         written = []
         for bound, axis in zip(new, map(visit.sizes.final, axes)):
             rest = bound.size - axis.size
@@ -149,7 +149,7 @@ def _table_cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, 
         )
 
     if first:
-        start = sizes.blank(first, Kind.TELLING, guess)
+        start = sizes.blank(first, BlankKind.TELLING, guess)
     if last - first > 1:
         end = visit.silent_blank(last, visit.place(2), "its end")
     else:
@@ -196,7 +196,7 @@ def _backward(visit: Visit, axis: Axis, start: Axis, end: Axis, step: int, at: i
     return Axis(ceil_divide(visit.sizes, first - last, -step), visit.old.output_dims()[at])
 
 
-def split(visit: Visit) -> list[Axes | None]:
+def split(visit: Visit) -> list[SizedAxes | None]:
     is_listed = visit.old.has(1) or visit.old.attr("split", None)
     at = normalized(visit.old.attr("axis", 0), len(visit.axes()))
     visit.loosen(0, set(range(len(visit.axes()))) - {at})

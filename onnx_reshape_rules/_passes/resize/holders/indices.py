@@ -7,18 +7,18 @@ import numpy as np
 from onnx_reshape_rules._dims.conditions import at_least, condition
 from onnx_reshape_rules._ops.call import NotKnown, normalized
 from onnx_reshape_rules._ops.extremes import extremes
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, seams
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, seams
 from onnx_reshape_rules._passes.resize.holders.cuts import is_margin, position_readings
 from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit, by_shape_function
 
 
-def along_one_axis(visit: Visit) -> list[Axes | None]:
+def along_one_axis(visit: Visit) -> list[SizedAxes | None]:
     visit.loosen(1)
     _pick(visit, normalized(visit.old.attr("axis", 0), len(visit.axes())), None)
     return by_shape_function(visit)
 
 
-def by_coordinates(visit: Visit) -> list[Axes | None]:
+def by_coordinates(visit: Visit) -> list[SizedAxes | None]:
     *picks, depth = visit.old.dims(1)
     if not isinstance(depth, int):
         raise NotKnown

@@ -11,8 +11,8 @@ from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, divide_exactly, produ
 from onnx_reshape_rules._ops.call import NotKnown, normalized
 from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.resize.axes import (
-    Axes,
     Axis,
+    SizedAxes,
     Splitter,
     exported,
     fixed,
@@ -21,12 +21,12 @@ from onnx_reshape_rules._passes.resize.axes import (
     regrouped,
     sizes_of,
 )
-from onnx_reshape_rules._passes.resize.equations import Kind
+from onnx_reshape_rules._passes.resize.equations import BlankKind
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
-from onnx_reshape_rules._passes.resize.writer import Writer
+from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 
-def reshape(visit: Visit) -> list[Axes]:
+def reshape(visit: Visit) -> list[SizedAxes]:
     visit.loosen(0)
     source, wanted, entries = visit.axes(), visit.old.output_dims(), visit.entries(1)
     if not any(axis.changes for axis in (*source, *entries)):
@@ -48,27 +48,27 @@ def reshape(visit: Visit) -> list[Axes]:
     return [result]
 
 
-def _edit(visit: Visit, source: Axes, result: Axes, entries: list[Axis]) -> None:
+def _edit(visit: Visit, source: SizedAxes, result: SizedAxes, entries: list[Axis]) -> None:
     """An entry that is -1, or computed, may be right as it is."""
     held = [
         fixed(-1) if entry.size == -1 else fixed(entry.was) if entry.changes else axis
         for entry, axis in zip(entries, result)
     ]
 
-    def write(writer: Writer, _: Axes) -> None:
+    def write(writer: NodeWriter, _: SizedAxes) -> None:
         writer.reshape(visit.node, *(tuple(map(visit.sizes.final, a)) for a in (source, result)))
 
     visit.edit("its target", held, write)
 
 
-def _looks_permuted(source: Axes, result: Axes) -> bool:
+def _looks_permuted(source: SizedAxes, result: SizedAxes) -> bool:
     """In a view of `[16, T]` as `[8, 16]` at T = 8, the 8 may be T, or half of the 16."""
     before, after = ([a for a in axes if a.was != 1] for axes in (source, result))
     is_same = Counter(exported(before)) == Counter(exported(after))
     return is_same and any(axis.changes and axis not in after for axis in before)
 
 
-def _as_written(visit: Visit, entries: list[Axis]) -> Axes:
+def _as_written(visit: Visit, entries: list[Axis]) -> SizedAxes:
     """For a target that cuts across factors. It is right only if it was computed."""
     source, wanted = visit.axes(), visit.old.output_dims()
     count, others = product(sizes_of(source)), product(e.size for e in entries if e.size != -1)
@@ -91,8 +91,8 @@ def _refuse_target(visit: Visit, entries: list[Axis]) -> None:
 
 
 def _placed(
-    visit: Visit, source: Axes, wanted: Dims, entries: list[Axis], split: Splitter
-) -> Axes | None:
+    visit: Visit, source: SizedAxes, wanted: Dims, entries: list[Axis], split: Splitter
+) -> SizedAxes | None:
     factors = [factor for axis in source for factor in axis.factors]
     result = regrouped([factor for factor in factors if factor.was != 1], wanted, split)
     for at, unit in enumerate(factors):
@@ -147,8 +147,8 @@ class _Splits:
             return None
         sizes = self._visit.sizes
         halves: tuple[Axis, Axis] = (
-            sizes.blank(outer, Kind.TELLING, lambda: self._guess(side, halves, 0)),
-            sizes.blank(inner, Kind.TELLING, lambda: self._guess(side, halves, 1)),
+            sizes.blank(outer, BlankKind.TELLING, lambda: self._guess(side, halves, 0)),
+            sizes.blank(inner, BlankKind.TELLING, lambda: self._guess(side, halves, 1)),
         )
         sizes.equate(merged(halves), side, "it must cut its input into whole parts")
         return halves
@@ -188,19 +188,19 @@ def _has(axis: Axis, outer: Axis, inner: Axis) -> bool:
     return (outer, inner) in zip(axis.factors, axis.factors[1:])
 
 
-def flatten(visit: Visit) -> list[Axes]:
+def flatten(visit: Visit) -> list[SizedAxes]:
     visit.loosen(0)
     axes, at = visit.axes(), visit.old.attr("axis", 1)
     return [(merged(axes[:at]), merged(axes[at:]))]
 
 
-def transpose(visit: Visit) -> list[Axes]:
+def transpose(visit: Visit) -> list[SizedAxes]:
     visit.loosen(0)
     axes = visit.axes()
     return [tuple(axes[at] for at in visit.old.attr("perm", None) or range(len(axes))[::-1])]
 
 
-def squeeze(visit: Visit) -> list[Axes]:
+def squeeze(visit: Visit) -> list[SizedAxes]:
     visit.loosen(0)
     axes = visit.axes()
     listed = visit.old.axes() or [at for at, axis in enumerate(axes) if axis.was == 1]
@@ -210,7 +210,7 @@ def squeeze(visit: Visit) -> list[Axes]:
     return [tuple(axis for at, axis in enumerate(axes) if at not in dropped)]
 
 
-def unsqueeze(visit: Visit) -> list[Axes]:
+def unsqueeze(visit: Visit) -> list[SizedAxes]:
     visit.loosen(0)
     axes, listed = list(visit.axes()), visit.old.axes()
     if listed is None:
@@ -220,7 +220,7 @@ def unsqueeze(visit: Visit) -> list[Axes]:
     return [tuple(axes)]
 
 
-def concat(visit: Visit) -> list[Axes | None]:
+def concat(visit: Visit) -> list[SizedAxes | None]:
     results = by_shape_function(visit)
     if not results or not (axes := results[0]) or visit.roles is None:
         return results

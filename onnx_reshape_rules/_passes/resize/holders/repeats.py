@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._ops.call import NotKnown
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, merged
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, merged
 from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit, by_shape_function
 
 
@@ -18,7 +18,7 @@ def _edit(visit: Visit, what: str, entries: list[Axis], index: int) -> None:
         visit.edit_sizes(what, entries, index)
 
 
-def expand(visit: Visit) -> list[Axes]:
+def expand(visit: Visit) -> list[SizedAxes]:
     visit.loosen(0)
     source, entries, result = list(visit.axes()), visit.entries(1), []
     for at in reversed(range(len(entries))):
@@ -37,20 +37,20 @@ def expand(visit: Visit) -> list[Axes]:
     return [(*source, *result[::-1])]
 
 
-def constant_of_shape(visit: Visit) -> list[Axes]:
+def constant_of_shape(visit: Visit) -> list[SizedAxes]:
     entries = [_loosened(visit, entry, 0, at) for at, entry in enumerate(visit.entries(0))]
     _edit(visit, "its shape", entries, 0)
     return [tuple(entries)]
 
 
-def tile(visit: Visit) -> list[Axes]:
+def tile(visit: Visit) -> list[SizedAxes]:
     visit.loosen(0)
     entries = [_loosened(visit, entry, 1, at) for at, entry in enumerate(visit.entries(1))]
     _edit(visit, "its repeats", entries, 1)
     return [tuple(map(merged, zip(entries, visit.axes(), strict=True)))]
 
 
-def range_(visit: Visit) -> list[Axes | None]:
+def range_(visit: Visit) -> list[SizedAxes | None]:
     """A Range of constants is a table that was not folded."""
     if not visit.is_constant:
         return by_shape_function(visit)
@@ -62,7 +62,7 @@ def range_(visit: Visit) -> list[Axes | None]:
     return [axes]
 
 
-def given_shape(visit: Visit) -> list[Axes | None]:
+def given_shape(visit: Visit) -> list[SizedAxes | None]:
     """MaxUnpool, Col2Im and AffineGrid, whose result has the sides that their last sizes say."""
     index = 2 if visit.node.op_type == "MaxUnpool" else 1
     if not visit.old.has(index):

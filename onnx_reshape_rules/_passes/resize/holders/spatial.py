@@ -6,15 +6,15 @@ import math
 
 from onnx_reshape_rules._ops.call import NotKnown, normalized
 from onnx_reshape_rules._ops.spatial import scales_of
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, scaled
-from onnx_reshape_rules._passes.resize.equations import Kind
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled
+from onnx_reshape_rules._passes.resize.equations import BlankKind
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
-from onnx_reshape_rules._passes.resize.writer import Writer
+from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 _TWO_READINGS = "its size may be a multiple of its input's, or that of an earlier tensor"
 
 
-def resize(visit: Visit) -> list[Axes | None]:
+def resize(visit: Visit) -> list[SizedAxes | None]:
     old = visit.old
     by_sizes = old.has(3) and bool(old.vector(3))
     if not by_sizes and any(map(visit.is_computed, (1, 2))):
@@ -66,7 +66,7 @@ def _by_scales(visit: Visit, listed: list[int]) -> list[Axis]:
             result.append(_side(visit, at, fixed(was).length))
             held += (source, result[-1])
 
-    def write(writer: Writer, _: Axes) -> None:
+    def write(writer: NodeWriter, _: SizedAxes) -> None:
         before, after = (tuple(map(visit.sizes.final, axes)) for axes in (sources, result))
         writer.set_scales(visit.node, before, after, scales)
 
@@ -80,7 +80,7 @@ def _is_round(scale: float) -> bool:
 
 
 def _side(visit: Visit, at: int, was: int) -> Axis:
-    return visit.sizes.blank(was, Kind.TELLING, lambda: _guess(visit, at, was))
+    return visit.sizes.blank(was, BlankKind.TELLING, lambda: _guess(visit, at, was))
 
 
 def _guess(visit: Visit, at: int, was: int) -> Axis:
@@ -123,7 +123,7 @@ def _compare_with_inputs(visit: Visit, side: Axis) -> None:
         _agree(visit, [side, *(one for one in visit.sizes.symbols_in(side) if one.was == side.was)])
 
 
-def conv_transpose(visit: Visit) -> list[Axes | None]:
+def conv_transpose(visit: Visit) -> list[SizedAxes | None]:
     """With `output_shape`, the result keeps its distance from the input times the stride."""
     results, shape = by_shape_function(visit), visit.old.attr("output_shape", None)
     if not shape or not results or not (axes := results[0]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx_reshape_rules._ops.repeats import pads_of
 from onnx_reshape_rules._ops.windows import is_same_padded, windows_of
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed, scaled, shifted
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled, shifted
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
 
 _FEW_CELLS = 8
@@ -13,7 +13,7 @@ _USUAL = {"AveragePool": ((2, 2), (3, 2)), "MaxPool": ((2, 1), (2, 2), (3, 1), (
 """The kernels and strides that are chosen for their own sake."""
 
 
-def pool(visit: Visit) -> list[Axes | None]:
+def pool(visit: Visit) -> list[SizedAxes | None]:
     results, old = windowed(visit), visit.old
     if not results or not (axes := results[0]) or is_same_padded(old):
         return results
@@ -50,7 +50,7 @@ def _doubt_adaptive(visit: Visit, cells: Axis, kernel: int, stride: int) -> None
         visit.doubt(f"it pools to {cells.was} cells, and its kernel may have been chosen for that")
 
 
-def windowed(visit: Visit) -> list[Axes | None]:
+def windowed(visit: Visit) -> list[SizedAxes | None]:
     """Pads that differ on the two ends of a strided axis may be "same" padding for that size."""
     results, strides = by_shape_function(visit), visit.old.attr("strides", None) or ()
     pads = visit.old.attr("pads", None) or [0] * 2 * len(strides)
@@ -61,7 +61,7 @@ def windowed(visit: Visit) -> list[Axes | None]:
     return results
 
 
-def pad(visit: Visit) -> list[Axes | None]:
+def pad(visit: Visit) -> list[SizedAxes | None]:
     """More behind than in front may fill a side up: to a multiple, or to a fixed size."""
     results = by_shape_function(visit)
     if results and (axes := results[0]) and not visit.is_computed(1):

@@ -9,8 +9,8 @@ import numpy as np
 
 from onnx_reshape_rules._passes.resize.axes import Axis, shifted
 from onnx_reshape_rules._passes.resize.makers import (
-    Arrays,
-    Formula,
+    ArrayMaker,
+    ConstantFormula,
     as_exported,
     in_type_of,
     is_float,
@@ -21,7 +21,7 @@ from onnx_reshape_rules._passes.resize.tables.lines import MIN_POINTS, check_ste
 from onnx_reshape_rules._passes.resize.tables.table import Table
 
 
-def _diagonals(table: Table, maker: Arrays, dtype: Any) -> Any:
+def _diagonals(table: Table, maker: ArrayMaker, dtype: Any) -> Any:
     """Column minus row."""
     rank = table.array.ndim
     rows, columns = (maker.count(table.axes[at], rank - 1 - at, dtype) for at in table.moving)
@@ -33,7 +33,7 @@ def _is_square_enough(table: Table) -> bool:
     return len(lengths) == 2 and max(lengths) >= MIN_POINTS
 
 
-def band(table: Table) -> Formula | None:
+def band(table: Table) -> ConstantFormula | None:
     array = table.array
     if not _is_square_enough(table) or len(values := np.unique(array)) != 2:
         return None
@@ -50,7 +50,7 @@ def band(table: Table) -> Formula | None:
     above = _edge(table, high + 1) if high < diagonals.max() else None
     below = _edge(table, low - 1) if low > diagonals.min() else None
 
-    def make(maker: Arrays) -> Any:
+    def make(maker: ArrayMaker) -> Any:
         steps = _diagonals(table, maker, np.int64)
         pairs = [(steps, maker.number(above, np.int64))] if above else []
         pairs += [(maker.number(below, np.int64), steps)] if below else []
@@ -60,7 +60,7 @@ def band(table: Table) -> Formula | None:
         picked = maker.pick(maker.constant(np.array([outside, inside])), is_inside)
         return maker.reshape(picked, table.axes)
 
-    return Formula(make, f"a band around the diagonal, checked on {diagonals.size} points")
+    return ConstantFormula(make, f"a band around the diagonal, checked on {diagonals.size} points")
 
 
 def _edge(table: Table, diagonal: int) -> Axis:
@@ -80,7 +80,7 @@ def _edge(table: Table, diagonal: int) -> Axis:
     return shifted(offset, diagonal - offset.length)
 
 
-def distances(table: Table) -> Formula | None:
+def distances(table: Table) -> ConstantFormula | None:
     """A slope for each head, times the distance from the diagonal."""
     array, dtype = table.array, working_type(table.array)
     if not _is_square_enough(table) or not is_float(array):
@@ -88,7 +88,7 @@ def distances(table: Table) -> Formula | None:
     rows, columns = table.moving
     slopes = array.take([0], rows).take([1], columns).astype(dtype)
 
-    def make(maker: Arrays) -> Any:
+    def make(maker: ArrayMaker) -> Any:
         steps = maker.op("Abs", _diagonals(table, maker, dtype))
         return maker.op("Mul", steps, maker.constant(slopes))
 
@@ -97,4 +97,6 @@ def distances(table: Table) -> Formula | None:
     if not reproduces(in_type_of(array, make), array, abs(array.astype(float))):
         return None
     check_step(table, table.axes[rows], np.unique(abs(slopes.astype(float))))
-    return Formula(in_type_of(array, make), f"distances, checked on {array.shape[rows]} positions")
+    return ConstantFormula(
+        in_type_of(array, make), f"distances, checked on {array.shape[rows]} positions"
+    )

@@ -8,13 +8,13 @@ import numpy as np
 
 from onnx_reshape_rules._dims.conditions import at_least, condition
 from onnx_reshape_rules._dims.poly import terms_of
-from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, is_float, rounding
+from onnx_reshape_rules._passes.resize.makers import ArrayMaker, ConstantFormula, is_float, rounding
 from onnx_reshape_rules._passes.resize.tables.table import Table
 
 _MIN_WIDTH, _MIN_ROWS = 4, 5
 
 
-def learned(table: Table) -> Formula | None:
+def learned(table: Table) -> ConstantFormula | None:
     axes, node = [table.axes[at] for at in table.moving], table.node
     is_numeric = is_float(table.array) or table.array.dtype in (np.int8, np.uint8)
     if not (table.is_front and is_numeric) or any(op in node.op_type for op in ("MatMul", "Gemm")):
@@ -31,13 +31,13 @@ def learned(table: Table) -> Formula | None:
         (node, condition(reason, at_least(axes[0].was, axes[0].size)))
     )
 
-    def make(maker: Arrays) -> Any:
+    def make(maker: ArrayMaker) -> Any:
         value = maker.constant(table.array)
         for at, axis in zip(table.moving, axes):
             value = maker.head(value, at, axis)
         return value
 
-    return Formula(make, f"a learned table, which serves up to {axes[0].was} positions")
+    return ConstantFormula(make, f"a learned table, which serves up to {axes[0].was} positions")
 
 
 def _is_embedding(table: Table) -> bool:

@@ -11,15 +11,15 @@ import numpy as np
 
 from onnx_reshape_rules._passes.resize.axes import Axis, fixed, scaled, shifted
 from onnx_reshape_rules._passes.resize.makers import (
-    Arrays,
-    Formula,
+    ArrayMaker,
+    ConstantFormula,
     Make,
     in_type_of,
     is_float,
     reproduces,
     working_type,
 )
-from onnx_reshape_rules._passes.resize.numbers import Reading, is_close, plain_readings
+from onnx_reshape_rules._passes.resize.numbers import Meaning, is_close, plain_readings
 from onnx_reshape_rules._passes.resize.tables.table import Table
 
 MIN_POINTS = 3
@@ -30,10 +30,10 @@ class _Term(NamedTuple):
 
     factor: np.ndarray
     at: int | None = None
-    reading: Reading | None = None
+    reading: Meaning | None = None
 
 
-def lines(table: Table) -> Formula | None:
+def lines(table: Table) -> ConstantFormula | None:
     if table.array.dtype == bool or not np.isfinite(array := table.array.astype(float)).all():
         return None
     moving = table.moving
@@ -56,9 +56,13 @@ def lines(table: Table) -> Formula | None:
     table.numbers.counted.update(counted)
     points = " by ".join(str(array.shape[at]) for at in moving)
     if fractions := _as_fractions(table, base, slopes):
-        return Formula(_sum(table, fractions), f"fractions of a side, checked on {points} points")
+        return ConstantFormula(
+            _sum(table, fractions), f"fractions of a side, checked on {points} points"
+        )
     terms = [*_intercept(table, base, slopes), *(_slope(table, slopes, at) for at in moving)]
-    return Formula(_sum(table, terms), f"affine in the position, checked on {points} points")
+    return ConstantFormula(
+        _sum(table, terms), f"affine in the position, checked on {points} points"
+    )
 
 
 def _fits(table: Table, terms: list[_Term]) -> bool:
@@ -70,7 +74,7 @@ def _sum(table: Table, terms: list[_Term]) -> Make:
     dtype, rank = working_type(table.array), table.array.ndim
     terms = [term for term in terms if term.factor.any()] or terms[:1]
 
-    def product(maker: Arrays, term: _Term) -> Any:
+    def product(maker: ArrayMaker, term: _Term) -> Any:
         factors = []
         if term.at is not None:
             factors.append(maker.count(table.axes[term.at], rank - 1 - term.at, dtype))
@@ -81,7 +85,7 @@ def _sum(table: Table, terms: list[_Term]) -> Make:
             factors.append(term.reading.make(maker, dtype))
         return functools.reduce(functools.partial(maker.op, "Mul"), factors)
 
-    def make(maker: Arrays) -> Any:
+    def make(maker: ArrayMaker) -> Any:
         products = [product(maker, term) for term in terms]
         return functools.reduce(functools.partial(maker.op, "Add"), products)
 
@@ -102,7 +106,7 @@ def _as_fractions(
     for (less, start), (span, low) in itertools.product(forms, ((1, 0), (2, -1), (1, -0.5))):
         terms = [_Term(np.where(still, base, low))]
         for at, columns in moves.items():
-            share = Reading(fixed(1), shifted(table.axes[at], less))
+            share = Meaning(fixed(1), shifted(table.axes[at], less))
             terms += [
                 _Term(columns * float(span), at, share),
                 _Term(columns * float(span * start), None, share),
@@ -153,7 +157,7 @@ def _slope(table: Table, slopes: dict[int, np.ndarray], at: int) -> _Term:
     for other, inner in slopes.items():  # `row * W + column`
         width = table.axes[other]
         if other != at and isinstance(width.was, int) and (slope == inner * width.was).all():
-            return _Term(inner, at, Reading(width))
+            return _Term(inner, at, Meaning(width))
     check_step(table, table.axes[at], np.unique(abs(slope[slope != 0])))
     return _Term(slope, at)
 
@@ -195,25 +199,25 @@ def _intercept(table: Table, base: np.ndarray, slopes: dict[int, np.ndarray]) ->
         start = round(2 * float(starts[0])) / 2
         if not is_close(starts, start, table.array).all() or start in (0, 0.5, -0.5, 1):
             continue
-        reading: Reading | None = None
+        reading: Meaning | None = None
         if (past := table.past_of(axis)) and start - past.length in (0, 1, 2):
-            reading = Reading(shifted(past, int(start) - past.length))
+            reading = Meaning(shifted(past, int(start) - past.length))
         elif start == 1 - axis.was and len(slopes) == 1:
-            reading = Reading(shifted(axis, -1)).negated()
+            reading = Meaning(shifted(axis, -1)).negated()
         else:
             others = numbers.walk.sizes_that_were(int(abs(start))) + numbers.walk.sizes_that_were(
                 int(abs(start)) + 1
             )
-            pool = [Reading(size, fixed(n)) for n in (1, 2) for size in (axis, shifted(axis, -1))]
+            pool = [Meaning(size, fixed(n)) for n in (1, 2) for size in (axis, shifted(axis, -1))]
             pool += [r for size in others for r in plain_readings(size)]
             found = numbers.matching(start, table.array, pool)
             if start == -1 and axis.was == MIN_POINTS:
-                found = {"the middle": Reading(shifted(axis, -1), fixed(2)).negated()}
+                found = {"the middle": Meaning(shifted(axis, -1), fixed(2)).negated()}
             if found:
                 doubt = f"its constant counts from {start:g}, which may be {' or '.join(found)}"
-                answers: dict[str, Reading | bool] = {**found}
+                answers: dict[str, Meaning | bool] = {**found}
                 chosen = numbers.walk.doubts.settle(table.place, doubt, False, answers)
-                reading = chosen if isinstance(chosen, Reading) else None
+                reading = chosen if isinstance(chosen, Meaning) else None
             elif start < -1 and (table.array >= 0).all() and not is_float(table.array):
                 table.doubt("counts down, and would pass 0 at a larger size")
         if reading:

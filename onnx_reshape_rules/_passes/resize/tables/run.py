@@ -10,16 +10,16 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, exported
-from onnx_reshape_rules._passes.resize.doubts import Place
-from onnx_reshape_rules._passes.resize.makers import Arrays, Formula, is_float
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, exported
+from onnx_reshape_rules._passes.resize.doubts import Spot
+from onnx_reshape_rules._passes.resize.makers import ArrayMaker, ConstantFormula, is_float
 from onnx_reshape_rules._passes.resize.numbers import MAX_NUMBERS, Numbers, areas, plain_readings
 from onnx_reshape_rules._passes.resize.tables.bands import band, distances
 from onnx_reshape_rules._passes.resize.tables.learned import learned
 from onnx_reshape_rules._passes.resize.tables.lines import lines
 from onnx_reshape_rules._passes.resize.tables.table import Findings, Table
 from onnx_reshape_rules._passes.resize.tables.waves import Waves
-from onnx_reshape_rules._passes.resize.walk import Edit, Walk
+from onnx_reshape_rules._passes.resize.walk import NodeEdit, Walk
 
 Reader = tuple[ir.Node, int | None]
 
@@ -32,7 +32,7 @@ def rewrite_tables(numbers: Numbers) -> dict[Reader, list[Axis]]:
         if any(axis.changes for axis in axes):
             value = node.outputs[0] if index is None else node.inputs[index]
             assert value is not None
-            place = Place(node, value)
+            place = Spot(node, value)
             if (value, axes) in tables:
                 readers[node, index] = value, axes
             elif (array := _contents(walk, node, value)) is None:
@@ -40,7 +40,7 @@ def rewrite_tables(numbers: Numbers) -> dict[Reader, list[Axis]]:
             else:
                 tables[value, axes] = Table(array, axes, place, numbers, Findings())
                 readers[node, index] = value, axes
-    kinds: list[Callable[[Table], Formula | None]] = [
+    kinds: list[Callable[[Table], ConstantFormula | None]] = [
         lines,
         band,
         distances,
@@ -81,19 +81,21 @@ def _varies_within(table: Table) -> bool:
     )
 
 
-def _edit(node: ir.Node, index: int | None, table: Table, formula: Formula) -> Edit:
+def _edit(node: ir.Node, index: int | None, table: Table, formula: ConstantFormula) -> NodeEdit:
     name = table.place.constant and table.place.constant.name
     what = "its result" if index is None else f"its constant {name!r}"
     words = f"{formula.words}, for {list(exported(table.axes))}"
-    return Edit(
+    return NodeEdit(
         node, what, table.axes, lambda w, _: w.set_formula(node, index, formula.make), words
     )
 
 
-def _fit(table: Table, kinds: list[Callable[[Table], Formula | None]]) -> Formula | None:
+def _fit(
+    table: Table, kinds: list[Callable[[Table], ConstantFormula | None]]
+) -> ConstantFormula | None:
     compact = table.compact()
     if not compact.moving:
-        found: Formula | None = _uniform(table, compact.array)
+        found: ConstantFormula | None = _uniform(table, compact.array)
     else:
         whole = (kind(compact) for kind in kinds)
         found = next(filter(None, whole), None) or _by_parts(compact, kinds)
@@ -103,7 +105,7 @@ def _fit(table: Table, kinds: list[Callable[[Table], Formula | None]]) -> Formul
     return found._replace(make=lambda maker: maker.expand(inner(maker), table.axes))
 
 
-def _uniform(table: Table, values: np.ndarray) -> Formula:
+def _uniform(table: Table, values: np.ndarray) -> ConstantFormula:
     """The values are the same at every position, but may hold a size themselves."""
     numbers, found = table.numbers, None
     if values.itemsize > 1 and values.size <= MAX_NUMBERS:
@@ -112,17 +114,21 @@ def _uniform(table: Table, values: np.ndarray) -> Formula:
             found = numbers.formula(values.astype(float), values, table.place, pool)
     if found is None and is_float(values) and table.moving:
         table.findings.small_values |= bool((values.astype(float) % 1).any())
-    return found or Formula(lambda maker: maker.constant(values), "the same at every position")
+    return found or ConstantFormula(
+        lambda maker: maker.constant(values), "the same at every position"
+    )
 
 
-def _by_parts(table: Table, kinds: list[Callable[[Table], Formula | None]]) -> Formula | None:
+def _by_parts(
+    table: Table, kinds: list[Callable[[Table], ConstantFormula | None]]
+) -> ConstantFormula | None:
     """Takes apart the first axis that has segments or factors."""
     at = next((at for at in table.moving if table.axes[at].parts), None)
     if at is None or (lengths := static(exported(table.axes[at].parts))) is None:
         return None
     axis, array = table.axes[at], table.array
 
-    def with_parts(*parts: Axis) -> Axes:
+    def with_parts(*parts: Axis) -> SizedAxes:
         return (*table.axes[:at], *parts, *table.axes[at + 1 :])
 
     if not axis.is_joined:
@@ -137,8 +143,8 @@ def _by_parts(table: Table, kinds: list[Callable[[Table], Formula | None]]) -> F
             return None
         formulas.append(found)
 
-    def make(maker: Arrays) -> Any:
+    def make(maker: ArrayMaker) -> Any:
         return maker.concat([formula.make(maker) for formula in formulas], at)
 
     words = ", then ".join(dict.fromkeys(formula.words for formula in formulas))
-    return Formula(make, f"in {len(formulas)} segments: {words}")
+    return ConstantFormula(make, f"in {len(formulas)} segments: {words}")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._passes.resize.axes import Axes, Axis, fixed
-from onnx_reshape_rules._passes.resize.doubts import Place
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed
+from onnx_reshape_rules._passes.resize.doubts import Spot
 from onnx_reshape_rules._passes.resize.numbers import Numbers
 
 
@@ -26,8 +26,8 @@ class Findings:
 @dataclass(frozen=True)
 class Table:
     array: np.ndarray
-    axes: Axes
-    place: Place
+    axes: SizedAxes
+    place: Spot
     numbers: Numbers
     findings: Findings
     is_front: bool = True
@@ -43,7 +43,7 @@ class Table:
         """The axes that change."""
         return [at for at, axis in enumerate(self.axes) if axis.changes]
 
-    def piece(self, array: np.ndarray, axes: Axes, is_front: bool = False) -> Table:
+    def piece(self, array: np.ndarray, axes: SizedAxes, is_front: bool = False) -> Table:
         return dataclasses.replace(
             self, array=array, axes=axes, is_front=is_front and self.is_front
         )

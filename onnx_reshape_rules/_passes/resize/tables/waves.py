@@ -9,8 +9,8 @@ import numpy as np
 
 from onnx_reshape_rules._passes.resize.axes import Axis, fixed, shifted
 from onnx_reshape_rules._passes.resize.makers import (
-    Arrays,
-    Formula,
+    ArrayMaker,
+    ConstantFormula,
     is_float,
     reproduces,
     rounding,
@@ -35,7 +35,7 @@ class Waves:
     def __init__(self, tables: Sequence[Table]) -> None:
         self._tables = [table.compact() for table in tables]
 
-    def __call__(self, table: Table) -> Formula | None:
+    def __call__(self, table: Table) -> ConstantFormula | None:
         if (fit := _fitted(table)) is None:
             return None
         (at,), is_cosine = table.moving, fit.kinds[:, 1] != 0
@@ -112,18 +112,18 @@ def _geometric(rates: np.ndarray) -> np.ndarray:
     return min(options, key=lambda option: abs(np.log(option / rates)).mean())
 
 
-def _checked(table: Table, fit: _Fit) -> Formula | None:
+def _checked(table: Table, fit: _Fit) -> ConstantFormula | None:
     (at,), array = table.moving, table.array
     shape = (*array.shape[:at], 1, *array.shape[at + 1 :])
     rates = fit.rates.reshape(shape).astype(np.float32)
 
-    def angles(maker: Arrays) -> Any:
+    def angles(maker: ArrayMaker) -> Any:
         positions = maker.count(table.axes[at], array.ndim - 1 - at, np.float32)
         if fit.start.size != 0:
             positions = maker.op("Add", positions, maker.number(fit.start, np.float32))
         return maker.op("Mul", positions, maker.constant(rates))
 
-    def make(maker: Arrays) -> Any:
+    def make(maker: ArrayMaker) -> Any:
         turned, waves = angles(maker), []
         for op_type, shares in zip(("Sin", "Cos"), fit.kinds.T):
             if shares.any():
@@ -134,7 +134,7 @@ def _checked(table: Table, fit: _Fit) -> Formula | None:
         made = maker.op("Add", *waves) if waves[1:] else waves[0]
         return made if array.dtype == np.float32 else maker.cast(made, array.dtype)
 
-    scale = _tolerance(array, angles(Arrays(lambda axis: axis.was))) / rounding(array)
+    scale = _tolerance(array, angles(ArrayMaker(lambda axis: axis.was))) / rounding(array)
     if not reproduces(make, array, scale):
         return None
-    return Formula(make, f"waves along the position, checked on {array.shape[at]} points")
+    return ConstantFormula(make, f"waves along the position, checked on {array.shape[at]} points")
