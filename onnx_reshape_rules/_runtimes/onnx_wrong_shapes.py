@@ -20,6 +20,7 @@ from onnx_reshape_rules._ops import slices, spatial, windows
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
 
 _ROUNDING = 1e-5
+_WINDOW_OPS = ("BlackmanWindow", "HammingWindow", "HannWindow")
 
 
 def wrongly_inferred(analysis: Analysis) -> dict[ir.Node, None]:
@@ -182,10 +183,8 @@ SUSPECTS: dict[str, Callable[[Call], bool]] = {
     **dict.fromkeys(("Attention", "QAttention"), _attention),
     **dict.fromkeys(("Add", "Mul", "Sub"), _sizes_in_a_matrix),
     **dict.fromkeys(("Concat", "ConcatFromSequence", "QLinearConcat"), _concat),
-    **dict.fromkeys(
-        ("BlackmanWindow", "HammingWindow", "HannWindow"), lambda call: call.elements(0) == (0,)
-    ),
+    **dict.fromkeys(_WINDOW_OPS, lambda call: call.elements(0) == (0,)),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
 }
-UNSEEN_BY_ONNX = ("Add", "Mul", "QLinearConcat", "Reshape", "Squeeze", "Sub")
+UNSEEN_BY_ONNX = ("Add", "Mul", "QLinearConcat", "Reshape", "Squeeze", "Sub", *_WINDOW_OPS)
 """onnxruntime fails at these suspects though onnx's own inference, which we can run, passes."""

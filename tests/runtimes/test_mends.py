@@ -143,6 +143,8 @@ def test_a_loop_that_declares_its_scan_output_is_rewritten():
 
 
 FATAL_PINS = {
+    "HannWindow": """(float[K,N] x) => (float[?] y) {
+        s = Shape<end=1>(x) k = Squeeze(s) y = HannWindow(k) }""",
     "QLinearConcat": """(uint8[N,3] x, uint8[K,2] v) => (uint8[?,?] y)
         <float s = {1}, uint8 z = {0}> {
         y = com.microsoft.QLinearConcat<axis=0>(s, z, x, s, z, v, s, z) }""",
