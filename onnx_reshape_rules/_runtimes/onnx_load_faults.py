@@ -127,10 +127,9 @@ def declare_what_loads(
     inference does worse than without any.
     """
     fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed]
-    fragile += [node for node in analysis.failures if node.graph is not analysis.model.graph]
-    # onnxruntime loses a value when it inlines an If and one inside it at once (1.23 to 1.32).
-    taken = _taken_branches(analysis)
-    fragile += [node for node in taken if node.graph in taken.values()]
+    # onnxruntime may lose a value when it inlines an If inside a body (seen in 1.23 to 1.32).
+    inner = (*analysis.failures, *_taken_branches(analysis))
+    fragile += [node for node in inner if node.graph is not analysis.model.graph]
     kept_dynamic = _folded_before(analysis, set(fragile))
     kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
     scans = empty_scans(analysis)

@@ -142,6 +142,20 @@ def test_a_loop_that_declares_its_scan_output_is_rewritten():
     assert_outputs(cleanup(model), runs(model, feeds_at(model, trips=0)))
 
 
+@each_with_infer_shapes
+def test_no_shape_lets_onnxruntime_inline_an_if_in_a_loop(entry_point):
+    model = parse("""(float[4] x) => (float[?] y) <int64 trips = {2}, int64[1] one = {1}> {
+        y = Loop(trips, "", x) <body = b (int64 i, bool c, float[] v) => (bool go, float[] next) {
+            s = Shape(v) single = Equal(s, one)
+            r, n = If(single)
+                <then_branch = a () => (float[] p, float[] q) { p = Abs(v) q = Neg(v) },
+                else_branch = e () => (float[] u, float[] w) { u = Exp(v) w = Neg(v) }>
+            t = Shape(r) next = Reshape<allowzero=1>(r, t) go = Identity(c) }> }""")
+    assert_right_when_optimised(
+        model, entry_point(model), [{"x": np.linspace(-1, 0, 4, dtype="f")}]
+    )
+
+
 FATAL_PINS = {
     "HannWindow": """(float[K,N] x) => (float[?] y) {
         s = Shape<end=1>(x) k = Squeeze(s) y = HannWindow(k) }""",
