@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from onnxscript import rewriter
 
-from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch
+from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, rules
 from tests.judge import assert_unharmed, optimised_runs
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
@@ -105,6 +106,16 @@ def test_a_target_is_wrapped_where_onnxruntime_would_write_a_minus_one(entry_poi
     assert_right_when_optimised(model, result, feeds)
     assert op_types(entry_point(result)) == op_types(result)
     assert op_types(entry_point(model, assume_nonempty=True)).count("Concat") == 0
+
+
+def test_a_dead_reshape_is_no_obstacle_to_that():
+    model = parse("""(float[N,4,M] x) => (float[?,?,?] y)
+        <int64[1] zero = {0}, int64[1] two = {2}> {
+        c = Shape<start=1,end=2>(x) h = Div(c, two) m = Shape<start=2>(x) w = Mul(m, two)
+        n = Shape<end=1>(x) t = Concat<axis=0>(n, h, w) g = Concat<axis=0>(zero, h, w)
+        a = Reshape(x, g) y = Neg(a) dead = Reshape(x, t) }""")
+    result = rewriter.rewrite(model, [rules.ResolveInferredDim.rule()])
+    assert_right_when_optimised(model, result, feeds_at(model))
 
 
 @each_entry_point
