@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._model import graphs, private
+from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._general.merge_equal_nodes import tensor_key
 
@@ -28,6 +29,8 @@ def share_initializers(analysis: Analysis) -> None:
         private.set_inputs(
             node, [value and replacements.get(value, value) for value in node.inputs]
         )
+    if replacements:
+        rename_shadowing_values(model, Names(graphs.all_graphs(model)).new)
 
 
 def _share(graph: ir.Graph, model: ir.Model) -> dict[ir.Value, ir.Value]:

@@ -146,13 +146,14 @@ class DropIdleInputs(Rule):
 
 
 class DropIdleOutputs(Rule):
-    """The indices of a MaxPool and the statistics of a LayerNormalization can go if unread.
+    """The statistics of a LayerNormalization can go if unread.
 
     Other ops keep their optional outputs: MNN crashes on an LSTM without them, and onnxruntime's
-    Attention needs them to join its cache.
+    Attention needs them to join its cache. Without its indices, a MaxPool gets another kernel,
+    which gives other results for NaN and -inf, and fails on some SAME paddings.
     """
 
-    op_types = ("LayerNormalization", "MaxPool")
+    op_types = ("LayerNormalization",)
 
     def propose(self, site: Site) -> Patch:
         node, optional = site.node, site.node.outputs[1:]

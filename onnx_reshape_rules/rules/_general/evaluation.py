@@ -7,7 +7,6 @@ element type in `FOLDED`, so a new entry needs a model there.
 from __future__ import annotations
 
 import enum
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -89,6 +88,8 @@ def evaluate(
         raise Declined("the result may depend on the order of the updates")
     if node.op_type == "Resize" and not _interpolates_plainly(node, inputs):
         raise Declined("runtimes differ on this kind of Resize")
+    if not data.size and FOLDED[node.op_type].kind is not Kind.MOVES and all(outputs[0][1]):
+        raise Declined("runtimes differ on a reduction of nothing")
     results = _run(node, inputs, opset)
     if [(r.dtype, r.shape) for r in results] != [(t.numpy(), shape) for t, shape in outputs]:
         raise Declined("onnx's reference evaluator gives another type or shape than is proven")
@@ -115,8 +116,7 @@ def _run(node: ir.Node, inputs: Arrays, opset: int) -> list[np.ndarray]:
     proto.output[:] = [f"y{i}" for i in range(len(node.outputs))]
     feeds = {name: array for name, array in zip(proto.input, inputs) if name}
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"):
             results = ReferenceEvaluator(proto, opsets={"": opset}).run(None, feeds)
     except Exception as error:  # it raises errors of every kind, on valid nodes too
         raise Declined(f"onnx's reference evaluator fails: {error}") from None
@@ -147,15 +147,15 @@ def _interpolates_plainly(node: ir.Node, inputs: Arrays) -> bool:
 
 
 def _require_ordinary(node: ir.Node, inputs: Arrays, opset: int, result: np.ndarray) -> None:
-    """Runtimes differ on NaN, on infinity, on overflow, and on a reduction of nothing."""
+    """Runtimes differ on NaN, on infinity and on overflow."""
     given = [array for array in inputs if array is not None]
     is_in_range: bool | np.bool_
     if node.op_type == "Cast":
         if _T.from_numpy(result.dtype) not in _PLAIN or np.isnan(given[0]).any():
             raise Declined("the Cast is of a NaN, or to a type that is not folded")
         is_in_range = result.dtype.kind not in "iu" or np.all(abs(given[0] - 1.0 * result) < 1)
-    elif result.size and not given[0].size:
-        raise Declined("the operand is empty")
+    elif node.op_type == "Sigmoid":  # onnxruntime's tail is coarse, and ends in 0
+        is_in_range = np.all(result > 1e-3)
     elif result.dtype.kind == "i" and node.op_type in _MAY_OVERFLOW:
         count = _MAY_OVERFLOW[node.op_type]
         wide = [*(array.astype(float) for array in given[:count]), *inputs[count:]]

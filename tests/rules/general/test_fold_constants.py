@@ -24,8 +24,8 @@ def each(operands, ops):
 
 # `a` and `b` are 3 by 4 and of both signs, `p` is positive, and `lo`, `hi` and `one` are scalars.
 CALLS = {
-    **each("(a)", "Abs Ceil Cos Erf Exp Floor Identity Neg Not Relu Round Sigmoid Sign Sin Tanh"),
-    **each("(p)", "Log Reciprocal Sqrt"),
+    **each("(a)", "Abs Ceil Cos Erf Exp Floor Identity Neg Not Relu Round Sign Sin Tanh"),
+    **each("(p)", "Log Reciprocal Sigmoid Sqrt"),
     **each("(a, b)", "Add And Equal Greater GreaterOrEqual Less LessOrEqual Mul Or Sub Xor"),
     **{op: [f"{op}(a, b)", f"{op}(a, b, one)"] for op in ("Max", "Min")},
     **{op: [f"{op}(a)", f"{op}<axis=1, select_last_index=1>(a)"] for op in ("ArgMax", "ArgMin")},
@@ -151,6 +151,8 @@ def test_older_spellings_fold_alike(call):
         ("y = Cast<to=2>(k)", np.float32([-3, 300])),
         ("y = Cast<to=6>(k)", np.float32([1e20])),
         ("y = Mul(k, k)", np.float16([300])),
+        ("s = Sigmoid(k) y = Log(s)", np.float32([-30, -17])),
+        ("y = ReduceMean(k)", np.float32([])),
         ("y = Mul(k, k)", np.float16([1e-5])),
         ("y = ScatterND(#f[1,2], k, #f[3,4])", np.int64([[0], [-2]])),
         ("l = Log(k) d = Div(l, #f2.0794415) y = Floor(d)", np.float32([8, 64, 512])),

@@ -329,3 +329,18 @@ def test_functions_that_stay_are_not_taken_for_standard_ops_or_graphs(call, func
     model = parse(f"""(float[1] x) => (float[1] y) <float[1] k = {{2}}> {{ {call} }}
         <domain: "local", opset_import: ["": 18]> {function}""")
     assert_contract(model, optimize(model, inline=False))
+
+
+def test_a_max_pool_keeps_its_kernel():
+    model = build(IMAGE, "y, unread = MaxPool<kernel_shape=[2,2], pads=[1,1,1,1]>(x)")
+    masked = [{"x": np.full((1, 2, 8, 8), filler, "f")} for filler in (-np.inf, np.nan)]
+    assert ops_left(model, masked) == "MaxPool"
+
+
+def test_a_shared_constant_is_not_caught_by_an_inner_name():
+    model = parse("""(float[2] x) => (float[2] y)
+        <float[2] a = {1,2}, float[2] b = {1,2}, int64 n = {2}> {
+            r = Loop(n, , x) <body = g (int64 i, bool c, float[2] a) => (bool d, float[2] o) {
+                d = Identity(c) o = Add(a, b) }>
+            y = Add(r, a) }""")
+    assert ops_left(model) == "Loop Identity Add Add"
