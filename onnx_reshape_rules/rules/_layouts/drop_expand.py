@@ -45,6 +45,8 @@ def _broadcasts_alike(site: Site, reader: ir.Node, data: ir.Value) -> bool:
         return False
     if any(v is expanded and i not in roles.broadcasts for i, v in enumerate(reader.inputs)):
         return False
+    if _may_divide_by_zero(site, reader, data):
+        return False
     others = [value for value in reader.inputs if value is not None and value is not expanded]
     # A computed shape may be what makes the result follow a batch that is static for now.
     if has_unpinned_static_batch(analysis) and not is_constant(site.node.inputs[1], analysis.model):
@@ -52,6 +54,19 @@ def _broadcasts_alike(site: Site, reader: ir.Node, data: ir.Value) -> bool:
     shapes = [site.shape(value) for value in (data, *others)]
     result = site.shape(expanded)
     return all(_gives(shapes, result, axis) for axis in range(-len(result), 0))
+
+
+def _may_divide_by_zero(site: Site, reader: ir.Node, data: ir.Value) -> bool:
+    """onnxruntime refuses an integer divisor with a 0, which an empty Expand would have hidden."""
+    expanded = site.node.outputs[0]
+    if not is_op(reader, "Div", "Mod") or reader.inputs[1] is not expanded:
+        return False
+    elements = site.call.fact().elements
+    return not (
+        site.dtype(data).is_floating_point()
+        or all(map(site.is_nonzero, site.shape(expanded)))
+        or (elements and all(map(site.is_nonzero, elements)))
+    )
 
 
 def _gives(shapes: list[Dims], result: Dims, axis: int) -> bool:

@@ -36,6 +36,8 @@ class GatherToReshape(Rule):
         else:
             start, depth = site.call.attr("batch_dims", 0), (static(index_dims[-1:]) or (0,))[0]
             picks = index_dims[start:-1]
+            if source[:start] != index_dims[:start]:
+                raise Declined("the data may have another batch than the indices")
         sizes, counts = static(source[start : start + depth]), static(picks)
         if not sizes or counts is None or not 0 < math.prod(sizes) == math.prod(counts):
             raise Declined("it does not take each index of static axes once")

@@ -186,3 +186,15 @@ def test_any_other_transpose_stays_before_its_layer(body, weights):
     assert "Transpose" in op_types(
         after(optimize, build("float[N,6,4,5] x", body, **weights), 1e-4)
     )
+
+
+def test_a_gather_whose_indices_have_their_own_batch_stays():
+    model = build("float[N,2] x", "y = GatherND<batch_dims=1>(x, i)", i=np.array([[[0], [1]]] * 2))
+    assert op_types(after(cleanup, model)) == ["GatherND"]
+
+
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+@pytest.mark.parametrize(("divisor", "stays"), [("s", True), ("#[3]", False)])
+def test_an_empty_expand_hides_a_divisor_of_zero(op, divisor, stays):
+    model = build("int64[N] x", f"s = Shape(x) e = Expand({divisor}, s) y = {op}(x, e)")
+    assert ("Expand" in op_types(after(cleanup, model))) == stays
