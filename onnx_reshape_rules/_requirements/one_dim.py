@@ -74,6 +74,9 @@ def solve(
     grid = Grid(solver, {unknown: sizes})
     holds = np.array([grid.holds(stated.any_of) for stated in conditions])
     works = np.logical_and.reduce(holds)
+    is_bounded = not works[-period:].any()
+    if is_bounded and _turns_beyond(solver, unknown, cases, int(sizes[-1]), period):
+        return None
     if not works.any():
         return Solution([], sizes[:0], period)
 
@@ -82,9 +85,17 @@ def solve(
         return conditions[int(holds[:, np.searchsorted(sizes, failing[0])].argmin())]
 
     good = sizes[works]
-    is_bounded = good[-1] + period <= sizes[-1]
     lines = _lines(name, sizes, works, period, blamed, is_bounded)
     return Solution(list(lines), good, period, int(good[-1]) if is_bounded else None)
+
+
+def _turns_beyond(
+    solver: Solver, unknown: int, cases: Sequence[Comparison], last: int, period: int
+) -> bool:
+    """Whether a comparison changes its sign past the last size that was tried."""
+    grid = Grid(solver, {unknown: np.array([last, last + period * INT64_MAX], object)})
+    gaps = (grid.value(c.gap) for c in cases if isinstance(c.gap, Poly) and not c.modulus)
+    return any(near < 0 <= far or near > 0 >= far for near, far in gaps)
 
 
 def _period_and_degree(solver: Solver, cases: Sequence[Comparison]) -> tuple[int, int]:

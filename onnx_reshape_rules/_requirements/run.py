@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -30,6 +30,9 @@ def dim_labels(inputs: Sequence[ir.Value]) -> dict[ir.Value, Declared]:
     """Each input's dims as a formula spells them: `seq`, or `x.shape[2]` for want of a name."""
     unusable, taken = unreliable_names(inputs), {d for v in inputs for d in declared_dims(v) or ()}
 
+    if not all(is_python_name(str(v.name)) and v.name not in taken for v in inputs):
+        unusable, taken = {*unusable, "inputs"}, {*taken, "inputs"}
+
     def label(value: ir.Value, axis: int, dim: int | str | None) -> int | str:
         if isinstance(dim, int) or (dim and is_python_name(dim) and dim not in unusable):
             return dim
@@ -45,15 +48,20 @@ def dim_labels(inputs: Sequence[ir.Value]) -> dict[ir.Value, Declared]:
 
 
 def solved_for(
-    model: ir.Model, assumptions: Assumptions, *, least: int = 1, supposed: Supposed | None = None
+    model: ir.Model,
+    assumptions: Assumptions,
+    *,
+    may_be_zero: Collection[str] = (),
+    supposed: Supposed | None = None,
 ) -> Solved:
-    """With each dynamic dim at `least` or more. `supposed` stands in for what inputs declare.
+    """With each dynamic dim at 1 or more, but for those in `may_be_zero`.
 
-    Of the ranges in `dims`, only that a dim is not 0 is used: the rest is to be judged by this.
+    `supposed` stands in for what inputs declare. Of the ranges in `dims`, only that a dim is not
+    0 is used: the rest is to be judged by this.
     """
     labels = {**dim_labels(model.graph.inputs), **(supposed or {})}
     starts = {
-        name: max(least, _is_promised_nonzero(assumptions, declared))
+        name: int(name not in may_be_zero or _is_promised_nonzero(assumptions, declared))
         for value, names in labels.items()
         for name, declared in zip(names, declared_dims(value) or names)
         if isinstance(name, str)
@@ -71,6 +79,20 @@ def _is_promised_nonzero(assumptions: Assumptions, name: int | str | None) -> bo
     return assumptions.assume_nonempty or bool(sizes and sizes[0])
 
 
+def solved_for_useful_sizes(model: ir.Model, assumptions: Assumptions) -> Solved:
+    """From 1 up. If the model cannot run so, a dim may be 0 where that still leaves work to do.
+
+    A model that runs only on an empty batch is of no use, but one that needs an empty cache is.
+    """
+    full = solved_for(model, assumptions)
+    if full.dead_end or _objection_to_ranges(full, assumptions):
+        general = solved_for(model, assumptions, may_be_zero=set(full.names.values()))
+        if spare := _spare_dims(general):
+            lenient = solved_for(model, assumptions, may_be_zero=spare)
+            return full if lenient.dead_end else lenient
+    return full
+
+
 def objection_to_pins(
     model: ir.Model, assumptions: Assumptions, unpinned: Mapping[ir.Value, Declared]
 ) -> str | None:
@@ -78,11 +100,9 @@ def objection_to_pins(
 
     `unpinned` is what `dim_labels` gave before the pin.
     """
-    pinned = solved_for(model, assumptions)
+    pinned = solved_for_useful_sizes(model, assumptions)
     if (fault := pinned.dead_end) is None:
-        ranges = ((name, assumptions.sizes_of(name)) for name in assumptions.dims or ())
-        objections = (pinned.objection_to_range(name, sizes) for name, sizes in ranges if sizes)
-        return next(filter(None, objections), None)
+        return _objection_to_ranges(pinned, assumptions)
     sizes = {
         name: size
         for value, names in unpinned.items()
@@ -92,6 +112,24 @@ def objection_to_pins(
     free = solved_for(model, assumptions, supposed=unpinned)
     node = f"{graphs.qualified_op(fault.node)} {graphs.label(fault.node)}"
     return free.objection(sizes) or f"{node} fails: {fault.reason}"
+
+
+def _objection_to_ranges(pinned: Solved, assumptions: Assumptions) -> str | None:
+    ranges = ((name, assumptions.sizes_of(name)) for name in assumptions.dims or ())
+    objections = (pinned.objection_to_range(name, sizes) for name, sizes in ranges if sizes)
+    return next(filter(None, objections), None)
+
+
+def _spare_dims(general: Solved) -> set[str]:
+    """The dims at whose 0 a node that limits them is not empty, as `past` in `past + seq <= 8`."""
+    solver, spare = general.solver, set()
+    for stated in general.statements.conditions:
+        dims = general.analysis.fact(stated.node.outputs[0]).dims
+        for index in solver.inputs_under([case.gap for case in stated.any_of]):
+            sizes = {**dict.fromkeys(general.names, _MAX_SIDE), index: 0}
+            if dims is not None and all((solver.evaluate(dim, sizes) or 0) > 0 for dim in dims):
+                spare.add(general.names[index])
+    return spare
 
 
 def requirements_of(model: ir.Model, assumptions: Assumptions) -> Requirements:
@@ -104,7 +142,7 @@ def requirements_of(model: ir.Model, assumptions: Assumptions) -> Requirements:
     found, ranges = [], {full.names[index]: own.as_range for index, own in full.solutions.items()}
     if assumptions.assume_nonempty or not full.names:
         return Requirements((one for one, _ in full.found), full.statements.unseen, ranges)
-    general = solved_for(model, assumptions, least=0)
+    general = solved_for(model, assumptions, may_be_zero=set(full.names.values()))
     refusals = {name: general.refusal_of_zero(index) for index, name in general.names.items()}
     may_be_zero = [
         name

@@ -218,3 +218,44 @@ def test_shapes_lists_the_tensors_of_a_large_model_on_request(command):
     path = DATA / "exports" / "bert.dynamo.onnx"
     short, long = (command("shapes", path, *flags)[1].count("\n") for flags in ([], ["--all"]))
     assert short < 20 < 100 < long
+
+
+CACHED = "all = Concat<axis=1>(cache, x) n = Shape<start=1>(all) total = Squeeze(n)"
+POSITIONS = f"{CACHED} r = Range(#0, total, #1) {TABLE} p = Gather(t, r) y = Add(all, p)"
+DECODER = "float[batch,past] cache, float[batch,seq] x"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "dims"),
+    [
+        (DECODER, POSITIONS, {"seq": 12}),
+        (DECODER, POSITIONS, {"seq": range(1, 13)}),
+        (f"{DECODER}, float[batch,m] mask", f"{CACHED} y = Add(all, mask)", {"seq": 12, "m": 12}),
+    ],
+)
+def test_a_pin_that_needs_an_empty_cache_is_taken(inputs, body, dims):
+    cleaned = cleanup(build(inputs, body), dims=dims)
+    assert any(outputs[0].size for _, outputs in runs(cleaned, feeds_at(cleaned, (0, 12))))
+    assert "always-fails" not in [finding.code for finding in check(cleaned)]
+
+
+@pytest.mark.parametrize(
+    ("model", "dims"),
+    [(build(DECODER, POSITIONS), {"seq": 13}), (unet(2, "batch"), {"height": 6})],
+)
+def test_a_pin_that_needs_an_empty_batch_is_refused(model, dims):
+    with pytest.raises(ValueError, match="must"):
+        cleanup(model, dims=dims)
+
+
+def test_sizes_past_those_that_are_tried_count_too():
+    model = build("float[n] x, float[134217728] w", "y = Add(x, w)")
+    (formula,) = formulas(model, assume_nonempty=True)
+    assert [eval(formula, {"n": n}) for n in (1, 2, 2**27)] == [True, False, True]
+    cleanup(build("float[1,m] z, float[n] x", f"y = Gather(x, #{2**27})"), dims={"m": 2})
+
+
+def test_a_dim_named_inputs_does_not_hide_the_inputs():
+    model = build("float[inputs,?] x", "y = Reshape(x, #[6])")
+    model.graph.input[0].name = model.graph.node[-1].input[0] = "x:0"
+    assert not broken_by(requirements(model), model, {"x:0": [[1, 2, 3]] * 2})
