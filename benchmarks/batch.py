@@ -14,7 +14,7 @@ import onnx_ir as ir
 from benchmarks.common import CORPUS, corpus_parser, models_in, print_header, print_row
 from onnx_reshape_rules import cleanup, rebatch
 from tests.batch.judge import fault
-from tests.batch.programs import verdict
+from tests.batch.programs import dynamic_verdict, parts_verdict, verdict
 from tests.support import op_types, session, targets
 
 VERDICTS = ("right", "refused", "fails", "wrong")
@@ -118,6 +118,10 @@ def print_programs(count):
     for is_above in (False, True):
         title = "From a batch of 2 to 4" if is_above else "From a batch of 1"
         print_row(title, *(tally[is_above, kind] for kind in VERDICTS))
+    others = {"With a dynamic batch": dynamic_verdict, "With parts for a Loop": parts_verdict}
+    for title, judge in others.items():
+        kinds = Counter(kind.split(":")[0] for kind in filter(None, map(judge, range(count // 2))))
+        print_row(title, *(kinds[kind] for kind in VERDICTS))
 
 
 def export(folder):
@@ -128,7 +132,7 @@ def export(folder):
 
 def main():
     parser = corpus_parser(__doc__)
-    parser.add_argument("--programs", type=int, default=2000, help="how many random programs")
+    parser.add_argument("--programs", type=int, default=1000, help="how many random programs")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     models = [

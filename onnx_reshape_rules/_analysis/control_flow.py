@@ -64,7 +64,7 @@ def loop(bodies: Bodies, call: Call) -> list[Fact]:
     starts = [call.elements(index) if call.has(index) else (1,) for index in (0, 1)]
     is_entered = all(given and call.solver.lower(given[0]) >= 1 for given in starts)
     trips = call.fresh("trips", low=int(is_entered))
-    if call.has(0) and not call.has(1) and (count := static(call.elements(0))):
+    if call.has(0) and starts[1] == (1,) and (count := starts[0]):
         # onnxruntime obeys the body's condition even where the spec ignores it.
         passed = body.outputs[0].producer()
         if passed and passed.op_type == "Identity" and passed.inputs[0] is body.inputs[1]:

@@ -40,6 +40,16 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         help="the batch for which a model that declares a dynamic one was meant",
     )
     command.add_argument(
+        "--no-loops",
+        action="store_true",
+        help="refuse a part that could only run once for each sample, in a Loop",
+    )
+    command.add_argument(
+        "--trust-annotations",
+        action="store_true",
+        help="believe declared shapes where the analysis knows nothing",
+    )
+    command.add_argument(
         "--verify", action="store_true", help="write only if each sample gets what it got before"
     )
     add_verify_flags(command, str(TOLERANCE))
@@ -67,7 +77,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("--axis gives one input two batch axes")
     edit = Edit(arguments)
     progress("following the samples")
-    rebatched = run_rebatch(edit.model, batch, axes, arguments.from_batch)
+    assumptions = Assumptions(trust_annotations=arguments.trust_annotations)
+    rebatched = run_rebatch(
+        edit.model, batch, axes, arguments.from_batch, not arguments.no_loops, assumptions
+    )
     say(*rebatched.outcome.notices)
     promise = Assumptions(dims={batch: range(1, INT64_MAX)} if isinstance(batch, str) else None)
     verify = functools.partial(compare, arguments, default_tolerance=TOLERANCE, promise=promise)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from onnx_reshape_rules._dims.arithmetic import floor_divide, maximum
 from onnx_reshape_rules._dims.conditions import Condition, at_least, condition
@@ -11,7 +11,7 @@ from onnx_reshape_rules._dims.poly import Dim, Dims, static
 from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction, replaced
 from onnx_reshape_rules._ops.elementwise import same_shape, same_shape_twice
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact
-from onnx_reshape_rules._ops.op import NoRoles, Op, microsoft, not_stated
+from onnx_reshape_rules._ops.op import NoRoles, Op, not_stated
 from onnx_reshape_rules._ops.roles import Roles, RolesFunction, batch_on, first_axis_of, present
 from onnx_reshape_rules._ops.types import FIRST, FLOAT, INT32, TypeSource, like
 
@@ -155,12 +155,28 @@ def attention_roles(call: Call, stacked: Sequence[int], masks: Sequence[int]) ->
     return batch_on(call, dict.fromkeys((*stacked, *full), 0), broadcasts=full)
 
 
-def fused_attention_roles(call: Call, stacked: Sequence[int], padding: int, bias: int) -> Roles:
-    """A padding mask of rank 1 packs several lists, and Attention stacks its two caches."""
-    has_cache = call.node.op_type == "Attention" and (call.has(4) or len(call.node.outputs) > 1)
-    if has_cache or len(call.facts) > 8 or (call.has(padding) and len(call.dims(padding)) < 2):
+def fused_attention_roles(call: Call, inputs: Mapping[int, int], padding: int, bias: int) -> Roles:
+    """`inputs` gives batch axes. A cache that stacks keys and values has its batch on axis 1."""
+    mask = call.dims(padding) if call.has(padding) else ()
+    # Besides one length for each sample, a mask of rank 1 may pack several lists.
+    is_packed = len(mask) == 1 and mask[0] != call.dims()[0]
+    if is_packed or len(call.facts) > 8 or call.attr("past_present_share_buffer", 0):
         raise NotKnown
-    return attention_roles(call, (*stacked, padding), (bias,))
+    inputs = {**inputs, padding: 0, bias: 0}
+    return batch_on(call, inputs, (0, 1) if inputs.get(4) == 1 else (), broadcasts=(bias,))
+
+
+def group_query_roles(call: Call) -> Roles:
+    """onnxruntime takes several tokens after a past only at a batch of 1."""
+    has_past = call.has(3) and call.dims(3)[2] != 0
+    if (has_past and call.dims()[1] != 1) or any(map(call.has, range(11, len(call.facts)))):
+        raise NotKnown
+    return batch_on(call, dict.fromkeys((0, 1, 2, 3, 4, 5, 9, 10), 0), broadcasts=(10,))
+
+
+def fused_rotary_roles(call: Call) -> Roles:
+    """A single position is where all samples start."""
+    return batch_on(call, dict.fromkeys((0, 1) if len(call.dims(1)) == 2 else (0,), 0))
 
 
 def rotary_embedding_roles(call: Call) -> Roles:
@@ -183,7 +199,7 @@ OPS = {
     "RotaryEmbedding": Op(same_shape, rotary_embedding_roles, needs=not_stated),
     "com.microsoft.Attention": _fused(
         projecting_attention,
-        roles=functools.partial(fused_attention_roles, stacked=(0,), padding=3, bias=5),
+        roles=functools.partial(fused_attention_roles, inputs={0: 0, 4: 1}, padding=3, bias=5),
     ),
     "com.microsoft.CausalConvWithState": _fused(causal_conv),
     "com.microsoft.DecoderMaskedMultiHeadAttention": _fused(masked_decoder_attention),
@@ -195,18 +211,21 @@ OPS = {
     ),
     "com.microsoft.GatedDeltaNet": _fused(gated_delta_net, FIRST, FLOAT),
     "com.microsoft.GroupQueryAttention": _fused(
-        group_query_attention, FIRST, like(3), like(4), FIRST
+        group_query_attention, FIRST, like(3), like(4), FIRST, roles=group_query_roles
     ),
     "com.microsoft.LinearAttention": _fused(linear_attention, FIRST),
     "com.microsoft.LinearAttentionGate": _fused(same_shape_twice),
     "com.microsoft.MultiHeadAttention": _fused(
         multi_head_attention,
-        roles=functools.partial(fused_attention_roles, stacked=(0, 1, 2, 6, 7), padding=4, bias=5),
+        roles=functools.partial(
+            fused_attention_roles, inputs=dict.fromkeys((0, 1, 2, 6, 7), 0), padding=4, bias=5
+        ),
     ),
     "com.microsoft.QAttention": _fused(
         functools.partial(projecting_attention, past_at=8), like(2), like(2)
     ),
     "com.microsoft.QEmbedLayerNormalization": _fused(embed_layer_normalization, FLOAT, INT32),
-    **microsoft("MRotaryEmbedding RotaryEmbedding", _fused(same_shape)),
+    "com.microsoft.MRotaryEmbedding": _fused(same_shape),
+    "com.microsoft.RotaryEmbedding": _fused(same_shape, roles=fused_rotary_roles),
     "com.microsoft.SparseAttention": _fused(sparse_attention),
 }

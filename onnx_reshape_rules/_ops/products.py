@@ -71,18 +71,37 @@ def fused_matmul(call: Call) -> Fact:
 
 
 def _operand(call: Call, index: int, letter: str) -> Dims:
-    dims = call.dims(index)
-    if len(dims) > 2 and call.attr(f"transBatch{letter}", 0):
-        dims = (*dims[1:-1], dims[0], dims[-1])
-    if len(dims) > 1 and call.attr(f"trans{letter}", 0):
-        dims = (*dims[:-2], dims[-1], dims[-2])
-    return dims
+    return tuple(call.dims(index)[axis] for axis in _operand_axes(call, index, letter))
+
+
+def _operand_axes(call: Call, index: int, letter: str) -> Sequence[int]:
+    """The axes of an input of FusedMatMul, in the order in which it multiplies them."""
+    axes = list(range(len(call.dims(index))))
+    if len(axes) > 2 and call.attr(f"transBatch{letter}", 0):
+        axes = [*axes[1:-1], axes[0], axes[-1]]
+    if len(axes) > 1 and call.attr(f"trans{letter}", 0):
+        axes = [*axes[:-2], axes[-1], axes[-2]]
+    return axes
 
 
 def fused_matmul_roles(call: Call) -> Roles:
-    if any(call.attr(name, 0) for name in ("transA", "transB", "transBatchA", "transBatchB")):
+    roles, moves_batch = (
+        matmul_roles(call),
+        call.attr("transBatchA", 0) or call.attr("transBatchB", 0),
+    )
+    if not (moves_batch or call.attr("transA", 0) or call.attr("transB", 0)):
+        return roles
+    orders = _operand_axes(call, 0, "A"), _operand_axes(call, 1, "B")
+    if min(map(len, orders)) < 2:
         raise NotKnown
-    return matmul_roles(call)
+    lanes = tuple(
+        old._replace(inputs=tuple(a if a is None else o[a] for a, o in zip(old.inputs, orders)))
+        for old in roles.lanes
+    )
+    if moves_batch:
+        return Roles(lanes, roles.data, any_rank=False)
+    in_front = lane(call, {0: 0, 1: 0}, 0)
+    return Roles(lanes, roles.data, broadcasts=roles.data, any_rank=False, openings=(in_front,))
 
 
 def fused_matmul_needs(call: Call) -> Iterable[Condition]:

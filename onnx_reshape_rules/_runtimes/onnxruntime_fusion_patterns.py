@@ -152,3 +152,20 @@ def _past_casts(node: ir.Node, neighbours: _Neighbours) -> list[ir.Node]:
     for other in neighbours(node):
         found += neighbours(other) if other.op_type == "Cast" else (other,)
     return found
+
+
+def keep_quantised_sums_unfused(model: ir.Model) -> None:
+    """Drops the inner annotations of a model that quantises at run time.
+
+    Given them, onnxruntime 1.32 fuses an Add and a LayerNormalization into an op that rounds
+    otherwise. The next quantisation turns that last bit into a whole step, and later layers magnify
+    it: to 0.2 in the outputs of all-MiniLM-L6-v2.
+    """
+    if any(node.op_type in _ON_OWN_SCALES for node in model.graph.all_nodes()):
+        for node in model.graph:
+            for value in node.outputs if not node.domain else ():
+                if not value.is_graph_output():
+                    value.type = value.shape = None
+
+
+_ON_OWN_SCALES = ("ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat")

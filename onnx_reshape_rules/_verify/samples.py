@@ -26,6 +26,8 @@ class SampleBySample(Runner):
     ) -> None:
         super().__init__(source)
         self.model, self._rebatched, self._whole_batch = result, rebatched, whole_batch
+        self._old_names = self.output_names
+        self.output_names = [*self._old_names, *rebatched.counts.values()]
 
     def expectations(self, feed: Mapping[str, Any]) -> dict[str, list[Any]]:
         axes, found = self._rebatched.axes, {}
@@ -37,7 +39,7 @@ class SampleBySample(Runner):
             raise RunFailed("the feeds hold no sample")
         if not self._rebatched.outputs:
             return {"": self.run(feed)}
-        if self._whole_batch and size != self._rebatched.count:
+        if self._whole_batch and size != self._rebatched.count and not self._rebatched.counts:
             with contextlib.suppress(RunFailed):
                 found[", where the original runs on the whole batch"] = self.run(feed)
         try:
@@ -56,8 +58,15 @@ class SampleBySample(Runner):
             runs.append(self.run({**feed, **part}))
             taken |= self.taken
         self.taken = taken
-        places = (self._rebatched.outputs[name] for name in self.output_names)
-        return [_stacked(parts, place, count, size) for parts, place in zip(zip(*runs), places)]
+        outputs, counts = [], {}
+        for name, parts in zip(self._old_names, zip(*runs)):
+            place = self._rebatched.outputs[name]
+            if place and name in self._rebatched.counts:
+                outputs.append(np.concatenate(parts, place.axis))
+                counts[name] = np.array([part.shape[place.axis] for part in parts], np.int64)
+            else:
+                outputs.append(_stacked(parts, place, count, size))
+        return [*outputs, *map(counts.get, self._rebatched.counts)]
 
 
 def _stacked(runs: Sequence[np.ndarray], place: Place | None, count: int, size: int) -> np.ndarray:

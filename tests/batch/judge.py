@@ -66,6 +66,22 @@ def _agrees(actual, runs, count, size, tolerance):
     return False
 
 
+def _rows_agree(actual, counts, runs, tolerance):
+    """Whether the output holds the runs one after another on some axis, as the counts say."""
+    return counts.dtype == np.int64 and any(
+        counts.tolist() == [run.shape[axis] for run in runs]
+        and all(
+            is_close(part, run, tolerance)
+            for part, run in zip(np.split(actual, np.cumsum(counts)[:-1], axis), runs)
+        )
+        for axis in range(actual.ndim)
+    )
+
+
+def _names(model):
+    return [value.name for value in model.graph.output]
+
+
 def fault(
     original,
     result,
@@ -101,13 +117,18 @@ def fault(
     except Exception as error:
         return f"fails: {error}"
     for size, actuals in zip(batches, outputs):
-        for value, actual, runs in zip(original.graph.output, actuals, zip(*expected), strict=True):
-            if not _agrees(actual, runs, count, size, tolerance):
+        named = dict(zip(_names(result), actuals)) if len(actuals) > len(expected[0]) else {}
+        for value, actual, runs in zip(original.graph.output, actuals, zip(*expected)):
+            if (counts := named.get(f"{value.name}_counts")) is not None:
+                is_right = _rows_agree(actual, counts, runs[:size], tolerance)
+            else:
+                is_right = _agrees(actual, runs, count, size, tolerance)
+            if not is_right:
                 return f"wrong: {value.name} at a batch of {size}, with shape {actual.shape}"
     return None
 
 
 def assert_right(original, result, *arguments, **options):
     onnx.checker.check_model(result, full_check=True)
-    assert [v.name for v in result.graph.output] == [v.name for v in original.graph.output]
+    assert [name for name in _names(result) if not name.endswith("_counts")] == _names(original)
     assert (problem := fault(original, result, *arguments, **options)) is None, problem

@@ -17,7 +17,7 @@ from tests.support import session
 OPSETS = (11, 13, 17, 18, 21)
 _SIZES = (1, 2, 2, 3, 3, 4, 5)
 _MAX_ELEMENTS, _MAX_RANK = 6000, 6
-STEPS = []
+STEPS, PARTS = [], []
 
 
 class Unfit(Exception):
@@ -34,12 +34,22 @@ def step(function):
     return function
 
 
+def part(function):
+    PARTS.append(function)
+    return function
+
+
 class Program:
-    def __init__(self, seed, frees_targets=0.0):
-        """`frees_targets` is the chance that a target has a -1 where the batch may be."""
+    def __init__(self, seed, frees_targets=0.0, has_parts=False):
+        """`frees_targets` is the chance that a target has a -1 where the batch may be.
+
+        With `has_parts`, some steps treat each sample as a whole, and most of those need a Loop.
+        """
         self.frees_targets = frees_targets
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.count, self.opset = self.random.choice((1, 1, 2, 3, 4)), self.random.choice(OPSETS)
+        self.count, self.ragged = 1 if has_parts else self.count, []
+        steps = STEPS + PARTS * 3 * has_parts
         self.nodes, self.types, self.constants, self.inputs, self.axes = [], {}, {}, [], {}
         shape = [self.random.choice(_SIZES) for _ in range(self.random.randint(0, 3))]
         for name in "xz"[: self.random.randint(1, 2)]:
@@ -51,15 +61,17 @@ class Program:
         length = len(self.pool) + self.random.randint(1, 8 if self.count == 1 else 4)
         while len(self.pool) < length:
             with contextlib.suppress(Unfit):
-                self.pool.append(self.random.choice(STEPS)(self, self.pick()))
+                self.pool.append(self.random.choice(steps)(self, self.pick()))
 
     def model(self):
         results = dict.fromkeys([self.pool[-1], self.random.choice(self.pool[len(self.axes) :])])
+        results.update(dict.fromkeys(self.ragged[:2]))
         outputs = [helper.make_value_info(name, self.types[name]) for name in results]
         needed, nodes = set(results), []
         for node in reversed(self.nodes):
             if needed.intersection(node.output):
-                needed.update(node.input)
+                inner = [n for attribute in node.attribute for n in attribute.g.node]
+                needed.update(name for reader in (node, *inner) for name in reader.input)
                 nodes.insert(0, node)
         constants = [tensor for name, tensor in self.constants.items() if name in needed]
         graph = helper.make_graph(nodes, "g", self.inputs, outputs, constants)
@@ -117,6 +129,13 @@ class Program:
         self.nodes.append(node)
         return names
 
+    def given(self, dtype, shape, op, *inputs, **attributes):
+        """A node whose output onnx cannot infer. A size that depends on the data is None."""
+        name = f"v{len(self.types)}"
+        self.types[name] = helper.make_tensor_type_proto(dtype, shape)
+        self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
+        return name
+
     def op(self, op, *inputs, **attributes):
         return self.outputs(1, op, *inputs, **attributes)[0]
 
@@ -144,21 +163,25 @@ class Program:
         return self.op("ArgMax", self.twin(x), axis=axis, keepdims=keepdims)
 
 
-def verdict(seed):
+def verdict(seed, has_parts=False):
     """Whether the exported batch is above 1, and what came of it. None if it never ran."""
-    program = Program(seed)
+    program = Program(seed, has_parts=has_parts)
     model, options = program.model(), {"batches": [3]} if seed % 5 == 0 else {}
     try:
         session(model).run(None, drawn_feed(model, program.rng))
     except Exception:
         return None
     try:
-        result = rebatch(model, 3 if options else "batch", axes=program.axes)
+        result = rebatch(model, 3 if options else "batch", axes=program.axes, loops=has_parts)
     except Refused:
         return program.count > 1, "refused"
     onnx.checker.check_model(result, full_check=True)
     problem = fault(model, result, program.axes, **options)
     return program.count > 1, problem or _second_run(result, options, program.axes) or "right"
+
+
+def parts_verdict(seed):
+    return (found := verdict(seed, has_parts=True)) and found[1]
 
 
 def _second_run(result, options, axes):
@@ -410,3 +433,67 @@ def computed_constant(p, x):
         value = p.random.choice((along, regroup, transpose, grow))(p, value)
     need(shape and math.prod(p.shape(value)) == math.prod(shape))
     return p.op("Add", x, p.reshape(value, shape))
+
+
+FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+
+
+def _to_a_fixed_size(p, x, values):
+    """Leads a vector whose length depends on the data back to a tensor like x, or to an output."""
+    if p.chance(0.4):
+        p.ragged.append(values)
+    if p.chance(0.3):
+        size = p.op("Cast", p.given(INT64, [], "Size", values), to=FLOAT)
+        return p.op("Add", x, size)
+    if p.chance(0.5):
+        mixed = p.given(FLOAT, [None], "Mul", values, p.op("ReduceMax", p.pick(), keepdims=0))
+        values = p.given(FLOAT, [None], "Concat", mixed, values, axis=0)
+    padded = p.given(FLOAT, [None], "Concat", values, p.weights([3]), axis=0)
+    return p.given(FLOAT, [3], "Slice", padded, p.constant([0]), p.constant([3]))
+
+
+@part
+def selected(p, x):
+    flat = p.reshape(x, [-1])
+    mask = p.op("Greater", flat, p.weights([]))
+    if p.chance(0.5):
+        return _to_a_fixed_size(p, x, p.given(FLOAT, [None], "Compress", flat, mask))
+    found = p.given(INT64, [1, None], "NonZero", mask)
+    if p.chance(0.3):
+        p.ragged.append(found)
+    indices = p.given(INT64, [None], "Gather", found, p.constant(0))
+    return _to_a_fixed_size(p, x, p.given(FLOAT, [None], "Gather", flat, indices))
+
+
+@part
+def suppressed(p, x):
+    size = math.prod(p.shape(x))
+    scores, boxes = p.reshape(x, [1, 1, size]), p.twin(x, [1, size, 4])
+    limits = p.constant([4]), p.constant([0.3], np.float32), p.constant([0.2], np.float32)
+    picks = p.given(INT64, [None, 3], "NonMaxSuppression", boxes, scores, *limits)
+    return _to_a_fixed_size(p, x, p.given(FLOAT, [None], "GatherND", scores, picks))
+
+
+@part
+def own_branch(p, x):
+    def branch(op, *inputs):
+        name = f"{op}_{len(p.types)}"
+        output = helper.make_value_info(name, p.types[x])
+        return helper.make_graph([helper.make_node(op, inputs, [name])], name, [], [output])
+
+    mean = p.op("ReduceMean", p.op("Sin", p.pick()), keepdims=0)
+    condition, other = p.op("Less", mean, p.constant(0.03, np.float32)), p.twin(x)
+    branches = {"then_branch": branch("Neg", x), "else_branch": branch("Add", x, other)}
+    return p.given(FLOAT, p.shape(x), "If", condition, **branches)
+
+
+@part
+def quantised(p, x):
+    """Only of an input, since a last bit of a float could move an element by a whole step."""
+    x = p.random.choice(list(p.axes))
+    values, scale, zero = p.outputs(3, "DynamicQuantizeLinear", x)
+    if p.chance(0.3):
+        return p.op("DequantizeLinear", values, scale, zero)
+    weights = p.constant(p.rng.integers(-9, 9, [p.shape(x)[-1], 2]), np.int8)
+    product = p.op("Cast", p.op("MatMulInteger", values, weights, zero), to=FLOAT)
+    return p.op("Mul", product, p.op("Mul", scale, p.weights([2])))

@@ -322,8 +322,8 @@ def test_samples_stay_apart(name, count):
     model = exported(ANY_BATCH[name], count)
     result = rebatch(model)
     assert_right(model, result)
+    assert rebatch(result) == result == rebatch(model, loops=False)
     assert None not in targets(result)
-    assert rebatch(result) == result
     assert_right(model, fixed := rebatch(model, 3), batches=[3])
     assert rebatch(fixed, 3) == fixed
 
@@ -335,7 +335,7 @@ def test_code_that_relied_on_one_sample(name):
     result = rebatch(model, "B")
     assert_right(model, result)
     assert shapes(result.graph.output) == expected
-    assert rebatch(result, "B") == result
+    assert rebatch(result, "B") == result == rebatch(model, "B", loops=False)
     assert None not in targets(result)
 
 
@@ -345,7 +345,7 @@ def test_a_refusal_names_the_node_and_leaves_the_model(name):
     model = ir.from_proto(exported(text, count))
     before = ir.to_proto(model)
     with pytest.raises(ValueError, match=reason):
-        rebatch(model)
+        rebatch(model, loops=count > 1)
     assert ir.to_proto(model) == before
 
 

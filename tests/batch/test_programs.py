@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.batch.programs import dynamic_verdict, verdict
+from tests.batch.programs import dynamic_verdict, parts_verdict, verdict
 
 ONCE_FAULTY = (2485, 2730)
 
@@ -21,3 +21,8 @@ def test_random_dynamic_programs(request):
     verdicts = {seed: dynamic_verdict(seed) for seed in seeds}
     assert {seed: v for seed, v in verdicts.items() if v not in (None, "right", "refused")} == {}
     assert Counter(verdicts.values())["right"] > len(seeds) / 5
+
+
+def test_random_programs_with_parts_that_run_in_a_loop(request):
+    seeds = range(request.config.getoption("--programs") // 2)
+    assert {seed: v for seed in seeds if (v := parts_verdict(seed)) not in (None, "right")} == {}

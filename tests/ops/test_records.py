@@ -26,6 +26,11 @@ MORE_ROWS = [
     (X2, "y = ai.onnx.ml.ArrayFeatureExtractor(x, #[1,0])"),
     (f"{X2}, float[M,K] z", "y = com.microsoft.TransposeMatMul(x, z)"),
     (X3, "y = com.microsoft.Trilu(x)"),
+    (
+        "float[B,1,16] q, float[B,1,8] k, float[B,1,3,8] p, int32[B] n",
+        "t = Cast<to=6>(#[4]) y, keys, values = "
+        "com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(q, k, k, p, p, n, t)",
+    ),
 ]
 
 

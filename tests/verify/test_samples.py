@@ -20,7 +20,7 @@ SOFTMAX = "(float[N,4] x) => (float[N,4] y) { y = Softmax<axis=0>(x) }"
 
 
 def compared(original, result, place, **keywords):
-    rebatched = SimpleNamespace(count=1, axes={"x": 0}, outputs={"y": place})
+    rebatched = SimpleNamespace(count=1, axes={"x": 0}, outputs={"y": place}, counts={})
     by_sample = SampleBySample(parse(original), ir.from_proto(parse(result)), rebatched, **keywords)
     promise = Assumptions(dims={"N": range(1, 9)})
     return Comparison(by_sample, Runner(parse(result)), 1e-4).run(None, promise)

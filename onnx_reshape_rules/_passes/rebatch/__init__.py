@@ -18,7 +18,10 @@ Take an export at a batch of 2:
 3. `lifting` sees tensors of one sample: `[1,3,4]`, `[3,1,4]` and `[3,4]`. Each is a `Stack`, which
    writes a Reshape or a Transpose only once some op asks for the samples at a place. `lanes` picks
    the cheapest place for each op, and `special` and `bodies` lift those that need more.
-4. `outputs` asks for y at its old place, which gives `[3*batch, 4]`. `run` cleans the result.
+4. `outputs` keeps y at its old place, so `main_graph` gives it as `[3*batch, 4]`. `run` cleans up.
+
+From a batch of 1, a node may have no way to be lifted, as NonMaxSuppression has none. `parts` finds
+the fewest nodes that must go with it, and `loops` runs those once for each sample.
 
 A model that declares a dynamic batch goes to `dynamic` first.
 """

@@ -27,7 +27,7 @@ from onnx_reshape_rules._ops import OPS, roles_of
 from onnx_reshape_rules._ops.bodies import flows
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._ops.roles import Role
-from onnx_reshape_rules._passes.rebatch.dependence import batched_values
+from onnx_reshape_rules._passes.rebatch.dependence import Dependence
 from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces, output_places
 from onnx_reshape_rules._passes.rebatch.refusal import Mixing, Refusal, Refused, naming
 from onnx_reshape_rules._passes.rebatch.working_copy import followed, prepared
@@ -133,7 +133,7 @@ class _Uniformity:
 
     def __init__(self, analysis: Analysis, batch: Dim, inputs: Mapping[ir.Value, int]) -> None:
         self._analysis, self._batch = analysis, batch
-        self._batched = batched_values(analysis.model.graph, inputs)
+        self._batched = Dependence(analysis, inputs).batched
         self._sizes: set[ir.Value] = set()
         """The values whose elements change with the batch."""
         self._numbers: set[ir.Value] = set()

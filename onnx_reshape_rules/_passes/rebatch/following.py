@@ -25,6 +25,7 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.bodies import Trips, collected_axes, controls, scanned_axes, trips_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.roles import Role
+from onnx_reshape_rules._passes.rebatch.dependence import Dependence
 from onnx_reshape_rules._passes.rebatch.expansions import groups
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion
 from onnx_reshape_rules._passes.rebatch.first_sample import FirstSamples
@@ -42,7 +43,8 @@ class Doubt(enum.IntEnum):
     UNIT_AXES = 1
     """Another axis of size 1 may as well hold the samples."""
     SQUEEZED = 2
-    """Their axis was removed, and the place only says between which elements it was."""
+    """No axis holds them any more. After `[3,1,4]` to `[3,4]` the place is still "behind the 3", so
+    that a Reshape back to `[3,1,4]` finds axis 1 again."""
 
 
 class Follower:
@@ -51,14 +53,18 @@ class Follower:
     def __init__(
         self,
         analysis: Analysis,
-        batched: set[ir.Value],
+        dependence: Dependence,
         count: int,
         axes: Mapping[ir.Value, int],
         within_samples: Collection[ir.Node],
     ) -> None:
-        """`within_samples` are the nodes whose indices count from each sample's own start."""
+        """`within_samples` are the nodes that `own_rows` rewrote, such as `x[arange(count), i]`.
+
+        All their tensors must have the samples on axis 0.
+        """
         self._within_samples = within_samples
-        self.analysis, self.batched, self.count = analysis, batched, count
+        self.analysis, self.dependence, self.count = analysis, dependence, count
+        self.batched = dependence.batched
         self.places = {value: Place(axis) for value, axis in axes.items()}
         self.first_samples = FirstSamples(analysis, count)
         self.regrouped: dict[ir.Node, tuple[Expansion, Sequence[ir.Value]]] = {}
@@ -153,9 +159,11 @@ class Follower:
         if self.count == 1:
             if any(other != lane for other in lanes.values()):
                 self._note(node, max(self.doubt(node.inputs[index]), Doubt.UNIT_AXES))
-            size, axis = call.dims(index)[place.axis], lane.outputs[0]
-            if axis is not None and self.dims(node.outputs[0])[axis] != size:
+            used = (pair for pair in zip(node.outputs, lane.outputs) if not graphs.is_idle(pair[0]))
+            sizes = {self.dims(value)[axis] for value, axis in used if axis is not None}
+            if sizes - {call.dims(index)[place.axis]}:
                 self._note(node, Doubt.SQUEEZED)
+                place = Place(place.axis)
         if self._proves:
             size = call.dims(index)[place.axis]
             self._require(all(other == lane for other in lanes.values()), _MEET)
@@ -210,7 +218,8 @@ class Follower:
         found = places_after_reshape(source, place, result, self.count)
         reason = "mix, as it spreads" if static(result) else "may mix, as it may spread"
         self._require(len(found) == 1, f"samples {reason} them over several axes")
-        # Among unit axes in a row, which only a batch of 1 cannot tell apart, it keeps its turn.
+        # From a batch of 1, any axis of size 1 fits. The second of `[1,1,6]` is taken to be the
+        # second of `[1,1,2,3]`.
         if units := [new for new, dims in found if new.is_whole_axis(dims)]:
             is_doubtful = units[1:] or self.doubt(data) is Doubt.UNIT_AXES
             self._note(call.node, Doubt.UNIT_AXES if is_doubtful else Doubt.NONE)
@@ -258,7 +267,10 @@ class Follower:
         return places
 
     def _guess_carried(self, body: ir.Graph, trips: Trips) -> None:
-        """A state that starts out shared shows its place only after a trip."""
+        """Finds the places of the carried values, which `_iteration` then proves.
+
+        In `h = h + x[t]`, h may start as zeros, and get its place from x at the end of the body.
+        """
         proves, self._proves, known = self._proves, False, -1
         carried = trips.body_inputs[: trips.carried]
         while known < len(self.places):

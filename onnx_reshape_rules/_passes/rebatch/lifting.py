@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -19,12 +19,30 @@ from onnx_reshape_rules._ops.roles import Roles
 from onnx_reshape_rules._passes.rebatch.first_sample import Pick
 from onnx_reshape_rules._passes.rebatch.following import Follower, Places
 from onnx_reshape_rules._passes.rebatch.lanes import LaneChoice, LaneChooser
-from onnx_reshape_rules._passes.rebatch.refusal import OWN_SIZE, Refusal, naming, required_roles
+from onnx_reshape_rules._passes.rebatch.parts import parts_of
+from onnx_reshape_rules._passes.rebatch.refusal import (
+    OWN_SIZE,
+    Refusal,
+    Refused,
+    naming,
+    required_roles,
+)
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, shared_values
-from onnx_reshape_rules._passes.rebatch.writer import Writer, describe_like, nodes_of
+from onnx_reshape_rules._passes.rebatch.writer import Writer, clone_body, describe_like, nodes_of
 
 Lift = Callable[["Lifter", Call], None]
 """Writes the new nodes for one old node that samples reach."""
+
+
+class Finished(NamedTuple):
+    """An output of the model that comes from a Loop with its samples in place."""
+
+    value: ir.Value
+    place: Place
+    dims: Sequence[object] | None
+    """Of one sample. None for an unknown rank."""
+    counts: ir.Value | None = None
+    """If the samples differ in size along that axis, a vector of those sizes."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +52,12 @@ class Lifter:
     follower: Follower
     writer: Writer
     lifts: Mapping[str, Lift]
-    tensors: dict[ir.Value, Tensor]
+    loop: Callable[[Lifter, Sequence[ir.Node]], None] | None
+    """Writes a Loop for a part that cannot be lifted. Without it, such a part is refused."""
+    tensors: dict[ir.Value, Tensor] = field(default_factory=dict)
+    finished: dict[ir.Value, Finished] = field(default_factory=dict)
+    looped: list[tuple[Refused, int]] = field(default_factory=list)
+    """For each Loop, why its part cannot be lifted, and how many nodes that has."""
 
     def inside(self, body: ir.Graph) -> Lifter:
         scope = self.follower.analysis.scope(body)
@@ -70,16 +93,34 @@ class Lifter:
         for old in graph.initializers.values():
             if not old.is_graph_input():
                 self.writer.initializers.append(self.enter(old, None))
-        for node in graph:
-            if (call := self.follower.analysis.call(node)) is None:
-                continue
-            lift = self.lifts.get(graphs.qualified_op(node), Lifter.by_roles)
-            has_bodies = bool(graphs.subgraphs(node))
-            with naming(node):
-                if not self.follower.batched.isdisjoint(node.inputs) or has_bodies:
-                    lift(self, call)
-                else:
-                    self.write(node, shared_values(self.operands(node)))
+        analysis = self.follower.analysis
+        ragged = self.follower.dependence.ragged if self.loop else set()
+        for part in parts_of([node for node in graph if node not in analysis.dead], ragged):
+            earlier = len(self.looped)
+            try:
+                self._lift(part[0])
+                if part[1:] or not ragged.isdisjoint(part[0].outputs):
+                    raise Refused(part[0], OWN_SIZE)
+            except Refused as refused:
+                if self.loop is None:
+                    raise
+                self.looped[earlier:] = [(refused, len(part))]
+                self.loop(self, part)
+
+    def _lift(self, node: ir.Node) -> None:
+        call, op = self.follower.analysis.call(node), graphs.qualified_op(node)
+        assert call is not None
+        with naming(node):
+            if not self.follower.batched.isdisjoint(graphs.read_by(node)):
+                self.lifts.get(op, Lifter.by_roles)(self, call)
+            else:
+                bodies = {
+                    name: clone_body(body, self._shared()) for name, body in graphs.subgraphs(node)
+                }
+                self.write(node, shared_values(self.operands(node)), (), **bodies)
+
+    def _shared(self) -> dict[ir.Value, ir.Value]:
+        return {old: new.value for old, new in self.tensors.items() if isinstance(new, Shared)}
 
     def finish(
         self, old: ir.Graph, inputs: Sequence[ir.Value], results: Sequence[ir.Value]
@@ -151,7 +192,7 @@ class Lifter:
                 self.bind(node.outputs[index], new, places[index] if places else None)
 
     def on_best_lane(self, call: Call, roles: Roles) -> tuple[LaneChoice, list[ir.Value | None]]:
-        """The best choice through a node, and the node's inputs on it."""
+        """The best lane through a node, and the node's inputs on it."""
         node, operands = call.node, self.operands(call.node)
         for index, value in enumerate(node.inputs):
             if value in self.follower.batched and index not in roles.data:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._layouts.places import IN_FRONT, Place
 from onnx_reshape_rules._model.protos import SPARSE
 from onnx_reshape_rules._passes.rebatch.following import Doubt, Follower
@@ -25,6 +24,8 @@ def output_places(follower: Follower, axes: Sequence[int | None] | None = None) 
     """
     graph, found = follower.analysis.model.graph, dict[ir.Value, Place | None]()
     for index, value in enumerate(graph.outputs):
+        if value in follower.dependence.ragged:  # `loops` places it
+            continue
         with naming(value.producer() or value):
             place = follower.places.get(value)
             if SPARSE in value.meta:
@@ -69,7 +70,9 @@ def _fits(follower: Follower, state: ir.Value, output: ir.Value) -> bool:
     return is_alike and all(a == b or not isinstance(a, int) for a, b in zip(old, new))
 
 
-def declared_shape(old: ir.Value, dims: Dims, place: Place, batch: str) -> ir.Shape:
+def declared_shape(
+    old: ir.Value, dims: Sequence[object], place: Place | None, batch: str
+) -> ir.Shape:
     """The shape to declare for an output. Its other dynamic dims keep their names."""
     said = declared_dims(old) or ()
     names = said if len(said) == len(dims) else [None] * len(dims)
@@ -77,7 +80,7 @@ def declared_shape(old: ir.Value, dims: Dims, place: Place, batch: str) -> ir.Sh
         dim if isinstance(dim, int) else name if isinstance(name, str) and name != batch else None
         for dim, name in zip(dims, names)
     ]
-    shape[place.axis : place.axis + (not place.extra)] = [None]
-    if place.is_whole_axis(dims):
-        shape[place.axis] = batch
+    if place is not None:
+        is_whole = place.extra or dims[place.axis] == 1
+        shape[place.axis : place.axis + (not place.extra)] = [batch if is_whole else None]
     return ir.Shape(shape)

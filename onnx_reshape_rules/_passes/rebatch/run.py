@@ -10,29 +10,23 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.assumptions import Assumptions, ShapeFunctions
 from onnx_reshape_rules._analysis.batch import BATCH_NAME
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import INT64_MAX
-from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules._model.protos import SPARSE, ModelT, private_copy, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
-from onnx_reshape_rules._passes.rebatch import bodies, special
 from onnx_reshape_rules._passes.rebatch.dynamic import DynamicBatch, is_stamped, stamp
-from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.inputs import (
     Axes,
     batch_axes,
     checked_batch,
     exported_batch,
 )
-from onnx_reshape_rules._passes.rebatch.lifting import Lifter
-from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces, declared_shape, output_places
-from onnx_reshape_rules._passes.rebatch.refusal import naming
-from onnx_reshape_rules._passes.rebatch.stacks import placed
+from onnx_reshape_rules._passes.rebatch.main_graph import lifted_model
+from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces
 from onnx_reshape_rules._passes.rebatch.working_copy import followed, with_size
-from onnx_reshape_rules._passes.rebatch.writer import Writer
+from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import keep_quantised_sums_unfused
 from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 
 
@@ -46,6 +40,8 @@ class Rebatched:
     """The batch axis of each input that has one."""
     outputs: OutputPlaces
     """Empty if the model needed no change."""
+    counts: Mapping[str, str]
+    """For each output whose size depends on the data, the new output with each sample's size."""
     outcome: Outcome
 
 
@@ -55,6 +51,8 @@ def rebatch(
     *,
     axes: Axes | None = None,
     from_batch: int | None = None,
+    loops: bool = True,
+    trust_annotations: bool = False,
     shape_functions: ShapeFunctions | None = None,
 ) -> ModelT:
     """Frees the batch that an export baked in. Each sample gets what the original gives it.
@@ -66,6 +64,10 @@ def rebatch(
             and None for a scalar or an input with a default.
         from_batch: The batch for which a model that declares a dynamic one was meant. What it
             gives at other batches is then given up.
+        loops: Whether a part that cannot be batched, such as NonMaxSuppression, may run once for
+            each sample in a Loop. Each such part is logged as a warning.
+        trust_annotations: Believe declared shapes where the analysis knows nothing, so that the
+            Loop around an unknown op can end right behind it.
         shape_functions: The shapes of custom ops. Samples cross those that are declared
             `elementwise` or `batched`.
 
@@ -74,8 +76,10 @@ def rebatch(
     """
 
     def change(editable: ir.Model) -> None:
-        assumptions = Assumptions(shape_functions=shape_functions)
-        run_rebatch(editable, batch, axes, from_batch, assumptions).outcome.log()
+        assumptions = Assumptions(
+            trust_annotations=trust_annotations, shape_functions=shape_functions
+        )
+        run_rebatch(editable, batch, axes, from_batch, loops, assumptions).outcome.log()
 
     return transformed(model, change)
 
@@ -85,41 +89,44 @@ def run_rebatch(
     batch: str | int,
     axes: Axes | None,
     from_batch: int | None = None,
+    loops: bool = True,
     assumptions: Assumptions | None = None,
 ) -> Rebatched:
     batch, assumptions = checked_batch(batch), assumptions or Assumptions()
+    if not isinstance(loops, bool):
+        raise TypeError(f"loops must be True or False, not {loops!r}")
     found = batch_axes(model, axes)
     count = exported_batch(model, found, batch, from_batch)
-    named, frozen, places = {str(v.name): a for v, a in found.items()}, list[str](), OutputPlaces()
+    named, places = {str(value.name): axis for value, axis in found.items()}, OutputPlaces()
     if count is None and not is_stamped(model, named):
         dynamic = DynamicBatch(model, named, assumptions)
         count = dynamic.only_size()
         places = {} if count else dynamic.output_places()
-    # A fixed batch is a dynamic one, pinned. A range says that all inputs have the same batch.
-    name, sizes = (batch, range(INT64_MAX)) if isinstance(batch, str) else (BATCH_NAME, batch)
+    is_kept = bool(places)
+    # A fixed batch is a dynamic one, pinned.
+    name = batch if isinstance(batch, str) else BATCH_NAME
+    counts, notices = dict[str, str](), list[str]()
     if count is None or count == batch:
         result = _renamed(model, named, places, name)
     else:
         follower, frozen = followed(model, named, count, assumptions)
-        result = follower.analysis.model
-        result.graph, places = _lifted(follower, name)
-    options = Options(dims={name: sizes}, shape_functions=assumptions.shape_functions)
-    outcome = run_cleanup(result, options, original=model)
-    annotate(result, options)
-    given = {value.name for value in model.graph.inputs}
-    for value in [v for v in result.graph.inputs if SPARSE in v.meta and v.name not in given]:
-        result.graph.inputs.remove(value)
-    _require_loadable(result, model)
-    if isinstance(batch, str) and (count or not places):
+        result, places, counts, notices = lifted_model(follower, name, loops)
+        notices += [f"no longer inputs, as they hold sizes: {', '.join(frozen)}"] * bool(frozen)
+    # A range also says that all inputs have the same batch. A new Loop needs a trip to have shapes.
+    least = int(not is_kept and any(node.op_type == "Loop" for node in result.graph.all_nodes()))
+    dims = {name: batch if isinstance(batch, int) else range(least, INT64_MAX)}
+    outcome = _finish(
+        result, model, Options(dims=dims, shape_functions=assumptions.shape_functions)
+    )
+    outcome.notices += notices
+    if isinstance(batch, str) and not is_kept:
         stamp(result, named, assumptions)
-    if frozen:
-        outcome.notices.append(f"no longer inputs, as they hold sizes: {', '.join(frozen)}")
     model.graph = result.graph
     model.metadata_props.clear()
     model.metadata_props.update(result.metadata_props)
     model.functions.clear()
     model.functions.update(result.functions)
-    return Rebatched(count or 1, named, places, outcome)
+    return Rebatched(count or 1, named, places, counts, outcome)
 
 
 def _renamed(
@@ -140,36 +147,16 @@ def _renamed(
     return result
 
 
-def _require_loadable(result: ir.Model, original: ir.Model) -> None:
-    """Constant targets let onnx's inference see further, and for some ops it is wrong."""
+def _finish(result: ir.Model, original: ir.Model, options: Options) -> Outcome:
+    outcome = run_cleanup(result, options, original=original)
+    annotate(result, options)
+    keep_quantised_sums_unfused(result)
+    given = {value.name for value in original.graph.inputs}
+    for value in [v for v in result.graph.inputs if SPARSE in v.meta and v.name not in given]:
+        result.graph.inputs.remove(value)
+    # Constant targets let onnx's inference see further, and for some ops it is wrong.
     checker, runtime, _ = readings(result)
     reasons = [*checker.reasons.values(), *runtime.reasons.values()]
     if reasons and readings(original).are_clean:
         raise ValueError(f"cannot change the batch, as onnx would refuse the result: {reasons[0]}")
-
-
-def _lifted(follower: Follower, batch: str) -> tuple[ir.Graph, OutputPlaces]:
-    model = follower.analysis.model
-    old, scope = model.graph, follower.analysis.scope(model.graph)
-    assert scope is not None
-    writer = Writer(scope, Names(graphs.all_graphs(model)))
-    rename_shadowing_values(model, writer.names.new)
-    lifter = Lifter(follower, writer, {**special.LIFTS, **bodies.LIFTS}, {})
-    inputs = [lifter.enter(value, follower.places.get(value)) for value in old.inputs]
-    for before, value in zip(old.inputs, inputs):
-        if before in follower.inputs:
-            value.shape = with_size(before, follower.inputs[before], batch)
-    lifter.walk(old)
-    results, shapes, places = [], [], output_places(follower)
-    for index, value in enumerate(old.outputs):
-        with naming(value.producer() or value):
-            place, tensor = places[str(value.name)], lifter.operand(old, index)
-            results.append(placed(tensor, writer, place))
-            shapes.append(declared_shape(value, tensor.dims, place, batch) if place else None)
-    graph = lifter.finish(old, inputs, results)
-    for value, shape in zip(graph.outputs, shapes):
-        if not value.is_graph_input():
-            value.shape = shape
-    if model.ir_version < 4:
-        graph.inputs.extend(v for v in graph.initializers.values() if not v.is_graph_input())
-    return graph, places
+    return outcome

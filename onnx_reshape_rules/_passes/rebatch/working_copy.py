@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
@@ -17,7 +18,7 @@ from onnx_reshape_rules._model.protos import SPARSE, private_copy, undefined_val
 from onnx_reshape_rules._ops import op_of
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._ops.op import NoRoles
-from onnx_reshape_rules._passes.rebatch.dependence import batched_values
+from onnx_reshape_rules._passes.rebatch.dependence import Dependence
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import replace_nodes
 from onnx_reshape_rules._passes.rebatch.expansions.own_rows import count_within_samples
 from onnx_reshape_rules._passes.rebatch.expansions.run import expand_awkward_nodes
@@ -43,7 +44,7 @@ class Prepared(NamedTuple):
 def prepared(
     model: ir.Model, axes: Mapping[str, int], batch: int | str, assumptions: Assumptions
 ) -> Prepared:
-    copy, inputs = private_copy(model), {}
+    copy, inputs, old_names = private_copy(model), {}, set()
     prepare(copy, Assumptions())
     if copy.opset_imports.get("", 0) < _OLDEST_OPSET:
         raise ValueError(f"rebatch needs opset {_OLDEST_OPSET} or later; convert the model first")
@@ -54,7 +55,12 @@ def prepared(
             raise ValueError(f"rebatch cannot inline the model's functions: {error}") from error
     for value in copy.graph.inputs:
         if (axis := axes.get(str(value.name))) is not None:
+            old_names.add((declared_dims(value) or ())[axis])
             inputs[value], value.shape = axis, with_size(value, axis, batch)
+    for value in copy.graph.outputs:
+        for axis, dim in enumerate(declared_dims(value) or ()):
+            if isinstance(dim, str) and dim in old_names:
+                value.shape = with_size(value, axis, batch)
     # As inputs, sparse weights have a type and a shape. `run_rebatch` takes them off again.
     for value in undefined_values(copy):
         if SPARSE in value.meta:
@@ -80,17 +86,18 @@ def followed(
     """A simplified copy with its samples followed, and the names of the inputs that it lost."""
     analysis, inputs, frozen = prepared(model, axes, count, assumptions)
     copy = analysis.model
-    while expand_awkward_nodes(analysis, batched := batched_values(copy.graph, inputs)):
+    while expand_awkward_nodes(analysis, dependence := Dependence(analysis, inputs)):
         analysis = Analysis(copy, assumptions)
-    within_samples = count_within_samples(analysis, batched, count)
-    analysis = Analysis(copy, assumptions) if within_samples else analysis
+    if within_samples := count_within_samples(analysis, dependence.batched, count):
+        analysis = Analysis(copy, assumptions)
+        dependence = Dependence(analysis, inputs)
     while True:
-        batched = batched_values(copy.graph, inputs)
-        follower = Follower(analysis, batched, count, inputs, within_samples)
+        follower = Follower(analysis, dependence, count, inputs, within_samples)
         follower.follow(copy.graph)
         if not replace_nodes(copy, list(follower.regrouped.values())):
             return follower, frozen
         analysis = Analysis(copy, assumptions)
+        dependence = Dependence(analysis, inputs)
 
 
 def _is_random(call: Call) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,16 @@ def nodes_of(builder: Builder, names: Names) -> list[ir.Node]:
         node.name = node.name or names.new_node(f"node_{node.outputs[0].name}")
         nodes.append(node)
     return nodes
+
+
+def clone_body(body: ir.Graph, new: Mapping[ir.Value, ir.Value]) -> ir.Graph:
+    """A copy that reads the new values from the graph around it."""
+    clone = body.clone(allow_outer_scope_values=True)
+    for node in clone.all_nodes():
+        for index, value in enumerate(node.inputs):
+            if value is not None and value in new:
+                node.replace_input_with(index, new[value])
+    return clone
 
 
 def describe_like(old: ir.Value | ir.Node, new: ir.Value | ir.Node) -> None:

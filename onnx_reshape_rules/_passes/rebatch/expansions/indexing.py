@@ -9,15 +9,12 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._ops.call import normalized
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, Outputs
-from onnx_reshape_rules._passes.rebatch.refusal import Refusal
 
 
 def gather(at: Expansion) -> Outputs:
     """Where each sample picks from its own data, the picked axis goes first for a GatherND."""
-    if not (at.is_batched(0) and at.is_batched(1)):
+    if not (at.is_batched(0) and at.is_batched(1)) or at.opset < 11:
         return None
-    if at.opset < 11:
-        raise Refusal("picking from each sample by its own indices takes opset 11")
     dims, picks = at.call.dims(0), len(at.call.dims(1))
     axis = normalized(at.call.attr("axis", 0), len(dims))
     indices = at.input(1)

@@ -6,7 +6,6 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, Outputs
-from onnx_reshape_rules._passes.rebatch.refusal import Refusal
 
 SCALING = (
     "InstanceNormalization",
@@ -23,7 +22,7 @@ def own_scale(at: Expansion) -> Outputs:
     is_by_channel = node.op_type == "InstanceNormalization"
     shape = at.shape(at.input(1 if is_by_channel else 0))
     if shape is None or at.dtype(1) != at.dtype():
-        raise Refusal("its scale or its bias differs from sample to sample")
+        return None
     shape = shape if is_by_channel else shape[call.attr("axis", -1) :]
     ones, zeros = (at.constant(np.full(shape, n), shape, at.dtype()) for n in (1, 0))
     result, *statistics = at.restated(node, [at.input(0), ones, *[zeros] * is_by_channel])

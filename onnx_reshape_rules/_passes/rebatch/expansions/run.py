@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
-import onnx_ir as ir
-
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._dims.poly import TooLarge, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._ops import HAS_ROLES, op_of, roles_of
+from onnx_reshape_rules._ops.call import NotKnown
+from onnx_reshape_rules._passes.rebatch.dependence import Dependence
 from onnx_reshape_rules._passes.rebatch.expansions import (
     indexing,
     normalizations,
     products,
+    quantization,
 )
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     Contents,
@@ -22,17 +24,17 @@ from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     Outputs,
     replace_nodes,
 )
-from onnx_reshape_rules._passes.rebatch.refusal import Refusal, naming
 
 
-def expand_awkward_nodes(analysis: Analysis, batched: set[ir.Value]) -> bool:
+def expand_awkward_nodes(analysis: Analysis, dependence: Dependence) -> bool:
     """Says whether anything changed. The new nodes may be awkward in their turn."""
-    contents, planned = Contents(analysis), []
+    contents, planned, batched = Contents(analysis), [], dependence.batched
     for node in graphs.all_nodes(analysis.model):
-        if not batched.isdisjoint(node.inputs) and (call := analysis.call(node)):
+        is_looped = not dependence.ragged.isdisjoint(node.inputs)
+        if not (is_looped or batched.isdisjoint(node.inputs)) and (call := analysis.call(node)):
             at = Expansion(call, batched, contents)
             expand = _EXPANSIONS.get(graphs.qualified_op(node), _without_zeros)
-            with naming(node):
+            with contextlib.suppress(NotKnown, TooLarge):
                 if outputs := expand(at) or _at_full_rank(at):
                     planned.append((at, outputs))
     replace_nodes(analysis.model, planned)
@@ -103,13 +105,6 @@ def _without_zeros(at: Expansion) -> Outputs:
     return at.restated(at.call.node, inputs)
 
 
-def _dynamic_quantization(at: Expansion) -> Outputs:
-    raise Refusal(
-        "it finds one scale for the whole tensor, so samples would mix; "
-        "change the batch of the float model, and quantise that"
-    )
-
-
 _EXPANSIONS: dict[str, Callable[[Expansion], Outputs]] = {
     **dict.fromkeys(normalizations.SCALING, normalizations.own_scale),
     **dict.fromkeys((op for op in HAS_ROLES if op.startswith("Reduce")), _reduction),
@@ -117,10 +112,13 @@ _EXPANSIONS: dict[str, Callable[[Expansion], Outputs]] = {
     "BatchNormalization": normalizations.own_statistics,
     "CastLike": _cast_like,
     "Clip": _clip,
-    "DynamicQuantizeLinear": _dynamic_quantization,
     "Conv": products.convolution,
+    "ConvInteger": quantization.integer_product,
+    "DequantizeLinear": quantization.dequantize,
+    "DynamicQuantizeLinear": quantization.dynamic_quantize,
     "Gather": indexing.gather,
     "Gemm": products.gemm,
     "MatMul": products.matmul,
+    "MatMulInteger": quantization.integer_product,
     "ScatterND": indexing.slice_assignment,
 }
