@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import Refused, infer_node
+from onnx_reshape_rules._model.inference import InferenceFault, infer_node
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.facts import Fact
 
@@ -52,7 +52,7 @@ def onnx_objection(call: Call, reads: Callable[[ir.Value | None], bool] = bool) 
             onnx.checker.check_node(proto, context)
         if len(types) == len(facts):
             infer_node(proto, {"": call.opset}, types, filter(None, constants))
-    except (Refused, onnx.checker.ValidationError) as error:
+    except (InferenceFault, onnx.checker.ValidationError) as error:
         return str(error).strip().splitlines()[0].split("): ", 1)[-1]
     return None
 

@@ -9,15 +9,15 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._runtimes.onnx_load_faults import Shapes, new_objection
+from onnx_reshape_rules._runtimes.onnx_load_faults import DeclaredShapes, new_objection
 
 
-def set_shapes(shapes: Shapes) -> None:
+def set_shapes(shapes: DeclaredShapes) -> None:
     for value, shape in shapes.items():
         value.shape = shape
 
 
-def failing_node(analysis: Analysis, unpinned: Shapes) -> str | None:
+def failing_node(analysis: Analysis, unpinned: DeclaredShapes) -> str | None:
     """Why the pinned model is invalid. ONNX's checker holds it to its defaults too."""
     model = analysis.model
     for value in model.graph.inputs:

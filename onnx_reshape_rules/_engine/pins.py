@@ -12,7 +12,7 @@ from onnx_reshape_rules._engine.pin_faults import failing_node, set_shapes
 from onnx_reshape_rules._engine.pinned_sizes import Misfit, PinnedSizes, misfit_error
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._requirements.run import dim_labels, objection_to_pins
-from onnx_reshape_rules._runtimes.onnx_load_faults import Shapes, load_fault
+from onnx_reshape_rules._runtimes.onnx_load_faults import DeclaredShapes, load_fault
 
 
 def apply_input_options(
@@ -80,7 +80,7 @@ def _pin(model: ir.Model, assumptions: Assumptions, must_run: bool, prunes: bool
 
 
 def _follow(
-    analysis: Analysis, sizes: PinnedSizes, before: Shapes, must_load: bool, prunes: bool
+    analysis: Analysis, sizes: PinnedSizes, before: DeclaredShapes, must_load: bool, prunes: bool
 ) -> str | None:
     """Brings the other declarations in step with the inputs. Says why the model would not load."""
     inputs = set(analysis.model.graph.inputs)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 
-class Refused(Exception):
+class InferenceFault(Exception):
     """onnx's inference finds fault with a model. The message has a line for each node."""
 
 
@@ -19,7 +19,7 @@ def infer(
         return onnx.shape_inference.infer_shapes(model, strict, strict, propagates).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         lines = (line.rpartition("error(s): ")[2] for line in str(error).splitlines() if line)
-        raise Refused("\n".join(lines)) from None
+        raise InferenceFault("\n".join(lines)) from None
 
 
 def infer_node(

@@ -19,7 +19,7 @@ from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import Refused, infer_node
+from onnx_reshape_rules._model.inference import InferenceFault, infer_node
 from onnx_reshape_rules._ops.creation import listed_tensor
 from onnx_reshape_rules._ops.facts import Fact
 
@@ -41,7 +41,7 @@ class Rehearsal:
             for node in self._graph if self._is_needed else ():
                 if node not in analysis.dead:
                     self._infer(node)
-        except Refused:
+        except InferenceFault:
             self._is_needed = False  # the original does not pass either
 
     def require_passing(self, node: ir.Node, patch: Patch) -> None:
@@ -53,7 +53,7 @@ class Rehearsal:
         try:
             self._rehearse(patch)
             self._seen.maps[1].update(self._seen.maps[0])
-        except Refused:
+        except InferenceFault:
             raise Declined(f"{_REASON} would trip over it") from None
         finally:
             self._seen = self._seen.parents
@@ -81,7 +81,7 @@ class Rehearsal:
         return {user: None for user in users if user.graph is self._graph}
 
     def _infer(self, node: ir.Node | Draft) -> list[ir.Value]:
-        """Returns the outputs whose type changed. Raises `Refused`."""
+        """Returns the outputs whose type changed. Raises `InferenceFault`."""
         attrs = list(node.attributes if isinstance(node, Draft) else node.attributes.values())
         for attr in attrs if node.op_type == "Constant" else ():
             held = attr.value if attr.name == "value" else listed_tensor(attr.name, attr.value)

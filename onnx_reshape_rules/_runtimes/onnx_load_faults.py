@@ -19,13 +19,13 @@ from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrong
 from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, Readings, Serialiser, readings
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import loose_ends
 
-Shapes = Mapping[ir.Value, ir.Shape | None]
+DeclaredShapes = Mapping[ir.Value, ir.Shape | None]
 
 _MIN_TRIALS = 24
 _MAX_VALUES_TRIED = 100_000
 
 
-def new_objection(pinned: Analysis, unpinned: Shapes) -> tuple[ir.Node, str] | None:
+def new_objection(pinned: Analysis, unpinned: DeclaredShapes) -> tuple[ir.Node, str] | None:
     """A node that onnx refuses at the pinned sizes only. It visits every branch, taken or not."""
 
     def objections(analysis: Analysis, nodes: Iterable[ir.Node]) -> dict[ir.Node, str]:
@@ -43,7 +43,7 @@ def new_objection(pinned: Analysis, unpinned: Shapes) -> tuple[ir.Node, str] | N
     return next(((node, why) for node, why in found.items() if node not in old), None)
 
 
-def load_fault(pinned: Analysis, unpinned: Shapes, is_cleaned: bool) -> str | None:
+def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> str | None:
     """What goes wrong at load that did not with the old shapes. Cleaning removes some causes."""
     model, culprits = pinned.model, pinned.derived(wrongly_inferred)
     if _fatal(pinned, is_cleaned):
@@ -85,14 +85,14 @@ def _fatal(analysis: Analysis, is_cleaned: bool) -> set[tuple[ir.Node, object]]:
     return {(n, tuple((static(f.dims), static(f.elements)) for f in facts[n])) for n in nodes}
 
 
-def _unpinned(pinned: Analysis, unpinned: Shapes) -> Analysis:
+def _unpinned(pinned: Analysis, unpinned: DeclaredShapes) -> Analysis:
     with _declared(pinned, unpinned):
         free = dataclasses.replace(pinned.assumptions, dims=None)
         return Analysis(pinned.model, free, visits_dead=not pinned.dead)
 
 
 @contextlib.contextmanager
-def _declared(analysis: Analysis, shapes: Shapes) -> Iterator[None]:
+def _declared(analysis: Analysis, shapes: DeclaredShapes) -> Iterator[None]:
     kept = {value: (value.type, value.shape) for value in shapes}
     try:
         for value, shape in shapes.items():

@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import Refused, infer
+from onnx_reshape_rules._model.inference import InferenceFault, infer
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 
 Serialiser = Callable[[ir.Model], onnx.ModelProto]
@@ -97,13 +97,13 @@ def readings(
 def _read(proto: onnx.ModelProto | bytes, propagates: bool) -> Reading:
     try:
         return Reading(Counter(), {}, infer(proto, propagates=propagates))
-    except Refused as error:
+    except InferenceFault as error:
         lines = str(error).splitlines()
     if propagates and any(_SHARED_NAME in line for line in lines):
         lines = [line for line in lines if _SHARED_NAME not in line and _UNTYPED not in line]
         lines += [line for line in _read(proto, False).reasons.values() if line not in lines]
     nodes, graph = [line.partition("): ")[0] for line in lines], onnx.GraphProto()
-    with contextlib.suppress(Refused):
+    with contextlib.suppress(InferenceFault):
         graph = infer(proto, strict=False, propagates=propagates)
     return Reading(Counter(nodes), dict(zip(nodes[::-1], lines[::-1])), graph)
 
