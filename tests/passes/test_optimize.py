@@ -289,7 +289,7 @@ def test_it_prints_nothing(capfd, caplog, recwarn):
 
 def test_an_old_model_is_left_with_a_notice(caplog):
     optimize(load(DATA / "faults" / "int64-constant-at-opset8.onnxtxt"))
-    assert "the rules need opset 9 or later" in caplog.text
+    assert "the rules need 9 or later" in caplog.text
 
 
 def test_constants_become_initializers_and_the_callers_model_stays():

@@ -8,6 +8,8 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
+from onnx_ir.passes.common import InlinePass
 from onnxscript import rewriter
 
 from onnx_reshape_rules._analysis.analysis import Analysis
@@ -16,7 +18,16 @@ from onnx_reshape_rules._runtimes.onnx_wrong_shapes import SUSPECTS, wrongly_inf
 from tests.judge import optimised_runs, passes_checker
 from tests.runtimes.test_wrong_shapes import inference_goes_wrong, with_inputs
 from tests.shapes.op_models import build
-from tests.support import feeds_at, needs_recent_onnxruntime, op_types, parse, runs, session
+from tests.support import (
+    DATA,
+    feeds_at,
+    load,
+    needs_recent_onnxruntime,
+    op_types,
+    parse,
+    runs,
+    session,
+)
 
 WRONG_SHAPES = {
     "MaxPool": (
@@ -212,3 +223,19 @@ def test_onnxscript_renames_after_a_rewrite():
     node = rewriter.rewrite(model, [rule]).graph.node[-1]
     assert "" not in node.output
     assert node.attribute[0].g.input[0].name != "x"
+
+
+def test_onnx_ir_names_an_omitted_output_when_it_inlines():
+    model = parse("""(float[2,4] x, float[4] s) => (float[2,4] y) { y = local.f(x, s) }
+        <domain: "local", opset_import: ["": 18]> f (a, s) => (b) {
+        n, "", d = LayerNormalization(a, s) b = Mul(n, d) }""")
+    inlined = InlinePass()(ir.from_proto(model)).model
+    assert all(value.name for value in inlined.graph[0].outputs)
+
+
+@needs_recent_onnxruntime
+@pytest.mark.parametrize("name", ["nan-folded", "float16-mean-folded"])
+def test_the_reference_evaluator_of_onnx_differs_from_onnxruntime(name):
+    model = load(DATA / "faults" / f"{name}.onnxtxt")
+    ((feed, expected),) = runs(model, feeds_at(model))
+    assert not np.allclose(ReferenceEvaluator(model).run(None, feed), expected, atol=0.1)

@@ -24,9 +24,9 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.optimize.initializers import share_initializers
-from onnx_reshape_rules._passes.optimize.inlining import inline_functions
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
+from onnx_reshape_rules._runtimes.onnx_ir_inliner import inline_functions
 from onnx_reshape_rules.rules._general import fold_constants
 from onnx_reshape_rules.rules._general.merge_equal_nodes import MergeEqualNodes
 

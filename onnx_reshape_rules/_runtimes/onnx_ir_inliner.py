@@ -1,4 +1,4 @@
-"""Inlining a model's functions, with onnx_ir's pass."""
+"""Inlining functions with onnx_ir's pass, which renames what it must not (seen in 1.2)."""
 
 from __future__ import annotations
 
