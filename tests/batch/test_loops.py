@@ -42,6 +42,12 @@ PARTS = {
         "NonZero Cast ReduceSum Sqrt Mul",
         [[3, "K"], ["batch"]],
     ),
+    "a reader that only gave a shape": (
+        """(float[1,4] x) => (float[1,1] y) { r = Relu(x) i = NonZero(r) f = Cast<to=1>(i)
+        m = ReduceSum<keepdims=0>(f) k = ReduceSum(f) t = Shape(k) y = Expand(m, t) }""",
+        "NonZero Cast ReduceSum",
+        [["batch", 1]],
+    ),
     "rows beside a length": (
         """(float[1,S,4] x, bool[1,4] m) => (float[1,S,K] y)
         { c = Squeeze(m) y = Compress<axis=2>(x, c) }""",

@@ -37,7 +37,10 @@ class _Rows(NamedTuple):
 def loop_over_samples(lifter: Lifter, part: Sequence[ir.Node]) -> None:
     """Writes the Loop, and makes its outputs stand for those of the part."""
     follower, outer, analysis = lifter.follower, lifter.writer, lifter.follower.analysis
-    scope, members = analysis.scope(part[0].graph), set(part)
+    scope, members = analysis.scope(part[0].graph), {*part}
+    members.update(
+        n for node in part for _, body in graphs.subgraphs(node) for n in body.all_nodes()
+    )
     assert scope is not None
     inner = Writer(scope, outer.names, outer)
 
@@ -50,7 +53,7 @@ def loop_over_samples(lifter: Lifter, part: Sequence[ir.Node]) -> None:
         value
         for node in part
         for value in node.outputs
-        if value.is_graph_output() or any(_is_read_outside(u, members) for u in value.consumers())
+        if value.is_graph_output() or set(value.consumers()) - members - analysis.dead
     ]
     rows: dict[ir.Value, _Rows] = {}
     initial, carried, collected = [], [], []
@@ -120,12 +123,6 @@ def _copy_nodes(
             new[old], value.name, value.type = value, old.name, old.type
             describe_like(old, value)
     return new
-
-
-def _is_read_outside(reader: ir.Node, part: set[ir.Node]) -> bool:
-    return reader not in part and not any(
-        reader in body.all_nodes() for node in part for _, body in graphs.subgraphs(node)
-    )
 
 
 def _declare(value: ir.Value, dtype: ir.DataType | None, dims: Dims | None) -> ir.Value:
