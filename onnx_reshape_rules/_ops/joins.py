@@ -62,6 +62,8 @@ def _is_static(fact: Fact | None) -> bool:
 def _shared_size(call: Call, shapes: Sequence[Dims], axis: int) -> Dim:
     """onnxruntime does not compare the shapes of empty inputs, so only full ones must agree."""
     sizes = [dims[axis] for dims in shapes]
+    if sizes.count(sizes[0]) == len(sizes):
+        return sizes[0]
     agreed = functools.partial(call.solver.require_equal, reason=_must_agree(axis))
     if all(size == sizes[0] or are_namesakes(call.solver, size, sizes[0]) for size in sizes):
         return functools.reduce(agreed, sizes)
