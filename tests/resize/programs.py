@@ -5,7 +5,9 @@ Some steps hold a size as a scalar. Others have a number that only equals an exp
 
 import numpy as np
 
-from tests.resize.tracing import END, Trace
+from onnx_reshape_rules import requirements, resize
+from onnx_reshape_rules._passes.resize.doubts import CannotResize
+from tests.resize.tracing import END, Trace, assert_runs_as, named_shapes, shapes_of
 
 
 def positions(length):
@@ -243,3 +245,25 @@ def program(seed):
         return state.g.model(state.g.Neg(state.x), *state.outputs)
 
     return sizes, build
+
+
+def verdict(seed):
+    """One program in three is made dynamic. Past a table's end, `requirements` has to say so."""
+    sizes, build = program(seed)
+    model, twin = build(*sizes[0]), build(*sizes[1 + seed // 2 % 2])
+    is_dynamic = seed % 3 == 0
+    try:
+        result = resize(model, named_shapes(model, twin) if is_dynamic else shapes_of(twin))
+    except CannotResize:
+        return "refused"
+    wanted = {f"x_{at}": size for at, size in enumerate(shapes_of(twin)["x"])}
+    if not all(eval(need.formula, dict(wanted)) for need in requirements(result)):
+        return "refused"
+    try:
+        for trace in [twin, model][: 1 + is_dynamic]:
+            assert_runs_as(result, trace)
+    except AssertionError:
+        return "wrong"
+    except Exception:
+        return "fails"
+    return "right"

@@ -5,14 +5,13 @@ import onnx
 import pytest
 
 from onnx_reshape_rules import optimize, requirements, resize
-from tests.resize.programs import positions, program
+from tests.resize.programs import positions, verdict
 from tests.resize.tracing import (
     END,
     Trace,
     assert_round_trip,
     assert_runs_as,
     feed_for,
-    named_shapes,
     shapes_of,
 )
 from tests.support import DATA, assert_outputs, load, runs, session, stored_feeds
@@ -316,18 +315,6 @@ def test_a_real_export_that_is_frozen_and_folded():
 
 
 def test_random_programs_are_right_or_refused(request):
-    right = 0
-    for seed in range(count := request.config.getoption("--programs")):
-        sizes, build = program(seed)
-        model, twin = build(*sizes[0]), build(*sizes[1 + seed // 2 % 2])
-        is_dynamic = seed % 3 == 0
-        try:
-            result = resize(model, named_shapes(model, twin) if is_dynamic else shapes_of(twin))
-        except ValueError as error:
-            assert str(error).startswith("cannot resize the model:\n- "), seed
-            continue
-        is_too_long = is_dynamic and any("<=" in need.formula for need in requirements(result))
-        for trace in [model] * is_dynamic + [twin] * (not is_too_long):
-            assert_runs_as(result, trace)
-        right += 1
-    assert right > count / 4
+    verdicts = {seed: verdict(seed) for seed in range(request.config.getoption("--programs"))}
+    assert {seed for seed, found in verdicts.items() if found in ("fails", "wrong")} == set()
+    assert [*verdicts.values()].count("right") > len(verdicts) / 4

@@ -18,6 +18,8 @@ from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
 from onnx_reshape_rules._passes.resize.plan import ResizePlan, Wanted, inline
 from onnx_reshape_rules._requirements.run import dim_labels, solved_for
 
+_MAX_ALONE = 4
+"""Up to so many baked sizes are tried one by one, if they cannot all be freed."""
 _SHARED = "its dims are known only by their product; pin one, as with --dim"
 
 
@@ -42,15 +44,15 @@ def free_baked_sizes(model: ir.Model, assumptions: Assumptions) -> Repairs:
     """A size is freed everywhere or nowhere. One may hide another, so the search is repeated."""
     repairs, assumptions = Repairs(), dataclasses.replace(assumptions, input_shapes=None)
     while found := baked_sizes(model, assumptions):
-        declined = []
-        for chosen in [found] * (len(found) > 1) + [[baked] for baked in found]:
+        declined, alone = [], [[baked] for baked in found] * (1 < len(found) <= _MAX_ALONE)
+        for chosen in (found, *alone):
             condition = " and ".join(baked.condition for baked in chosen)
             try:
                 _try(private_copy(model), assumptions, chosen, found)
             except CannotResize as error:
                 more = f" (and {len(error.reasons) - 1} more)" * (len(error.reasons) > 1)
                 line = f"not repaired: the model runs only when {condition}; {error.reasons[0]}"
-                declined += [line + more] * (len(chosen) == 1)
+                declined += [line + more] * (chosen is not found or not alone)
                 continue
             plan = _plan(model, assumptions, chosen, found)
             for edit in plan.edits:

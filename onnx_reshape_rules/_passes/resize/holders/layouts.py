@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 
 from onnx_reshape_rules._analysis.declared import declared_dims
@@ -37,7 +38,7 @@ def reshape(visit: Visit) -> list[SizedAxes]:
     if is_computed and product(sizes_of(entries)) == product(sizes_of(source)):
         placed = _placed(visit, source, wanted, entries, lambda *_: None)
         return [placed if placed and sizes_of(placed) == sizes_of(entries) else (*entries,)]
-    result = _placed(visit, source, wanted, entries, _Splits(visit, entries))
+    result = _placed(visit, source, wanted, entries, _Splits(visit))
     if result is None or _looks_permuted(source, result):
         return [_as_written(visit, entries)]
     for axis, entry in zip(result, entries):
@@ -139,8 +140,8 @@ def _homes(
 class _Splits:
     """Cuts a side into two factors. One of them grows, and later nodes have to tell which."""
 
-    def __init__(self, visit: Visit, entries: list[Axis]) -> None:
-        self._visit, self._entries = visit, entries
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._position = visit, len(visit.walk.visits)
 
     def __call__(self, side: Axis, outer: Dim, inner: Dim) -> tuple[Axis, Axis] | None:
         if not (isinstance(outer, int) and isinstance(inner, int)):
@@ -172,20 +173,15 @@ class _Splits:
         """Ops work within each part and never across them, and then the parts are put together."""
         walk, sizes = self._visit.walk, self._visit.sizes
         outer, inner = sizes.known(outer), sizes.known(inner)
-        along, is_rejoined = set[Axis](), False
-        for visit in walk.visits:
+        along = set[Axis]()
+        for visit in walk.visits[self._position :]:
             for lane in visit.roles.lanes if visit.roles else ():
                 if lane.role is Role.ALONG:
-                    cut = (axis for axis in visit.on_lane(lane) if not _has(axis, outer, inner))
-                    along.update(piece for axis in cut for piece in axis.pieces())
-            if visit.node.op_type == "Reshape" and visit is not self._visit:
-                results = walk.changing(visit.node.outputs[0])
-                is_rejoined |= any(_has(axis, outer, inner) for axis in results)
-        return is_rejoined and inner in along and outer not in along
-
-
-def _has(axis: Axis, outer: Axis, inner: Axis) -> bool:
-    return (outer, inner) in zip(axis.factors, axis.factors[1:])
+                    along.update(piece for axis in visit.on_lane(lane) for piece in axis.pieces())
+            results = walk.changing(visit.node.outputs[0])
+            if any((outer, inner) in itertools.pairwise(axis.factors) for axis in results):
+                return inner in along and outer not in along
+        return False
 
 
 def flatten(visit: Visit) -> list[SizedAxes]:
