@@ -21,7 +21,7 @@ from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._passes.resize.axes import Axis, exported, fixed, sizes_of
 from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
 from onnx_reshape_rules._passes.resize.equations import BlankKind
-from onnx_reshape_rules._passes.resize.holders import HOLDERS
+from onnx_reshape_rules._passes.resize.holders import results_of
 from onnx_reshape_rules._passes.resize.limits import Limits
 from onnx_reshape_rules._passes.resize.numbers import Numbers
 from onnx_reshape_rules._passes.resize.origins import Origins
@@ -76,7 +76,7 @@ class ResizePlan:
         scope = analysis.scope(model.graph)
         assert scope is not None
         self.sizes = WantedSizes(scope.solver)
-        self._walk = walk = Walk(analysis, self.sizes, doubts, HOLDERS)
+        self._walk = walk = Walk(analysis, self.sizes, doubts, results_of)
         self._enter(changes)
         try:
             walk.run(model.graph)

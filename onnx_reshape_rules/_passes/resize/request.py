@@ -52,7 +52,7 @@ def read_request(model: ir.Model, input_shapes: InputShapes) -> Request:
                 request.pins.setdefault(name, [None] * len(shape))[at] = size
             elif isinstance(size, str) and exported.setdefault(size, was) != was:
                 raise _misfit(model, f"{size!r} is given for sizes of {exported[size]} and {was}")
-            elif _is_batch(declared, at, size):
+            elif _is_batch(inputs[name], at, size):
                 batches.add((size, was))
                 request.batch_axes[name] = at
             elif size in taken and isinstance(size, str):
@@ -74,11 +74,14 @@ def read_request(model: ir.Model, input_shapes: InputShapes) -> Request:
     return request
 
 
-def _is_batch(declared: tuple[int | str | None, ...], at: int, size: int | str) -> bool:
+def _is_batch(value: ir.Value, at: int, size: int | str) -> bool:
     """The first axis of `[T, 1, C]` or of `[T, C]` may be a length, unless it is named a batch."""
     if isinstance(size, str) and "batch" in size.lower():
         return True
-    return at == 0 and (declared[0] == 1 or len(declared) > 3)
+    first, *others = declared_dims(value) or ()
+    is_whole = value.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+    are_tokens = is_whole and others[:1] not in ([], [1])
+    return at == 0 and (first == 1 or len(others) > 2 or are_tokens)
 
 
 def _misfit(model: ir.Model, problem: str) -> ValueError:

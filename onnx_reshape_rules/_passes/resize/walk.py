@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._dims.poly import Dim, Dims, Poly, TooLarge
+from onnx_reshape_rules._dims.poly import Dim, Dims, TooLarge
 from onnx_reshape_rules._dims.solver import Impossible
-from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import op_of, roles_of
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._ops.op import NoRoles, not_stated
-from onnx_reshape_rules._ops.roles import Lane, Role, Roles
+from onnx_reshape_rules._ops.roles import Lane, Roles
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, sizes_of
 from onnx_reshape_rules._passes.resize.constants import Constants
 from onnx_reshape_rules._passes.resize.doubts import Doubts, Spot
@@ -31,9 +28,6 @@ if TYPE_CHECKING:
 
 AGREE = "its inputs' sizes must agree"
 WEIGHTS = "its weights were made for one size"
-_JOINS = ("Concat", "QLinearConcat")
-_WEIGHTED = ("Conv", "Gather", "Gemm", "MatMul")
-_PICKS = ("GatherElements", "Scatter", "ScatterElements")
 
 
 class NodeEdit(NamedTuple):
@@ -162,9 +156,9 @@ Holder = Callable[[Visit], Sequence[SizedAxes | None]]
 
 class Walk:
     def __init__(
-        self, analysis: Analysis, sizes: WantedSizes, doubts: Doubts, holders: Mapping[str, Holder]
+        self, analysis: Analysis, sizes: WantedSizes, doubts: Doubts, holder: Holder
     ) -> None:
-        self.analysis, self.sizes, self.doubts, self._holders = analysis, sizes, doubts, holders
+        self.analysis, self.sizes, self.doubts, self._holder = analysis, sizes, doubts, holder
         self.constants = Constants(analysis)
         self.visits: list[Visit] = []
         self.edits: list[NodeEdit] = []
@@ -225,11 +219,8 @@ class Walk:
     def _visit(self, visit: Visit) -> None:
         node = self.sizes.source = visit.node
         self.visits.append(visit)
-        holder = self._holders.get(graphs.qualified_op(node), by_shape_function)
-        if node in self.constants.shape_arithmetic:
-            holder = _computed
         try:
-            for value, axes in zip(node.outputs, holder(visit)):
+            for value, axes in zip(node.outputs, self._holder(visit)):
                 self.note(value, axes or ())
         except (NotKnown, Impossible, TooLarge):
             if any(self.changing(v) or v in self.elements for v in graphs.read_by(node)):
@@ -243,125 +234,3 @@ class Walk:
             if any(self.sizes.roots(self.sizes.known_dim(size)) for size in sizes):
                 reason = "it reads a size that changes, and it is not known what comes of that"
                 return self.doubts.refuse(visit.place(), reason)
-
-
-def by_shape_function(visit: Visit) -> list[SizedAxes | None]:
-    """For a node that holds no size of its own."""
-    op, roles, constants = op_of(visit.old), visit.roles, visit.walk.constants
-    for index, value in enumerate(visit.node.inputs):
-        if value in constants and visit.inputs[index]:
-            is_data = index in roles.data if roles else op and op.roles is NoRoles.LAYOUT
-            loose = _loose_axes(visit, index) if is_data and (roles or not index) else set()
-            if op and op.needs is not_stated:
-                loose |= _namesakes(visit, index)
-                visit.later(_doubt_namesakes, index)
-            visit.loosen(index, loose)
-            visit.pin(index, set(range(len(visit.axes(index)))) - loose)
-    for lane in roles.lanes if roles else ():
-        if lane.role is Role.BATCH or visit.node.op_type not in (*_JOINS, *_PICKS):
-            _line_up(visit, lane)
-    return _computed(visit)
-
-
-def _loose_axes(visit: Visit, index: int) -> set[int]:
-    """The axes of a constant input that are no axes of weights."""
-    op_type, loose = visit.node.op_type, set()
-    if visit.roles is None or op_type in _JOINS or (op_type in _PICKS and index):
-        return set(range(len(visit.axes(index))))
-    for lane in visit.roles.lanes:
-        if (at := lane.inputs[index]) is not None:
-            passes = lane.role is Role.BATCH or (visit.is_constant and lane.outputs[0] is not None)
-            is_own = len(visit.on_lane(lane)) == 1 and not any(n in op_type for n in _WEIGHTED)
-            if (
-                passes
-                or is_own
-                or (
-                    any(map(visit.sizes.symbols_in, visit.on_lane(lane)))
-                    and visit.walk.constants.is_uniform(visit.input(index))
-                )
-            ):
-                loose.add(at)
-    return loose
-
-
-def _namesakes(visit: Visit, index: int) -> set[int]:
-    """A constant's axes that are as long as one that changes, in an op whose needs are unknown."""
-    known = (visit.sizes.known(axis) for axes in visit.inputs for axis in axes or ())
-    lengths = {axis.was for axis in known if axis.changes}
-    return {at for at, a in enumerate(visit.axes(index)) if a.was in lengths and not a.changes}
-
-
-def _doubt_namesakes(visit: Visit, index: int) -> None:
-    for at in sorted(_namesakes(visit, index))[:1]:
-        visit.doubt(f"axis {at} of its input {index} is as long as an axis that changes", index)
-
-
-def _line_up(visit: Visit, lane: Lane) -> None:
-    """Axes that meet, and were equal, stay equal. All take the parts of the first that has data."""
-    members = [(index, at) for index, at in enumerate(lane.inputs) if at is not None]
-    members.sort(key=lambda member: visit.node.inputs[member[0]] in visit.walk.constants)
-    first: dict[Dim, Axis] = {}
-    for index, at in members if members[1:] else ():
-        axes = visit.axes(index)
-        if axes[at].size != 1:
-            agreed = first.setdefault(axes[at].was, axes[at])
-            is_weight = visit.node.inputs[index] in visit.walk.constants
-            visit.sizes.equate(agreed, axes[at], WEIGHTS if is_weight else AGREE)
-            visit.inputs[index] = (*axes[:at], agreed, *axes[at + 1 :])
-
-
-def _computed(visit: Visit) -> list[SizedAxes | None]:
-    node, walk = visit.node, visit.walk
-    reads_sizes = any(value in walk.elements for value in node.inputs)
-    inputs = [axis for i, axes in enumerate(visit.inputs) if axes for axis in visit.axes(i)]
-    if not reads_sizes and not any(axis.changes for axis in inputs):
-        return []
-    if (op := op_of(visit.old)) is None:
-        raise NotKnown
-    call = visit.new_call()
-    results = op.shape(call)
-    facts = [results] if isinstance(results, Fact) else list(results)
-    call.scope.facts.update(zip(node.outputs, facts))
-    with contextlib.suppress(NotKnown, LookupError):
-        # What is needed of indices is read from the constants as they are, and those may change.
-        for need in () if node.op_type.startswith(("Gather", "Scatter")) else op.needs(call):
-            visit.sizes.require(need)
-    if not all(map(graphs.is_idle, node.outputs[len(facts) :])):
-        raise NotKnown
-    outputs = [_result(visit, i, fact) for i, fact in enumerate(facts[: len(node.outputs)])]
-    if reads_sizes or node.op_type in ("Shape", "Size"):
-        for value, fact, axes in zip(node.outputs, facts, outputs):
-            if not any(axis.changes for axis in axes):
-                _note_elements(visit, value, fact)
-    return [*outputs]
-
-
-def _result(visit: Visit, index: int, fact: Fact) -> SizedAxes:
-    if graphs.is_idle(visit.node.outputs[index]):
-        return ()
-    old, axes = visit.old.output_dims(index), []
-    given = {axis.was for axes in visit.inputs for axis in axes or ()}
-    if fact.dims is None or visit.sizes.origin(set(old) - given) & UNEXPLAINED:
-        raise NotKnown
-    for at, (size, was) in enumerate(zip(fact.dims, old, strict=True)):
-        lanes = visit.roles.lanes if visit.roles else ()
-        met = (axis for lane in lanes if lane.outputs[index] == at for axis in visit.on_lane(lane))
-        same = next((axis for axis in met if axis.size == size), None)
-        axes.append(
-            (same or visit.walk.axis_of(size, was)) if visit.sizes.roots(size) else fixed(was)
-        )
-    return tuple(axes)
-
-
-def _note_elements(visit: Visit, value: ir.Value, fact: Fact) -> None:
-    walk, old = visit.walk, visit.walk.analysis.fact(value).elements
-    if old is None or old == fact.elements:
-        return
-    if fact.elements is not None:
-        walk.elements[value] = fact.elements
-    else:  # They depend on sizes, by a formula that is not known.
-        read = [e for v in visit.node.inputs if v for e in walk.elements.get(v, ())]
-        sizes = [element for element in read if isinstance(element, Poly)]
-        walk.elements[value] = tuple(
-            visit.sizes.opaque("element", value, at, *sizes) for at in range(len(old))
-        )

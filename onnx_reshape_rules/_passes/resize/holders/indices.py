@@ -9,7 +9,8 @@ from onnx_reshape_rules._ops.call import NotKnown, normalized
 from onnx_reshape_rules._ops.extremes import extremes
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, seams
 from onnx_reshape_rules._passes.resize.holders.cuts import is_margin, position_readings
-from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit, by_shape_function
+from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
+from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit
 
 
 def along_one_axis(visit: Visit) -> list[SizedAxes | None]:

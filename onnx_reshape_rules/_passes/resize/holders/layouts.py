@@ -23,7 +23,8 @@ from onnx_reshape_rules._passes.resize.axes import (
     sizes_of,
 )
 from onnx_reshape_rules._passes.resize.equations import BlankKind
-from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
+from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
+from onnx_reshape_rules._passes.resize.walk import Holder, Visit
 from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, merged
-from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit, by_shape_function
+from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
+from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit
 
 
 def _loosened(visit: Visit, entry: Axis, index: int, at: int) -> Axis:

@@ -8,7 +8,8 @@ from onnx_reshape_rules._ops.call import NotKnown, normalized
 from onnx_reshape_rules._ops.spatial import scales_of
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled
 from onnx_reshape_rules._passes.resize.equations import BlankKind
-from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
+from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
+from onnx_reshape_rules._passes.resize.walk import Holder, Visit
 from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 _TWO_READINGS = "its size may be a multiple of its input's, or that of an earlier tensor"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from onnx_reshape_rules._ops.repeats import pads_of
 from onnx_reshape_rules._ops.windows import is_same_padded, windows_of
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled, shifted
-from onnx_reshape_rules._passes.resize.walk import Holder, Visit, by_shape_function
+from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
+from onnx_reshape_rules._passes.resize.walk import Holder, Visit
 
 _FEW_CELLS = 8
 _LARGEST_STEP = 64

@@ -1,11 +1,12 @@
-"""Fused attention, whose mask and rotary tables are as long as its queries and keys."""
+"""Fused ops, whose records do not say that a mask or a table is as long as their input."""
 
 from __future__ import annotations
 
 import functools
 
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, joined
-from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit, by_shape_function
+from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
+from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit
 
 
 def _tie(visit: Visit, index: int, at: int, length: Axis) -> None:
@@ -35,7 +36,15 @@ def rotary_embedding(visit: Visit) -> list[SizedAxes | None]:
     return by_shape_function(visit)
 
 
+def with_skip(visit: Visit) -> list[SizedAxes | None]:
+    for at, axis in enumerate(visit.axes(), -len(visit.axes())):
+        _tie(visit, 1, at, axis)
+    return by_shape_function(visit)
+
+
 HOLDERS: dict[str, Holder] = {
+    "com.microsoft.SkipLayerNormalization": with_skip,
+    "com.microsoft.SkipSimplifiedLayerNormalization": with_skip,
     "Attention": functools.partial(attention, keys=1, past=4, masks=(3,)),
     "RotaryEmbedding": rotary_embedding,
     "com.microsoft.Attention": functools.partial(attention, keys=0, past=4, masks=(3, 5)),
