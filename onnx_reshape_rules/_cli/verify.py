@@ -9,7 +9,7 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._cli.assumption_flags import add_size_flags, size_keywords
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._verify.comparison import Comparison
+from onnx_reshape_rules._verify.comparison import SideBySide
 from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, Runner, require_onnxruntime
 from onnx_reshape_rules._verify.tolerance import Default
 
@@ -61,10 +61,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def comparison(
     arguments: argparse.Namespace, original: Runner, rewritten: Runner, default_tolerance: float
-) -> Comparison:
+) -> SideBySide:
     tolerance = Default(default_tolerance) if arguments.tolerance is None else arguments.tolerance
     timeout = DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
-    return Comparison(original, rewritten, tolerance, progress, timeout)
+    return SideBySide(original, rewritten, tolerance, progress, timeout)
 
 
 def compare(

@@ -37,7 +37,7 @@ class _Concluded(Exception):
     """The result is final, so the search ends."""
 
 
-class Comparison:
+class SideBySide:
     def __init__(
         self,
         original: Runner,

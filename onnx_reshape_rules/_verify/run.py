@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions, DimSizes, InputShapes
-from onnx_reshape_rules._verify.comparison import Comparison
+from onnx_reshape_rules._verify.comparison import SideBySide
 from onnx_reshape_rules._verify.feeds import Feeds
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.runner import (
@@ -50,5 +50,5 @@ def verify(
         dims=dims,
         freeze_initializers=freeze_initializers,
     )
-    comparison = Comparison(Runner(original), Runner(rewritten), tolerance, timeout=timeout)
+    comparison = SideBySide(Runner(original), Runner(rewritten), tolerance, timeout=timeout)
     return comparison.run(feeds, promise)

@@ -7,7 +7,7 @@ import pytest
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._layouts.places import IN_FRONT, Place
-from onnx_reshape_rules._verify.comparison import Comparison
+from onnx_reshape_rules._verify.comparison import SideBySide
 from onnx_reshape_rules._verify.runner import Runner
 from onnx_reshape_rules._verify.samples import SampleBySample
 from tests.support import parse
@@ -23,7 +23,7 @@ def compared(original, result, place, **keywords):
     rebatched = SimpleNamespace(count=1, axes={"x": 0}, outputs={"y": place}, counts={})
     by_sample = SampleBySample(parse(original), ir.from_proto(parse(result)), rebatched, **keywords)
     promise = Assumptions(dims={"N": range(1, 9)})
-    return Comparison(by_sample, Runner(parse(result)), 1e-4).run(None, promise)
+    return SideBySide(by_sample, Runner(parse(result)), 1e-4).run(None, promise)
 
 
 @pytest.mark.parametrize(
