@@ -12,7 +12,6 @@ import onnx_reshape_rules
 from onnx_reshape_rules import rules
 from onnx_reshape_rules._backends.profiles import PROFILES
 from onnx_reshape_rules._cli.main import COMMANDS, parser
-from tests.shapes.claims import all_tensors
 from tests.support import (
     DATA,
     assert_contract,
@@ -46,52 +45,49 @@ def test_a_readme_example(word, tmp_path, monkeypatch):
     assert_contract(onnx.load(BERT), rewritten, stored_feeds(BERT), tolerance=1e-5)
 
 
-@pytest.fixture
-def readme_command(command, tmp_path, monkeypatch):
-    """Runs the first command that holds the word, and gives the model and what it printed."""
+def test_the_readme_cleans_a_model(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-    def run(word):
-        lines = re.findall(r"onnx-reshape-rules (\w+) (tests/\S+)(.*)", README)
-        name, model, flags = next(line for line in lines if word in " ".join(line))
-        code, printed, errors = command(name, ROOT / model, *flags.split())
-        assert (code, errors) == (0, "")
-        return ROOT / model, printed
-
-    return run
+    model, flags = re.search(r"onnx-reshape-rules clean (tests/\S+)(.*)", README).groups()
+    code, printed, errors = command("clean", ROOT / model, *flags.split())
+    assert (code, errors, printed in README) == (0, "", True)
+    assert_contract(onnx.load(ROOT / model), onnx.load("out.onnx"), stored_feeds(ROOT / model))
 
 
-def test_the_readme_cleans_a_model(readme_command):
-    model, printed = readme_command("clean")
-    assert printed in README
-    assert_contract(onnx.load(model), onnx.load("out.onnx"), stored_feeds(model))
+def test_the_readmes_table_holds_valid_commands():
+    lines = re.findall(r"\| \[`(\w+ model\.onnx[^`]*)`\]", README)
+    assert {parser().parse_args(line.split()).command for line in lines} == set(COMMANDS)
 
 
-def test_the_readme_frees_a_batch(readme_command):
-    original = session(readme_command("rebatch")[0])
-    (given,) = original.get_inputs()
-    samples = np.random.default_rng(0).normal(size=(3, *given.shape)).astype("f")
-    singly = zip(*(original.run(None, {given.name: sample}) for sample in samples))
-    stacked = {given.name: np.concatenate(samples)}
-    assert_outputs(onnx.load("out.onnx"), [(stacked, map(np.concatenate, singly))], 1e-5)
+def test_the_tutorial(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs/tutorial.md").read_text()
+    shutil.copy(ROOT / re.search(r"cp (\S+) detector.onnx", text)[1], "detector.onnx")
+    for line, shown in re.findall(r"^\$ onnx-reshape-rules (.*)\n([^$`]*)", text, re.MULTILINE):
+        printed = command(*line.split())[1]
+        pattern = r"(?:.*\n)*".join(map(re.escape, shown.split("...\n")))
+        assert re.fullmatch(pattern, printed), printed
+    images = np.random.default_rng(0).normal(size=(4, 3, 64, 96)).astype("f")
+    larger = session("larger.onnx")
+    singly = zip(*(larger.run(None, {"x": image[None]}) for image in images))
+    expected = [({"x": images.transpose(0, 2, 3, 1)}, list(map(np.concatenate, singly)))]
+    assert_outputs(onnx.load("final.onnx"), expected, 1e-5)
+    Path("final.onnx").unlink()
+    exec(example("docs/tutorial.md", "resize("), {})
+    assert_outputs(onnx.load("final.onnx"), expected, 1e-5)
 
 
-def test_the_readme_lowers_the_rank(readme_command):
-    model, _ = readme_command("--max-rank")
-    lowered, feeds = onnx.load("out.onnx"), stored_feeds(model)
-    assert max(tensor.ndim for tensor in all_tensors(lowered, feeds)[0][1].values()) == 4
-    assert_contract(onnx.load(model), lowered, feeds)
+def test_each_link_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
-
-def test_the_readme_shows_shapes(readme_command):
-    assert "requires seq <= 64" in readme_command("shapes")[1]
-
-
-def test_the_readme_suits_a_backend(readme_command):
-    model, _ = readme_command("--backend")
-    fitted = onnx.load("out.onnx")
-    assert None not in targets(fitted)
-    assert_contract(onnx.load(model), fitted, feeds_at(fitted), 1e-5, same_interface=False)
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, name, anchor))
+    assert broken == []
 
 
 @pytest.mark.parametrize(
