@@ -236,7 +236,7 @@ def decoder(past, t):
 
 
 def test_a_decoder_with_a_cache():
-    assert_round_trip(decoder, [7, 4], [12, 6], [3, 9])
+    assert_round_trip(decoder, [7, 4], [12, 6], [3, 9], [10, 1])
 
 
 def test_an_input_that_is_left_out_follows():

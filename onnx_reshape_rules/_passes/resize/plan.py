@@ -50,6 +50,7 @@ class ResizePlan:
     """Raises `CannotResize` if any doubt is left. The model is not touched before `write`.
 
     The dims of the inputs in `loose` may change too, where they must agree with one that does.
+    The last dim of those in `totals` stays, but may be a sum of dims that change.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class ResizePlan:
         changes: Changes,
         doubts: Doubts,
         loose: Collection[ir.Value] = (),
+        totals: Collection[ir.Value] = (),
     ) -> None:
         self._model, self._doubts, self._loose = model, doubts, loose
         supposed = {
@@ -77,7 +79,7 @@ class ResizePlan:
         assert scope is not None
         self.sizes = WantedSizes(scope.solver)
         self._walk = walk = Walk(analysis, self.sizes, doubts, results_of)
-        self._enter(changes)
+        self._enter(changes, totals)
         try:
             walk.run(model.graph)
             self.sizes.solve()
@@ -95,7 +97,7 @@ class ResizePlan:
         doubts.raise_any()
         self.edits = [e for e in walk.edits if any(self.sizes.final(a).changes for a in e.axes)]
 
-    def _enter(self, changes: Changes) -> None:
+    def _enter(self, changes: Changes, totals: Collection[ir.Value]) -> None:
         symbols: dict[str, Axis] = {}
         for value in self._model.graph.inputs:
             axes = list(self._walk.axes(value) or ())
@@ -108,7 +110,18 @@ class ResizePlan:
             for at, axis in enumerate(axes if value in self._loose else ()):
                 if isinstance(axis.size, int) and axis.size > 1:
                     axes[at] = self._loose_axis(value, at, axis.size)
+            if value in totals and axes[-1].length > 1:
+                axes[-1] = self._total(value, axes[-1])
             self._walk.note(value, tuple(axes))
+
+    def _total(self, value: ir.Value, stays: Axis) -> Axis:
+        def check() -> None:
+            if self.sizes.final(blank).changes:
+                self._doubts.refuse(Spot(value), f"its length must be {self.sizes.text(blank)}")
+
+        blank = self.sizes.blank(stays.length, BlankKind.SILENT, lambda: stays)
+        self._walk.checks.append(check)
+        return blank
 
     def _loose_axis(self, value: ir.Value, at: int, was: int) -> Axis:
         def guess() -> Axis:
@@ -176,7 +189,7 @@ class ResizePlan:
                 shape[at] = None
             elif (axis := sizes.known(axes[at])).changes:
                 # An input keeps the name that it was given, even if it must be a sum of others.
-                own = axes[at] if is_input and value not in self._loose else axis
+                own = axes[at] if is_input and axes[at] in sizes.symbols.values() else axis
                 size = sizes.replaced(own.size, {**sizes.wanted})
                 text = dim_text(sizes, size)
                 shape[at] = (

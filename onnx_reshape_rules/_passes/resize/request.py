@@ -21,6 +21,8 @@ class Request:
     """For each input that was named, the static axes that change, but for the batch."""
     pins: dict[str, list[int | str | None]] = field(default_factory=dict)
     """What was asked of dims that are dynamic already."""
+    totals: list[str] = field(default_factory=list)
+    """Inputs of rank 2 whose length stays, as a mask's does when `past` gains what `seq` loses."""
     batch: int | str | None = None
     batch_axes: dict[str, int | None] = field(default_factory=dict)
 
@@ -42,6 +44,8 @@ def read_request(model: ir.Model, input_shapes: InputShapes) -> Request:
             raise _misfit(model, f"{name!r} has {len(declared)} axes, not {len(shape)}")
         request.changes[name] = {}
         for at, (was, size) in enumerate(zip(declared, shape)):
+            if size == was and isinstance(was, int) and (at, len(shape)) == (1, 2):
+                request.totals.append(name)
             if size is None or size == was:
                 continue
             if size == 0 or was == 0:

@@ -116,7 +116,8 @@ def _change_sizes(
             if doubts.answer(Spot(value), None, {"": True}) is None:
                 doubts.refuse(Spot(value), f"{doubt}. If it has none, follow {value.name!r}")
     loose = [value for value in inputs if value.name not in request.changes]
-    plan = ResizePlan(model, Assumptions(freeze_initializers=True), changes, doubts, loose)
+    totals = [value for value in inputs if value.name in request.totals and len(changes) > 1]
+    plan = ResizePlan(model, Assumptions(freeze_initializers=True), changes, doubts, loose, totals)
     notices = [f"{Spot(edit.node)}: {plan.report(edit)}" for edit in plan.edits]
     defaults = [v for v in model.graph.inputs if v.is_initializer() and v.uses()]
     if as_exported:

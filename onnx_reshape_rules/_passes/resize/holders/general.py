@@ -11,7 +11,7 @@ from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import op_of
 from onnx_reshape_rules._ops.call import NotKnown
-from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.facts import INTEGER_RANGES, Fact
 from onnx_reshape_rules._ops.op import not_stated
 from onnx_reshape_rules._ops.roles import Lane, Role
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed
@@ -40,8 +40,10 @@ def _loose_axes(visit: Visit, index: int) -> set[int]:
     loose = _namesakes(visit, index)
     if op and op.needs is not_stated:
         visit.later(_doubt_namesakes, index)
-    elif loose and not visit.walk.constants.is_uniform(visit.input(index)):
-        loose = set()
+    elif visit.old.fact(index).dtype in INTEGER_RANGES or not (
+        loose and visit.walk.constants.is_uniform(visit.input(index))
+    ):
+        loose = set()  # but a LayerNormalization's ones, say, may be as many as the tokens
     if roles is None or index not in roles.data:
         return loose
     is_weighted = any(name in op_type for name in _WEIGHTED)
