@@ -34,7 +34,7 @@ def add_rule_flags(command: argparse.ArgumentParser) -> None:
         help="leave out a rule, by its class name; repeatable",
     )
     command.add_argument(
-        "--repair", action="store_true", help="free the sizes that a dynamic model's targets hold"
+        "--repair", action="store_true", help="free the sizes that are baked into a dynamic model"
     )
     add_assumption_flags(command)
 

@@ -35,7 +35,7 @@ def cleanup(model: ModelT, **options: Unpack[Keywords]) -> ModelT:
         dims: Sizes to pin or ranges to promise, by dim name.
         freeze_initializers: Take initializers off the inputs, and so make them constants.
         max_rank: The highest rank that a tensor inside the model should have.
-        repair: Free the sizes that are baked into the targets of a dynamic model.
+        repair: Free the sizes that are baked into a dynamic model.
         skip: The names of rules to leave out.
         extra_rules: Subclasses of `Rule`, or onnxscript's rules, to run after ours.
         shape_functions: The shapes of custom ops' outputs.

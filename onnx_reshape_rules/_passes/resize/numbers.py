@@ -71,8 +71,8 @@ def all_readings(size: Axis) -> Iterator[Meaning]:
     """For a number that meets positions on an axis, or a sum along it."""
     yield from plain_readings(size)
     less = shifted(size, -1)
-    if isinstance(size.was, int) and size.was > 2:
-        yield from (Meaning(less), Meaning(_ONE, less), Meaning(size, less), Meaning(less, size))
+    if isinstance(size.was, int) and size.was > 3:
+        yield from (Meaning(size, less), Meaning(less, size))
     if isinstance(size.was, int) and size.was > 5:
         for top, bottom in ((size, _TWO), (less, _TWO), (shifted(size, 1), _ONE)):
             yield from (Meaning(top, bottom), Meaning(bottom, top))
