@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -37,6 +39,14 @@ _LARGE_REGION = 20
 _MAX_SEARCHES = 8
 """Large regions, each with another frame, that one op is tried in during a sweep."""
 _QUICK_LOOK = 64
+_CLOSE_CALL = 2
+"""Two savings that differ by no more nodes count as equal, since later rewrites can undo that."""
+
+
+class _Gain(NamedTuple):
+    patch: Patch
+    saved: int
+    """Layout nodes."""
 
 
 class _Searched:
@@ -72,15 +82,15 @@ class CancelLayouts(Rule):
     """Whether it is a gain that the same number of nodes copy fewer elements."""
 
     def propose(self, site: Site) -> Patch:
-        around, reason = (
-            Surroundings(site),
-            "moving it across the ops that it can cross would save no node",
-        )
-        searched = site.analysis.derived(_SearchedByRule)[self.name]
+        return self._search(site, site.analysis.derived(_SearchedByRule)[self.name]).patch
+
+    def _search(self, site: Site, searched: _Searched) -> _Gain:
+        around = Surroundings(site)
+        reason = "moving it across the ops that it can cross would save no node"
         for seed in self.seeds(around):
             for part in self._parts_at(around, seed, searched):
                 try:
-                    patch = self._gainful_patch(around, dict(part))
+                    gain = self._gain(around, dict(part))
                 except Declined as cause:
                     reason = str(cause)
                     continue
@@ -88,8 +98,8 @@ class CancelLayouts(Rule):
                     is_large = _is_large(part)
                     part.clear()  # each part is tried once
                 if is_large:
-                    searched.moved.update(d.outputs[0] for d in patch.drafts if d.like)
-                return patch
+                    searched.moved.update(d.outputs[0] for d in gain.patch.drafts if d.like)
+                return gain
         raise Declined(reason)
 
     def _parts_at(
@@ -169,7 +179,7 @@ class CancelLayouts(Rule):
             return False
         return crossings.can_take(around, node, *member, rounds=self.rounds)
 
-    def _gainful_patch(self, around: Surroundings, region: Region) -> Patch:
+    def _gain(self, around: Surroundings, region: Region) -> _Gain:
         site = around.site
         if splits_a_gelu(region):
             raise Declined("a layout node would land inside a Gelu, which is then not fused")
@@ -186,7 +196,23 @@ class CancelLayouts(Rule):
                 require_less_clutter(site.backend, list(map(converter.respelled, old)), new)
         inward = sum(crossings.turns_inward(node, *member) for node, member in region.items())
         require_no_more_copying(around.solver, old, new, hidden=2 * inward)
-        return redraft.patch()
+        saved = len(old) - len(new)
+        if self.rounds and len(new) > 1 and _saves_more_later(site, region, saved + _CLOSE_CALL):
+            raise Declined("CancelLayouts saves more nodes from another side of these ops")
+        return _Gain(redraft.patch(), saved)
+
+
+def _saves_more_later(site: Site, region: Region, saved: int) -> bool:
+    """Asks `CancelLayouts` at the layouts that enter a region, which a sweep has yet to reach."""
+    makers = dict.fromkeys(maker for node in region for maker in node.predecessors())
+    searched = _Searched()
+    for maker in makers:
+        if is_layout(maker) and maker.graph is site.node.graph:
+            with contextlib.suppress(Declined):
+                there = Site(site.analysis, maker, site.backend)
+                if CancelLayouts()._search(there, searched).saved > saved:
+                    return True
+    return False
 
 
 def _is_large(region: Region) -> bool:

@@ -300,3 +300,15 @@ def test_a_resize_that_rounds_otherwise_is_crossed_only_by_optimize():
     model = resized('Resize<mode="linear", antialias=1>(a, , s)', inputs="float[2,3,4,5] x")
     assert refusal(CancelLayouts, model)
     assert op_types(after(optimize, model, 1e-5)) == ["Resize"]
+
+
+def test_optimize_takes_no_small_gain_that_spoils_a_large_one():
+    patches = " ".join(
+        f"s{i} = Slice(x, #[{2 * i}], #[{2 * i + 2}], #[2]) t{i} = Transpose<perm=[0,1,3,2]>(s{i}) "
+        f"u{i} = Unsqueeze(t{i}, #[2])"
+        for i in range(6)
+    )
+    unfolded = """c = Concat<axis=2>(u0, u1, u2, u3, u4, u5) t = Transpose<perm=[0,1,4,2,3]>(c)
+        y = Reshape(t, #[0,2,6,6])"""
+    model = build("float[2,1,12,6] x", f"{patches} {unfolded}")
+    assert len(nodes(after(optimize, model))) == len(nodes(cleanup(model))) == 8
