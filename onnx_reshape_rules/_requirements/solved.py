@@ -157,7 +157,8 @@ class Solutions:
         if solution and solution.most and top and top > solution.most:
             return self.objection({name: solution.most + 1})
         is_met = solution and any(size in sizes for size in solution.runs_at.tolist())
-        if not (is_met or self.works(index, tried, {}).any()):
+        is_unsure = not solution and sizes[_NEARBY:]
+        if not (is_met or is_unsure or self.works(index, tried, {}).any()):
             return self.objection({name: int(tried[0])})
         at_top = self.solver.unsolved()
         at_top.assume_at_least(variable(index), top or 0)

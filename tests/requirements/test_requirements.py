@@ -252,7 +252,8 @@ def test_sizes_past_those_that_are_tried_count_too():
     model = build("float[n] x, float[134217728] w", "y = Add(x, w)")
     (formula,) = formulas(model, assume_nonempty=True)
     assert [eval(formula, {"n": n}) for n in (1, 2, 2**27)] == [True, False, True]
-    cleanup(build("float[1,m] z, float[n] x", f"y = Gather(x, #{2**27})"), dims={"m": 2})
+    far = build("float[1,m] z, float[n] x", f"y = Gather(x, #{2**27})")
+    cleanup(far, dims={"m": 2, "n": range(1, 2**28)})
 
 
 def test_a_dim_named_inputs_does_not_hide_the_inputs():
