@@ -14,7 +14,7 @@ from tests.resize.tracing import (
     feed_for,
     shapes_of,
 )
-from tests.support import DATA, assert_outputs, load, runs, session, stored_feeds
+from tests.support import DATA, assert_outputs, load, parse, runs, session, stored_feeds
 
 RATES = 10000.0 ** -(positions(4) / 4)
 
@@ -125,6 +125,26 @@ def test_the_attributes_of_older_opsets():
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < 23, reason="Attention came with opset 23")
 def test_the_mask_of_a_fused_attention():
     assert_round_trip(sequence(fused_attention, 23), [12], [5], [19])
+
+
+BODIES = {
+    "If": """<int64[3] s = {@,2,4}, float z = {0}> { m = ReduceMax<keepdims=0>(x) c = Greater(m, z)
+        y = If(c) <then_branch = a () => (float[@,2,4] p) { p = Reshape(x, s) },
+                   else_branch = b () => (float[@,2,4] q) { n = Neg(x) q = Reshape(n, s) }> }""",
+    "Loop": """<int64 n = {3}, bool t = {1}, int64[3] s = {@,2,4}, int64[3] u = {1,@,8}> {
+        y = Loop(n, t, x) <body = b (int64 i, bool c, float[1,@,8] h) => (bool d, float[1,@,8] k)
+            { d = Identity(c) r = Reshape(h, s) e = Softmax(r) k = Reshape(e, u) }> }""",
+    "Scan": """<int64[3] s = {@,2,4}> { r = Reshape(x, s) y = Scan<num_scan_inputs=1,
+        body = b (float[2,4] v) => (float[2,4] q) { q = Neg(v) }>(r) }""",
+    "function": """{ y = local.F(x) } <domain: "local", opset_import: ["": 18]> F(a) => (b)
+        { s = Constant<value_ints=[@,2,4]>() b = Reshape(a, s) }""",
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_a_length_inside_a_body(name):
+    text = f"(float[1,@,8] x) => (float[?,?,?] y) {BODIES[name]}"
+    assert_round_trip(lambda t: parse(text.replace("@", str(t))), [12], [7])
 
 
 def levels(g, x, h, w):

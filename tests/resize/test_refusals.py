@@ -26,6 +26,7 @@ DOUBTS = {
     "a factor": lambda g, x, n: g.Mul(x, float(n), name="it"),
     "a reciprocal": lambda g, x, n: g.Mul(x, 1 / n, name="it"),
     "a root": lambda g, x, n: g.Div(g.ReduceSum(x, [1]), n**0.5, name="it"),
+    "a turn": lambda g, x, n: g.Mul(x, 2 * np.pi / n, name="it"),
     "a bound": lambda g, x, n: g.Clip(g.Mul(x, 100.0), 0.0, n - 1.0, name="it"),
     "an index": lambda g, x, n: g.Gather(x, n - 1, axis=1, name="it"),
     "an end": lambda g, x, n: g.Slice(x, [0], [n - 1], [1], name="it"),
@@ -88,6 +89,11 @@ def quantised_grid(g, x, h, w):
             ),
             "no formula",
         ),
+        (sequence(lambda g, x, t: g.Concat(x, np.zeros((1, 32 - t, 8)), axis=1)), "up to 32"),
+        (sequence(lambda g, x, t: g.Pad(x, [0, t // 2, 0] * 2)), "may be a share"),
+        (sequence(lambda g, x, t: g.Slice(x, [1], [t + 1], [1])), "cuts at 13 of 12"),
+        (sequence(lambda g, x, t: g.Expand(g.ReduceMax(x, [1]), [t - 1, 8])), "is 11, which"),
+        (sequence(lambda g, x, t: g.Mul(x, g.Mul(float(t), 0.3))), "its number 12"),
         (sequence(interpolated), "no formula gives it"),
         (
             sequence(lambda g, x, t: g.Add(x, np.sin(np.outer(positions(t), range(8)) / t))),
@@ -211,6 +217,19 @@ def test_an_input_that_meets_no_other():
         "a": [1, "n"],
         "b": [1, 6],
     }
+
+
+def test_a_constant_that_is_an_output():
+    def build(t):
+        return parse(
+            f"(float[{t}] x) => (float[{t}] y, int64 n) <int64 n = {{{t}}}> {{ y = Neg(x) }}"
+        )
+
+    model = build(12)
+    with pytest.raises(ValueError, match="its number 12 may be"):
+        resize(model, {"x": [5]})
+    assert_runs_as(resize(model, {"x": [5]}, follow=["n"]), build(5))
+    assert model == build(12)
 
 
 def test_an_unknown_op():

@@ -136,6 +136,8 @@ class NodeMaker(ArrayMaker):
         return self._builder.node("Cast", value, to=ir.DataType.from_numpy(np.dtype(dtype)))
 
     def expand(self, value: Any, axes: Sequence[Axis]) -> Any:
+        if self._builder.opset < 8:
+            raise Declined("repeating at run time takes opset 8")
         return self.op("Expand", value, self._vector(axes))
 
     def reshape(self, value: Any, axes: Sequence[Axis]) -> Any:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
-from onnx_reshape_rules._passes.resize.axes import Axis, fixed, merged, shifted
+from onnx_reshape_rules._passes.resize.axes import Axis, fixed, merged, scaled, shifted
 from onnx_reshape_rules._passes.resize.doubts import Spot
 from onnx_reshape_rules._passes.resize.makers import (
     ArrayMaker,
@@ -20,11 +21,11 @@ from onnx_reshape_rules._passes.resize.walk import Walk
 
 MAX_NUMBERS = 32
 _ONE, _TWO = fixed(1), fixed(2)
-_FUNCTIONS = {"": float, "Sqrt": math.sqrt, "Log": math.log}
+_FUNCTIONS = {"": float, "Sqrt": math.sqrt, "Log": math.log, "Pi": lambda x: x * math.pi}
 
 
 class Meaning(NamedTuple):
-    """`function(top / bottom)`."""
+    """`function(top / bottom)`. The function is an op, or "Pi" for a multiple of pi."""
 
     top: Axis
     bottom: Axis = _ONE
@@ -45,7 +46,10 @@ class Meaning(NamedTuple):
             return maker.number(self.top, dtype)
         real = np.float32 if dtype == np.int64 else dtype
         value = maker.op("Div", maker.number(self.top, real), maker.number(self.bottom, real))
-        value = maker.op(self.function, value) if self.function else value
+        if self.function == "Pi":
+            value = maker.op("Mul", value, maker.constant(real(math.pi)))
+        elif self.function:
+            value = maker.op(self.function, value)
         return value if real == dtype else maker.cast(value, dtype)
 
 
@@ -68,20 +72,16 @@ def plain_readings(size: Axis) -> Iterator[Meaning]:
 
 
 def all_readings(size: Axis) -> Iterator[Meaning]:
-    """For a number that meets positions on an axis, or a sum along it."""
+    """For a number that scales an input's axis, or meets positions or a sum along any axis."""
     yield from plain_readings(size)
+    if not isinstance(size.was, int) or size.was <= 3:
+        return
     less = shifted(size, -1)
-    if isinstance(size.was, int) and size.was > 3:
-        yield from (Meaning(size, less), Meaning(less, size))
-    if isinstance(size.was, int) and size.was > 5:
-        for top, bottom in ((size, _TWO), (less, _TWO), (shifted(size, 1), _ONE)):
-            yield from (Meaning(top, bottom), Meaning(bottom, top))
-        yield from root_readings(size)
-        yield Meaning(size, _ONE, "Log")
-
-
-def root_readings(size: Axis) -> Iterator[Meaning]:
-    if isinstance(size.was, int) and size.was > 4:
+    yield from (Meaning(size, less), Meaning(less, size), Meaning(size, _ONE, "Log"))
+    yield from (Meaning(top, bottom, "Pi") for top in (_ONE, _TWO) for bottom in (size, less))
+    if size.was > 5:
+        others = ((size, _TWO), (less, _TWO), (shifted(size, 1), _ONE), (scaled(size, 2), _ONE))
+        yield from (Meaning(*pair) for one in others for pair in (one, one[::-1]))
         yield from (Meaning(size, _ONE, "Sqrt"), Meaning(_ONE, size, "Sqrt"))
 
 
@@ -110,7 +110,11 @@ class Numbers:
             for t in (top, bottom)
         )
         ratio = self.sizes.text(reading.top) if reading.bottom == _ONE else f"{top}/{bottom}"
-        return f"{reading.function.lower()}({ratio})" if reading.function else ratio
+        return (
+            f"{reading.function.lower().replace('pi', 'pi*')}({ratio})"
+            if reading.function
+            else ratio
+        )
 
     def matching(
         self, number: float, like: np.ndarray, pool: Iterable[Meaning]
@@ -153,7 +157,8 @@ class Numbers:
         others = {abs(n) for n, found in zip(flat, matches) if not found} - {0, 1}
         # In `[W, H, W, H]` all are sizes, though not all need change. One of several is chance.
         if not any(matches) or any(not self._is_given(n, like) for n in others):
-            if len(set(flat)) > 1 and self._are_fractions(values, like):
+            is_factor = isinstance(place.owner, ir.Node) and place.owner.op_type in ("Div", "Mul")
+            if pool and (is_factor or len(set(flat)) > 1) and self._are_fractions(values, like):
                 doubt = "its constant may hold fractions of an input's sides"
                 self.walk.doubts.settle(place, doubt, True, {})
             return None
@@ -198,5 +203,9 @@ class Numbers:
             scaled = [values * factor for factor in factors]
             return bool(np.any([is_close(s, s.round(), like) for s in scaled], axis=0).all())
 
-        is_small = bool(sides) and bool(((values > 0) & (values <= 2)).all())
-        return is_small and like.itemsize >= 4 and are_whole(*sides) and not are_whole(4, 10)
+        if not sides or like.itemsize < 4 or not ((values > 0) & (values <= 2)).all():
+            return False
+        if len(np.unique(values)) == 1:  # 1/6 and 0.05 were chosen for their own sake
+            is_unit = is_close(1 / values, (1 / values).round(), like).all()
+            return not is_unit and are_whole(*sides) and not are_whole(8, 100)
+        return are_whole(*sides) and not are_whole(4, 10)

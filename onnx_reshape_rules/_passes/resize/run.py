@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions, InputShapes
+from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
@@ -92,14 +93,24 @@ def _simplify(model: ir.Model) -> None:
     inline(model)
     if any("Sequence" in node.op_type for node in graphs.all_nodes(model)):
         settle(model, [UnpackSequence()], Assumptions(), ANY_BACKEND)
-    # A constant that is an output may have to change too, and only a reader can be given another.
-    for index, value in enumerate(model.graph.outputs):
-        node = value.producer()
-        if node.op_type == "Constant" if node else not value.is_graph_input():
-            name, value.name = value.name, f"{value.name}_stored"
-            output = ir.Value(name=name, type=value.type, shape=value.shape)
-            model.graph.append(ir.node("Identity", [value], outputs=[output]))
-            model.graph.outputs[index] = output
+    for value in dict.fromkeys(model.graph.outputs):
+        if is_constant(value, model) and not value.is_graph_input():
+            _read_through_identity(model.graph, value)
+
+
+def _read_through_identity(graph: ir.Graph, value: ir.Value) -> None:
+    """A constant that is an output may have to change too, and only a reader can get another."""
+    tensor, old = graphs.constant_tensor(value), value.producer()
+    if tensor is None or isinstance(tensor, ir.ExternalTensor):
+        return
+    stored = ir.node("Constant", [], {"value": tensor}, outputs=[ir.val(f"{value.name}_stored")])
+    output = ir.Value(name=value.name, type=value.type, shape=value.shape)
+    graph.insert_before(graph[0], stored) if len(graph) else graph.append(stored)
+    graph.append(ir.node("Identity", stored.outputs, outputs=[output]))
+    for user, index in list(value.uses()):
+        user.replace_input_with(index, stored.outputs[0])
+    value.replace_all_uses_with(output, replace_graph_outputs=True)
+    graph.remove(old) if old else graph.initializers.pop(str(value.name))
 
 
 def _change_sizes(

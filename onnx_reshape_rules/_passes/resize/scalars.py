@@ -24,7 +24,6 @@ from onnx_reshape_rules._passes.resize.numbers import (
     areas,
     is_close,
     plain_readings,
-    root_readings,
 )
 from onnx_reshape_rules._passes.resize.origins import Origins
 from onnx_reshape_rules._passes.resize.walk import NodeEdit, Visit
@@ -34,7 +33,7 @@ _SCALED = ("Attention", "FusedMatMul", "Gemm", "MultiHeadAttention")
 _INPUTS: dict[str, Sequence[int]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), (4,)),
     **dict.fromkeys(("Clip", "Range"), (0, 1, 2)),
-    **dict.fromkeys(("Gather", "ReverseSequence"), (1,)),
+    **dict.fromkeys(("Gather", "ReverseSequence", "RoiAlign"), (1,)),
     **dict.fromkeys(("Loop", "Pow"), (0,)),
     **dict.fromkeys(("DequantizeLinear", "Dropout", "QuantizeLinear"), ()),
 }
@@ -78,15 +77,12 @@ class Scalars:
         of_inputs = [reading for size in self._numbers.inputs for reading in plain_readings(size)]
         for one, pool in zip(operands, pools):
             is_common = (one.visit.node.op_type, one.values.flat[0]) in everywhere
-            is_telling = bool(self._origins.positions[one.visit.node]) or self._origins.summed(
-                one.visit
-            )
+            is_telling = self._origins.positions[one.visit.node] or self._origins.summed(one.visit)
             self._judge(one, of_inputs if is_common and not is_telling else pool)
 
     def _operands(self, visit: Visit) -> Iterator[_Operand]:
-        node, walk = visit.node, self._walk
-        is_picked = node.op_type == "Gather" and bool(self._sizes.caches)
-        if visit.is_constant and not (visit.changing() or self._origins.sums[node] or is_picked):
+        walk = self._walk
+        if visit.is_constant and not self._may_hold_a_size(visit):
             return
         for slot in self._slots(visit):
             if isinstance(slot, str):
@@ -106,20 +102,29 @@ class Scalars:
                 if values is not None and fact.dtype:
                     yield _Operand(visit, slot, values, np.empty(0, fact.dtype.numpy()))
 
+    def _may_hold_a_size(self, visit: Visit) -> bool:
+        """For a node on constants alone, most of which only prepare weights or shapes."""
+        node, result = visit.node, visit.node.outputs[0]
+        if visit.changing() or self._origins.sums[node] or result.is_graph_output():
+            return True
+        if node in self._walk.constants.shape_arithmetic:
+            return False
+        is_scalar = self._walk.analysis.fact(result).dims in ((), (1,))
+        return node.op_type == "Gather" or (is_scalar and node.op_type in (*_SCALING, "Add", "Sub"))
+
     def _slots(self, visit: Visit) -> list[int | str]:
         """What `holders` has judged already is left out."""
         node, op = visit.node, op_of(visit.old)
         slots: list[int | str] = [*_ATTRIBUTES.get(node.op_type, ())]
         if op and (node.op_type == "Pad" or graphs.qualified_op(node) not in HOLDERS):
             slots += op.sizes
-        if (
-            op and op.needs is not_stated and not op.sizes
-        ):  # such as the total length of a fused attention
+        # Such as the total length of a fused attention.
+        if op and op.needs is not_stated and not op.sizes:
             facts = enumerate(visit.old.facts)
             slots += (i for i, fact in facts if fact and fact.dtype in INTEGER_RANGES)
         if node.op_type == "Gather":  # only a row of a table, which may be a position
             is_table = visit.input() in self._walk.constants and not visit.changing()
-            return [1] * is_table
+            return [1] if is_table and visit.old.maybe_dims(1) in ((), (1,), (1, 1)) else []
         if node.op_type == "Concat" and node not in self._walk.constants.shape_arithmetic:
             return [*range(len(node.inputs))]
         if node.op_type in _INPUTS and (node, None) not in self._walk.tables:
@@ -142,7 +147,7 @@ class Scalars:
             plain += (area for axes in shapes for area in areas([*map(self._sizes.known, axes)]))
         pool += (reading for size in plain for reading in plain_readings(size))
         if is_scaled:
-            pool += (reading for size in own if size in inputs for reading in root_readings(size))
+            pool += (reading for size in inputs if size in own for reading in all_readings(size))
         # 255 is the range of a pixel far more often than the last of 256.
         return [r for r in pool if positions or {r.top.was, r.bottom.was} != {1, 255}]
 
@@ -167,9 +172,8 @@ class Scalars:
         op, number = visit.node.op_type, values.item()
         if op in ("Add", "Gather", "Range") and like.dtype.kind == "i" and slot != 2:
             pasts = (self._sizes.known(past) for past, _ in self._sizes.caches)
-            return [Meaning(past) for past in pasts if past.was == number and past.changes][
-                :1
-            ] or None
+            found = [Meaning(past) for past in pasts if past.was == number and past.changes]
+            return found[:1] or None
         if op not in (*_SCALING, *_SCALED) or not number:
             return None
         factor = 1 / number if op == "Div" and slot == 1 else number

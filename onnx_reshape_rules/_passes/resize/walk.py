@@ -17,7 +17,7 @@ from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.roles import Lane, Roles
-from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, sizes_of
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled, shifted, sizes_of
 from onnx_reshape_rules._passes.resize.constants import Constants
 from onnx_reshape_rules._passes.resize.doubts import Doubts, Spot
 from onnx_reshape_rules._passes.resize.equations import BlankKind
@@ -50,7 +50,7 @@ class Visit:
         self.walk, self.old, self.node, self.sizes = walk, old, old.node, walk.sizes
         self.roles: Roles | None = roles_of(old)
         self.inputs: list[SizedAxes | None] = [walk.axes(v) if v else None for v in old.node.inputs]
-        self.is_constant = all(v is None or v in walk.constants for v in old.node.inputs)
+        self.is_constant = old.node.outputs[0] in walk.constants
 
     def axes(self, index: int = 0) -> SizedAxes:
         if (axes := self.inputs[index]) is None:
@@ -120,7 +120,9 @@ class Visit:
         walk, stays = self.walk, fixed(was)
 
         def guess() -> Axis:
-            readings = walk.readings(was) if walk.is_in_use(blank) else {}
+            readings = (
+                (walk.readings(was) or walk.near_readings(was)) if walk.is_in_use(blank) else {}
+            )
             if readings:
                 doubt = f"{what} is {was}, which may be {' or '.join(readings)}"
                 walk.doubts.settle(place, doubt, stays, readings)
@@ -210,6 +212,20 @@ class Walk:
 
     def readings(self, was: Dim) -> dict[str, Axis]:
         return self.sizes.readings(self.sizes_that_were(was))
+
+    def near_readings(self, was: int) -> dict[str, Axis]:
+        """An input's size that is 1 off, halved or doubled, if that gives this value."""
+        near = (
+            axis
+            for size in self.sizes.symbols.values()
+            for axis in (
+                shifted(size, -1),
+                shifted(size, 1),
+                self.sizes.divided(size, 2),
+                scaled(size, 2),
+            )
+        )
+        return self.sizes.readings(axis for axis in near if axis.was == was > 3)
 
     def run(self, graph: ir.Graph) -> None:
         for node in graph:

@@ -33,7 +33,7 @@ def is_margin(number: int, length: int) -> bool:
     """Whether a distance from an end is too small to be a share of the length, as in `x[2:]`."""
     if number <= 1:
         return number == 0 or length > 3
-    return 4 * number < length and (number <= 3 or length % number != 0)
+    return 8 * number < length and (number <= 3 or length % number != 0)
 
 
 def position_readings(visit: Visit, axis: Axis, number: int) -> dict[str, Axis]:
@@ -114,7 +114,10 @@ def _cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
     def bound(given: Axis, index: int) -> Axis:
         if given.changes or not isinstance(number := given.was, int) or not axis.changes:
             return given
-        if is_endless(number) or (isinstance(axis.was, int) and abs(number) > axis.was):
+        if is_endless(number):
+            return given
+        if isinstance(axis.was, int) and abs(number) > axis.was:
+            visit.later(_doubt_overshoot, axis, abs(number))
             return given
         if not isinstance(axis.was, int) and abs(number) <= 1:
             return given
@@ -127,6 +130,14 @@ def _cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
         if at_seam or is_margin(first, axis.length):
             return bound(start, 0), axis
     return bound(start, 0), bound(end, 1)
+
+
+def _doubt_overshoot(visit: Visit, axis: Axis, number: int) -> None:
+    """A bound far past the end is a limit. One just past it may have been computed from sizes."""
+    if visit.sizes.known(axis).changes and (
+        number <= axis.length + 3 or visit.walk.readings(number)
+    ):
+        visit.doubt(f"it cuts at {number} of {axis.was}, which may come from a size")
 
 
 def _table_cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:

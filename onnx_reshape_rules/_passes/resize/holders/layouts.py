@@ -24,6 +24,7 @@ from onnx_reshape_rules._passes.resize.axes import (
 )
 from onnx_reshape_rules._passes.resize.equations import BlankKind
 from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
+from onnx_reshape_rules._passes.resize.holders.windows import doubt_filling
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit
 from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
@@ -223,10 +224,19 @@ def concat(visit: Visit) -> list[SizedAxes | None]:
         return results
     at = normalized(visit.old.attr("axis"), len(axes))
     segments = [visit.axes(index)[at] for index in visit.roles.data]
+    padding = [visit.walk.constants.is_uniform(visit.input(i)) for i in visit.roles.data]
+    if len(padding) == 2 and padding.count(True) == 1:
+        visit.later(_doubt_padding, segments, padding[0])
     front = segments[0].size
     if segments[1:] and isinstance(front, Poly) and not segments[0].parts and _is_past(visit):
         visit.sizes.caches.append((segments[0], joined(segments[1:])))
     return [(*axes[:at], joined(segments), *axes[at + 1 :])]
+
+
+def _doubt_padding(visit: Visit, segments: list[Axis], is_in_front: bool) -> None:
+    added, side = map(visit.sizes.known, segments if is_in_front else segments[::-1])
+    if not added.changes:
+        doubt_filling(visit, side, added.length * is_in_front, added.length * (not is_in_front))
 
 
 def _is_past(visit: Visit) -> bool:

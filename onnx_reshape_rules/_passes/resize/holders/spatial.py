@@ -99,8 +99,6 @@ def _guess(visit: Visit, at: int, was: int) -> Axis:
         return fixed(was)
     by_ratio = sizes.divided(scaled(source, was), source.length)
     readings = sizes.readings(found or [by_ratio])
-    if not readings:
-        return fixed(was)
     if (answer := walk.doubts.answer(place, fixed(was), readings)) is not None:
         return answer
     # The input itself, or a map that outgrows it, may well be brought to one size whatever it had.
@@ -109,7 +107,7 @@ def _guess(visit: Visit, at: int, was: int) -> Axis:
     )
     if found and source.was != 1 and is_return and _agree(visit, found):
         return found[0]
-    doubt = f"it gives a side of {was}, which may be {' or '.join(readings)}"
+    doubt = f"it gives a side of {was}, which may be {' or '.join(readings) or 'from a size'}"
     return walk.doubts.settle(place, doubt, fixed(was), readings)
 
 

@@ -63,23 +63,33 @@ def windowed(visit: Visit) -> list[SizedAxes | None]:
 
 
 def pad(visit: Visit) -> list[SizedAxes | None]:
-    """More behind than in front may fill a side up: to a multiple, or to a fixed size."""
     results = by_shape_function(visit)
     if results and (axes := results[0]) and not visit.is_computed(1):
         for at, before, after in pads_of(visit.old):
-            if isinstance(before, int) and isinstance(after, int) and after > before >= 0:
+            if isinstance(before, int) and isinstance(after, int) and (before or after):
                 visit.walk.uneven.update([axes[at]] * (after == before + 1))
-                visit.later(_doubt_filling, visit.axes()[at], before, after)
+                visit.later(doubt_filling, visit.axes()[at], before, after)
     return results
 
 
-def _doubt_filling(visit: Visit, side: Axis, before: int, after: int) -> None:
-    if visit.sizes.known(side).changes:
-        filled = side.length + before + after
-        if after - before > 3:
-            visit.doubt(f"it fills {visit.sizes.text(side)} up to {filled}, which may be its aim")
-        elif (step := min(filled & -filled, _LARGEST_STEP)) > before + after:
-            _keep_remainder(visit, side, step)
+def doubt_filling(visit: Visit, side: Axis, before: int, after: int) -> None:
+    """Uneven padding may fill a side up: to a multiple, or to a fixed size."""
+    if not visit.sizes.known(side).changes:
+        return
+    filled, most = side.length + before + after, max(abs(before), abs(after))
+    is_round = filled.bit_count() == 1 or filled % 100 == 0
+    if after - before > 3 or (before - after > 3 and is_round):
+        visit.doubt(f"it fills {visit.sizes.text(side)} up to {filled}, which may be its aim")
+    elif most > 3 and side.length in (2 * most, 2 * most + 1):
+        visit.doubt(f"it pads {visit.sizes.text(side)} by {most}, which may be a share of it")
+    elif after > before >= 0 and (step := min(filled & -filled, _LARGEST_STEP)) > before + after:
+        _keep_remainder(visit, side, step)
+
+
+def center_crop_pad(visit: Visit) -> list[SizedAxes | None]:
+    if visit.changing() and not visit.is_computed(1):
+        visit.doubt("its shape may have been computed from its input's")
+    return by_shape_function(visit)
 
 
 def _keep_remainder(visit: Visit, side: Axis, step: int) -> None:
@@ -91,6 +101,7 @@ def _keep_remainder(visit: Visit, side: Axis, step: int) -> None:
 
 
 HOLDERS: dict[str, Holder] = {
+    "CenterCropPad": center_crop_pad,
     "Pad": pad,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "com.microsoft.QLinearAveragePool"), pool),
     **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), windowed),
