@@ -117,7 +117,9 @@ def test_a_length(name):
 
 
 def test_the_attributes_of_older_opsets():
-    assert_round_trip(sequence(lambda g, x, t: class_token(g, x, t, 11), 11), [8], [5], [19])
+    assert_round_trip(
+        sequence(lambda g, x, t: class_token(g, x, t, 11), 11), [8], [5], dynamic=False
+    )
     rest = sequence(lambda g, x, t: g.Slice(x, starts=[1], ends=[t], axes=[1]), 9)
     assert_round_trip(rest, [8], [5], [19])
 

@@ -55,9 +55,9 @@ class Doubts:
         self._reasons: dict[str, None] = {}
         self.notices: dict[str, None] = {}
 
-    def refuse(self, place: Spot, reason: str) -> None:
+    def refuse(self, spot: Spot, reason: str) -> None:
         """For a place that no answer of the user's could settle."""
-        self._reasons[f"{place}: {reason}"] = None
+        self._reasons[f"{spot}: {reason}"] = None
 
     def refuse_sizes(self, reason: str) -> None:
         self._reasons[reason] = None
@@ -66,9 +66,9 @@ class Doubts:
         if self._reasons:
             raise CannotResize(list(self._reasons))
 
-    def answer(self, place: Spot, kept: _T, readings: Mapping[str, _T]) -> _T | None:
+    def answer(self, spot: Spot, kept: _T, readings: Mapping[str, _T]) -> _T | None:
         """What the user chose for a place, if anything."""
-        for name in place.names:
+        for name in spot.names:
             if name in self._keep:
                 return kept
             for text, reading in readings.items():
@@ -78,17 +78,17 @@ class Doubts:
                     return reading
         return None
 
-    def settle(self, place: Spot, doubt: str, kept: _T, readings: Mapping[str, _T]) -> _T:
+    def settle(self, spot: Spot, doubt: str, kept: _T, readings: Mapping[str, _T]) -> _T:
         """The user's choice between a number as it is, and the sizes that it may stand for.
 
         Without one the doubt is noted, and a reading is returned so that the search can go on.
         """
-        if (chosen := self.answer(place, kept, readings)) is not None:
+        if (chosen := self.answer(spot, kept, readings)) is not None:
             if chosen is kept:
-                self.notices[f"kept {place} as it is, though {doubt}"] = None
+                self.notices[f"kept {spot} as it is, though {doubt}"] = None
             return chosen
-        name = place.names[0]
+        name = spot.names[0]
         choices = [f"{name}={text}" for text in readings] if len(readings) > 1 else [name]
         follow = f"follow {' or '.join(map(repr, choices))}, or " if readings else ""
-        self.refuse(place, doubt + f". If you know, {follow}keep {name!r}" * self._asks)
+        self.refuse(spot, doubt + f". If you know, {follow}keep {name!r}" * self._asks)
         return next(iter(readings.values()), kept)

@@ -65,15 +65,15 @@ def areas(axes: Sequence[Axis]) -> list[Axis]:
     return list(dict.fromkeys(found))
 
 
-def plain_readings(size: Axis) -> Iterator[Meaning]:
+def plain_meanings(size: Axis) -> Iterator[Meaning]:
     yield from (Meaning(size), Meaning(_ONE, size))
     if isinstance(size.was, int) and size.was > 3:
         yield from (Meaning(shifted(size, -1)), Meaning(_ONE, shifted(size, -1)))
 
 
-def all_readings(size: Axis) -> Iterator[Meaning]:
+def all_meanings(size: Axis) -> Iterator[Meaning]:
     """For a number that scales an input's axis, or meets positions or a sum along any axis."""
-    yield from plain_readings(size)
+    yield from plain_meanings(size)
     if not isinstance(size.was, int) or size.was <= 3:
         return
     less = shifted(size, -1)
@@ -103,34 +103,34 @@ class Numbers:
         dims = (walk.analysis.fact(value).dims or () for value in walk.analysis.model.graph.inputs)
         self._dims = {dim for shape in dims for dim in shape}
 
-    def text(self, reading: Meaning) -> str:
-        top, bottom = map(self.sizes.text, reading[:2])
+    def text(self, meaning: Meaning) -> str:
+        top, bottom = map(self.sizes.text, meaning[:2])
         top, bottom = (
             t if t.replace(".", "").isidentifier() or t.isdigit() else f"({t})"
             for t in (top, bottom)
         )
-        ratio = self.sizes.text(reading.top) if reading.bottom == _ONE else f"{top}/{bottom}"
+        ratio = self.sizes.text(meaning.top) if meaning.bottom == _ONE else f"{top}/{bottom}"
         return (
-            f"{reading.function.lower().replace('pi', 'pi*')}({ratio})"
-            if reading.function
+            f"{meaning.function.lower().replace('pi', 'pi*')}({ratio})"
+            if meaning.function
             else ratio
         )
 
     def matching(
         self, number: float, like: np.ndarray, pool: Iterable[Meaning]
     ) -> dict[str, Meaning]:
-        """The readings that give a number. Those that agree at the wanted sizes count once."""
+        """The meanings that give a number. Those that agree at the wanted sizes count once."""
         found: dict[object, Meaning] = {}
-        for reading in pool if abs(number) not in (0, 1) else ():
-            is_whole = float(reading.was).is_integer()
+        for meaning in pool if abs(number) not in (0, 1) else ():
+            is_whole = float(meaning.was).is_integer()
             fits = (
-                abs(number) == reading.was if is_whole else is_close(abs(number), reading.was, like)
+                abs(number) == meaning.was if is_whole else is_close(abs(number), meaning.was, like)
             )
-            if fits and (number > 0 or not reading.function):
-                reading = reading if number > 0 else reading.negated()
-                top, bottom = (self.sizes.final(axis).size for axis in reading[:2])
-                found.setdefault((top, bottom, reading.function), reading)
-        return {self.text(reading): reading for reading in found.values()}
+            if fits and (number > 0 or not meaning.function):
+                meaning = meaning if number > 0 else meaning.negated()
+                top, bottom = (self.sizes.final(axis).size for axis in meaning[:2])
+                found.setdefault((top, bottom, meaning.function), meaning)
+        return {self.text(meaning): meaning for meaning in found.values()}
 
     def is_stride(self, number: float, axes: Iterable[Axis]) -> bool:
         """Whether a number takes the cells of a grid to the input's pixels."""
@@ -147,7 +147,7 @@ class Numbers:
         self,
         values: np.ndarray,
         like: np.ndarray,
-        place: Spot,
+        spot: Spot,
         pool: Sequence[Meaning],
         is_sure: bool = False,
     ) -> ConstantFormula | None:
@@ -157,17 +157,17 @@ class Numbers:
         others = {abs(n) for n, found in zip(flat, matches) if not found} - {0, 1}
         # In `[W, H, W, H]` all are sizes, though not all need change. One of several is chance.
         if not any(matches) or any(not self._is_given(n, like) for n in others):
-            is_factor = isinstance(place.owner, ir.Node) and place.owner.op_type in ("Div", "Mul")
+            is_factor = isinstance(spot.owner, ir.Node) and spot.owner.op_type in ("Div", "Mul")
             if pool and (is_factor or len(set(flat)) > 1) and self._are_fractions(values, like):
                 doubt = "its constant may hold fractions of an input's sides"
-                self.walk.doubts.settle(place, doubt, True, {})
+                self.walk.doubts.settle(spot, doubt, True, {})
             return None
         chosen: list[Meaning | float] = []
         for entry, (number, found) in enumerate(zip(flat, matches)):
             if is_sure and len(found) == 1:
                 chosen += found.values()
             elif found:
-                where = place._replace(entry=entry) if flat[1:] else place
+                where = spot._replace(entry=entry) if flat[1:] else spot
                 doubt = f"its number {number:g} may be {' or '.join(found)}"
                 chosen.append(self.walk.doubts.settle(where, doubt, number, found))
             else:
@@ -193,7 +193,7 @@ class Numbers:
     def _is_given(self, number: float, like: np.ndarray) -> bool:
         """Whether it is one of the inputs' sizes that stay, or is made from one."""
         given = (fixed(dim) for dim in self._dims if isinstance(dim, int) and dim > 1)
-        return any(is_close(number, r.was, like) for axis in given for r in all_readings(axis))
+        return any(is_close(number, r.was, like) for axis in given for r in all_meanings(axis))
 
     def _are_fractions(self, values: np.ndarray, like: np.ndarray) -> bool:
         """Whether all are whole numbers of pixels, divided by a side."""

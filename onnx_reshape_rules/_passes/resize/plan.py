@@ -89,9 +89,8 @@ class ResizePlan:
             Scalars(numbers, Origins(walk, rewrite_tables(numbers))).run()
             doubt_what_left_no_trace(walk)
         except (NotKnown, TooLarge):
-            raise CannotResize(
-                ["a size that changes is tied to a dynamic dim; pin that first"]
-            ) from None
+            reason = "a size that changes is tied to a dynamic dim; pin that first"
+            raise CannotResize([reason]) from None
         self.limits = Limits(self.sizes)
         self.limits.refuse_what_fails(doubts)
         doubts.raise_any()
@@ -159,9 +158,9 @@ class ResizePlan:
             edits[edit.node].append(edit)
         self._declare()
         for node in (visit.node for visit in self._walk.visits):
-            writer = writers.get(node.graph) or writers.setdefault(
-                node.graph, NodeWriter(self._walk, names)
-            )
+            if node.graph not in writers:
+                writers[node.graph] = NodeWriter(self._walk, names)
+            writer = writers[node.graph]
             writer.reads(node.inputs)
             for edit in edits.get(node, ()):
                 try:
@@ -192,13 +191,8 @@ class ResizePlan:
                 own = axes[at] if is_input and axes[at] in sizes.symbols.values() else axis
                 size = sizes.replaced(own.size, {**sizes.wanted})
                 text = dim_text(sizes, size)
-                shape[at] = (
-                    size
-                    if isinstance(size, int)
-                    else text
-                    if is_input or text.isidentifier()
-                    else None
-                )
+                name = text if is_input or text.isidentifier() else None
+                shape[at] = size if isinstance(size, int) else name
         return shape
 
 

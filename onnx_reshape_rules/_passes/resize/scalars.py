@@ -20,10 +20,10 @@ from onnx_reshape_rules._passes.resize.numbers import (
     MAX_NUMBERS,
     Meaning,
     Numbers,
-    all_readings,
+    all_meanings,
     areas,
     is_close,
-    plain_readings,
+    plain_meanings,
 )
 from onnx_reshape_rules._passes.resize.origins import Origins
 from onnx_reshape_rules._passes.resize.walk import NodeEdit, Visit
@@ -74,7 +74,7 @@ class Scalars:
             if one.values.size == 1 and abs(one.values.item()) <= 6 and one.visit.changing()
             if not self._numbers.matching(one.values.item(), one.like, pool)
         }
-        of_inputs = [reading for size in self._numbers.inputs for reading in plain_readings(size)]
+        of_inputs = [meaning for size in self._numbers.inputs for meaning in plain_meanings(size)]
         for one, pool in zip(operands, pools):
             is_common = (one.visit.node.op_type, one.values.flat[0]) in everywhere
             is_telling = self._origins.positions[one.visit.node] or self._origins.summed(one.visit)
@@ -137,7 +137,7 @@ class Scalars:
         positions, is_scaled = self._origins.positions[node], node.op_type in _SCALING
         telling = [*positions, *self._origins.sums[node]]
         telling += (whole for axis in positions for whole in self._sizes.symbols_in(axis))
-        pool = [r for axis in telling for piece in axis.pieces() for r in all_readings(piece)]
+        pool = [r for axis in telling for piece in axis.pieces() for r in all_meanings(piece)]
         plain = list(self._numbers.given)
         plain += (self._sizes.known(joined(cache)) for cache in dict.fromkeys(self._sizes.caches))
         if is_scaled or not (visit.roles and visit.roles.elementwise):
@@ -145,18 +145,18 @@ class Scalars:
                 self._walk.axes(value) or () for value in (*node.inputs, *node.outputs) if value
             )
             plain += (area for axes in shapes for area in areas([*map(self._sizes.known, axes)]))
-        pool += (reading for size in plain for reading in plain_readings(size))
+        pool += (meaning for size in plain for meaning in plain_meanings(size))
         if is_scaled:
-            pool += (reading for size in inputs if size in own for reading in all_readings(size))
+            pool += (meaning for size in inputs if size in own for meaning in all_meanings(size))
         # 255 is the range of a pixel far more often than the last of 256.
         return [r for r in pool if positions or {r.top.was, r.bottom.was} != {1, 255}]
 
     def _judge(self, operand: _Operand, pool: list[Meaning]) -> None:
         visit, slot, values, like = operand
         sure = self._meaning(operand) if values.size == 1 else None
-        place = visit.place(slot if isinstance(slot, int) else None)
+        spot = visit.spot(slot if isinstance(slot, int) else None)
         pool = pool if sure is None else sure
-        if formula := self._numbers.formula(values, like, place, pool, sure is not None):
+        if formula := self._numbers.formula(values, like, spot, pool, sure is not None):
             edit = NodeEdit(
                 visit.node,
                 "its number",
@@ -185,7 +185,7 @@ class Scalars:
         divisor = self._origins.summed(visit) or self._side_of_a_grid(visit, 1 / factor)
         for size in (divisor, shifted(divisor, -1)) if divisor else ():
             if isinstance(size.was, int) and size.was > 1 and is_close(factor, 1 / size.was, like):
-                return [*plain_readings(size)][:2] * size.changes
+                return [*plain_meanings(size)][:2] * size.changes
         return None
 
     def _side_of_a_grid(self, visit: Visit, divisor: float) -> Axis | None:

@@ -80,9 +80,9 @@ class Visit:
 
     def doubt(self, reason: str, index: int | None = None) -> None:
         """For a place that can stay as it is, if the user says so, but cannot follow."""
-        self.walk.doubts.settle(self.place(index), reason, True, {})
+        self.walk.doubts.settle(self.spot(index), reason, True, {})
 
-    def place(self, index: int | None = None, entry: int | None = None) -> Spot:
+    def spot(self, index: int | None = None, entry: int | None = None) -> Spot:
         has_input = index is not None and self.old.has(index)
         return Spot(self.node, self.node.inputs[index or 0] if has_input else None, entry)
 
@@ -115,18 +115,16 @@ class Visit:
         slot = index if self.old.has(index) or not attribute else attribute
         self.edit(what, axes, lambda writer, new: writer.set_sizes(self.node, slot, new))
 
-    def silent_blank(self, was: int, place: Spot, what: str) -> Axis:
+    def silent_blank(self, was: int, spot: Spot, what: str) -> Axis:
         """A number that stays unless it meets a size. If it only equals one, that is a doubt."""
         walk, stays = self.walk, fixed(was)
 
         def guess() -> Axis:
-            readings = (
-                (walk.readings(was) or walk.near_readings(was)) if walk.is_in_use(blank) else {}
-            )
+            readings = walk.near_readings(was) if walk.is_in_use(blank) else {}
             if readings:
                 doubt = f"{what} is {was}, which may be {' or '.join(readings)}"
-                walk.doubts.settle(place, doubt, stays, readings)
-            return walk.doubts.answer(place, stays, readings) or stays
+                walk.doubts.settle(spot, doubt, stays, readings)
+            return walk.doubts.answer(spot, stays, readings) or stays
 
         blank = self.sizes.blank(was, BlankKind.SILENT, guess)
         return blank
@@ -140,7 +138,7 @@ class Visit:
         for at in range(len(old)) if axes is None else axes:
             if isinstance(was := old[at].size, int) and was > 1:
                 what = f"axis {at} of its constant {value.name!r}"
-                new[at] = self.silent_blank(was, self.place(index, at), what)
+                new[at] = self.silent_blank(was, self.spot(index, at), what)
         self.inputs[index] = self.walk.tables[self.node, index] = tuple(new)
 
     def pin(self, index: int, axes: Iterable[int] | None = None) -> None:
@@ -214,18 +212,16 @@ class Walk:
         return self.sizes.readings(self.sizes_that_were(was))
 
     def near_readings(self, was: int) -> dict[str, Axis]:
-        """An input's size that is 1 off, halved or doubled, if that gives this value."""
-        near = (
-            axis
-            for size in self.sizes.symbols.values()
-            for axis in (
+        """As `readings`, or else an input's size that is 1 off, halved or doubled."""
+        near: list[Axis] = []
+        for size in self.sizes.symbols.values():
+            near += (
                 shifted(size, -1),
                 shifted(size, 1),
                 self.sizes.divided(size, 2),
                 scaled(size, 2),
             )
-        )
-        return self.sizes.readings(axis for axis in near if axis.was == was > 3)
+        return self.readings(was) or self.sizes.readings(a for a in near if a.was == was > 3)
 
     def run(self, graph: ir.Graph) -> None:
         for node in graph:
@@ -239,14 +235,14 @@ class Walk:
             for value, axes in zip(node.outputs, self._holder(visit)):
                 self.note(value, axes or ())
         except (NotKnown, Impossible, TooLarge):
-            if any(self.changing(v) or v in self.elements for v in graphs.read_by(node)):
-                visit.later(self._lose)
+            visit.later(self._lose)
             for index in range(len(node.inputs)):
                 visit.pin(index)
 
     def _lose(self, visit: Visit) -> None:
+        """For a node that could not be followed, which matters only if a size reaches it."""
         for value in graphs.read_by(visit.node):
             sizes = (*sizes_of(self.changing(value)), *self.elements.get(value, ()))
             if any(self.sizes.roots(self.sizes.known_dim(size)) for size in sizes):
                 reason = "it reads a size that changes, and it is not known what comes of that"
-                return self.doubts.refuse(visit.place(), reason)
+                return self.doubts.refuse(visit.spot(), reason)

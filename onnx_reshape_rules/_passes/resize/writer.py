@@ -15,9 +15,9 @@ from onnx_reshape_rules._emit.reshapes import reshape
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.names import Names
-from onnx_reshape_rules._ops.call import Call, normalized
+from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._ops.windows import windows_of
-from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, sizes_of
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, exported, fixed, sizes_of
 from onnx_reshape_rules._passes.resize.makers import ArrayMaker, Make, NodeMaker, NotStatic
 from onnx_reshape_rules._passes.resize.walk import Walk
 
@@ -27,6 +27,7 @@ _GLOBAL = {
     "MaxPool": "GlobalMaxPool",
     "QLinearAveragePool": "QLinearGlobalAveragePool",
 }
+_REDUCTIONS = {"AveragePool": "ReduceMean", "MaxPool": "ReduceMax"}
 
 
 class NodeWriter:
@@ -39,7 +40,7 @@ class NodeWriter:
         self._walk, self._names, self._sizes = walk, names, walk.sizes
         self._model = walk.analysis.model
         self._builder = Builder(self._model.opset_imports.get("", 0))
-        self._dims = DimWriter(self._builder, self._sizes, shape_ranges=False)
+        self._dims = DimWriter(self._builder, self._sizes)
         self._nodes = NodeMaker(self._size_of, self._dims)
         self._made: dict[Make, ir.Value] = {}
         self.reads(self._model.graph.inputs)
@@ -63,13 +64,9 @@ class NodeWriter:
         except NotStatic:
             array = None
         if isinstance(slot, str):
-            old = node.attributes[slot]
-            held = (
-                ir.Tensor(_required(array, slot))
-                if old.type is ir.AttributeType.TENSOR
-                else _required(array, slot).tolist()
-            )
-            node.attributes[slot] = ir.Attr(slot, old.type, held)
+            kind, array = node.attributes[slot].type, _required(array, slot)
+            held = ir.Tensor(array) if kind is ir.AttributeType.TENSOR else array.tolist()
+            node.attributes[slot] = ir.Attr(slot, kind, held)
             return
         if make not in self._made:
             self._made[make] = make(self._nodes) if array is None else self._nodes.constant(array)
@@ -87,18 +84,15 @@ class NodeWriter:
         assert old is not None
         fact = self._walk.analysis.fact(old)
         dtype, shape = (fact.dtype or ir.DataType.INT64).numpy(), static(fact.dims)
+        shape = (len(sizes),) if shape is None else shape
         if (numbers := static(sizes)) is not None:
-            limit = np.iinfo(dtype).max
-            value = self._nodes.constant(
-                np.clip(numbers, -limit - 1, limit)
-                .astype(dtype)
-                .reshape(shape or (-1,) * (shape is None))
-            )
+            limits = np.iinfo(dtype)  # "to the end" has to fit an int32 too
+            array = np.clip(numbers, limits.min, limits.max).astype(dtype)
+            value = self._nodes.constant(array.reshape(shape))
         else:
             value = self._dims.vector(sizes)
             value = value if dtype == np.int64 else self._nodes.cast(value, dtype)
-            if shape is not None and len(shape) != 1:
-                value = self._nodes.reshape(value, list(map(fixed, shape)))
+            value = value if len(shape) == 1 else self._nodes.reshape(value, [*map(fixed, shape)])
         node.replace_input_with(slot, value)
 
     def reshape(self, node: ir.Node, source: SizedAxes, result: SizedAxes) -> None:
@@ -122,22 +116,6 @@ class NodeWriter:
             _restate(node, last.op_type, last.inputs, {attr.name: attr for attr in last.attributes})
         else:
             _restate(node, "Identity", [value], {})
-
-    def split(self, call: Call, parts: SizedAxes) -> None:
-        node = call.node
-        if call.has(1) or static(sizes_of(parts)) is not None:
-            return self.set_sizes(node, 1 if call.has(1) else "split", parts)
-        if call.opset < 10:
-            _required(None, "split")
-        at, start = self._builder.constant([normalized(call.attr("axis", 0), len(call.dims()))]), 0
-        for index, (value, part) in enumerate(zip(node.outputs, parts)):
-            bounds = self._dims.vector((start,)), self._dims.vector((start + part.size,))
-            piece = self._builder.node("Slice", node.inputs[0], *bounds, at)
-            start += part.size  # type: ignore[assignment]
-            self.flush(node)
-            name, value.name = value.name, self._names.new(f"{value.name}_{index}")
-            piece.name, piece.type = name, value.type
-            value.replace_all_uses_with(piece, replace_graph_outputs=True)
 
     def set_scales(
         self, node: ir.Node, before: SizedAxes, after: SizedAxes, old: Sequence[float]
@@ -189,19 +167,16 @@ class NodeWriter:
         if static(sizes_of(kernel)) is None:
             if not all(map(graphs.is_idle, node.outputs[1:])):
                 _required(None, "kernel_shape")
-            if all(axis.was == size for axis, size in zip(kernel, call.dims()[2:])) and not any(
-                call.attr("pads", ())
-            ):
+            if exported(kernel) == call.dims()[2:] and not any(call.attr("pads", ())):
                 kept = {n: a for n, a in node.attributes.items() if n in ("p", "channels_last")}
                 node.resize_outputs(1)
                 return _restate(node, _GLOBAL[node.op_type], node.inputs, kept, node.domain)
-            reduction = {"AveragePool": "ReduceMean", "MaxPool": "ReduceMax"}.get(node.op_type)
-            data, axes = node.inputs[0], [2 + at for at in whole]
-            operands = [data, self._builder.constant(axes)] if call.opset >= 18 else [data]
-            listed = None if call.opset >= 18 else axes
-            node.replace_input_with(
-                0, self._builder.node(_required(reduction, "kernel_shape"), *operands, axes=listed)
-            )
+            reduction = _required(_REDUCTIONS.get(node.op_type), "kernel_shape")
+            data, axes, b = node.inputs[0], [2 + at for at in whole], self._builder
+            if call.opset >= 18:
+                node.replace_input_with(0, b.node(reduction, data, b.constant(axes)))
+            else:
+                node.replace_input_with(0, b.node(reduction, data, axes=axes))
             kernel = tuple(fixed(1) if at in whole else axis for at, axis in enumerate(kernel))
         self.set_sizes(node, "kernel_shape", kernel)
         steps = [

@@ -13,6 +13,7 @@ from onnx_reshape_rules._passes.resize.holders import (
     indices,
     layouts,
     repeats,
+    reshapes,
     spatial,
     windows,
 )
@@ -21,7 +22,7 @@ from onnx_reshape_rules._passes.resize.walk import Holder, Visit
 
 HOLDERS: dict[str, Holder] = {
     name: holder
-    for family in (bodies, cuts, fused, indices, layouts, repeats, spatial, windows)
+    for family in (bodies, cuts, fused, indices, layouts, repeats, reshapes, spatial, windows)
     for name, holder in family.HOLDERS.items()
 }
 

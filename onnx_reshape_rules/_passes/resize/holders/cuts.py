@@ -49,7 +49,7 @@ def position_readings(visit: Visit, axis: Axis, number: int) -> dict[str, Axis]:
     return sizes.readings([*found, *visit.walk.readings(number).values()])
 
 
-def _position(visit: Visit, axis: Axis, number: int, place: Spot) -> Axis:
+def _position(visit: Visit, axis: Axis, number: int, spot: Spot) -> Axis:
     """A number that counts from the front of an axis that changes, or from its end if negative."""
     distance, length = abs(number), axis.length
     for parts in seams(axis):
@@ -67,7 +67,7 @@ def _position(visit: Visit, axis: Axis, number: int, place: Spot) -> Axis:
             return fixed(distance)
         readings = position_readings(visit, axis, distance)
         doubt = f"it cuts at {number} of {length}, which may be {' or '.join(readings)}"
-        return walk.doubts.settle(place, doubt, fixed(distance), readings)
+        return walk.doubts.settle(spot, doubt, fixed(distance), readings)
 
     return visit.sizes.blank(distance, BlankKind.TELLING, guess)
 
@@ -87,7 +87,9 @@ def slice_(visit: Visit) -> list[SizedAxes | None]:
             start, end = cut(visit, axes[at], start, end)
             axes[at] = _length(visit, axes[at], start, end, step.was, at)
         elif not (step.was == -1 and start.size == -1 and is_endless(end.size)):
-            axes[at] = _backward(visit, axes[at], start, end, step.was, at)
+            if axes[at].changes or start.changes or end.changes:
+                raise NotKnown  # of all steps backward, only a whole flip is followed
+            axes[at] = fixed(visit.old.output_dims()[at])
         starts.append(start)
         ends.append(end)
     for index, (name, bounds) in enumerate((("starts", starts), ("ends", ends)), 1):
@@ -112,16 +114,14 @@ def _edit_bounds(visit: Visit, index: int, name: str, bounds: list[Axis], axes: 
 
 def _cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
     def bound(given: Axis, index: int) -> Axis:
-        if given.changes or not isinstance(number := given.was, int) or not axis.changes:
-            return given
-        if is_endless(number):
+        if not isinstance(number := given.size, int) or is_endless(number) or not axis.changes:
             return given
         if isinstance(axis.was, int) and abs(number) > axis.was:
             visit.later(_doubt_overshoot, axis, abs(number))
             return given
         if not isinstance(axis.was, int) and abs(number) <= 1:
             return given
-        found = _position(visit, axis, number, visit.place(entry=index))
+        found = _position(visit, axis, number, visit.spot(entry=index))
         return found if number >= 0 else Axis(-found.size, number)
 
     # `x[1:T]` runs to the end. But `x[:T]` may be a limit, and `x[T-4:T]` a window.
@@ -134,9 +134,8 @@ def _cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
 
 def _doubt_overshoot(visit: Visit, axis: Axis, number: int) -> None:
     """A bound far past the end is a limit. One just past it may have been computed from sizes."""
-    if visit.sizes.known(axis).changes and (
-        number <= axis.length + 3 or visit.walk.readings(number)
-    ):
+    is_near = number <= axis.length + 3 or visit.walk.readings(number)
+    if is_near and visit.sizes.known(axis).changes:
         visit.doubt(f"it cuts at {number} of {axis.was}, which may come from a size")
 
 
@@ -156,14 +155,13 @@ def _table_cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, 
         if first <= 2 or not sizes.symbols_in(length):
             return fixed(first)
         doubt = f"it starts at {first} of a constant, which may depend on the size"
-        return visit.walk.doubts.settle(
-            visit.place(1), doubt, fixed(first), visit.walk.readings(first)
-        )
+        readings = visit.walk.readings(first)
+        return visit.walk.doubts.settle(visit.spot(1), doubt, fixed(first), readings)
 
     if first:
         start = sizes.blank(first, BlankKind.TELLING, guess)
     if last - first > 1:
-        end = visit.silent_blank(last, visit.place(2), "its end")
+        end = visit.silent_blank(last, visit.spot(2), "its end")
     else:
         end = Axis(start.size + (last - first), last)
     return start, end
@@ -194,20 +192,6 @@ def _length(visit: Visit, axis: Axis, start: Axis, end: Axis, step: int, at: int
     return stretch._replace(was=was) if step == 1 else Axis(size, was)
 
 
-def _backward(visit: Visit, axis: Axis, start: Axis, end: Axis, step: int, at: int) -> Axis:
-    """Positions that count from the end are right at any size. Others cannot be told."""
-    if start.size == -1 and is_endless(end.size):
-        return Axis(ceil_divide(visit.sizes, axis.size, -step), visit.old.output_dims()[at])
-    numbers = [bound.size for bound in (start, end)]
-    for number in numbers:
-        if not isinstance(number, int) or not isinstance(axis.was, int):
-            raise NotKnown
-        if axis.changes and not is_margin(abs(number) - (number < 0), axis.was):
-            raise NotKnown
-    first, last = (n + axis.size if visit.sizes.upper(n) < 0 else n for n in numbers)
-    return Axis(ceil_divide(visit.sizes, first - last, -step), visit.old.output_dims()[at])
-
-
 def split(visit: Visit) -> list[SizedAxes | None]:
     is_listed = visit.old.has(1) or visit.old.attr("split", None)
     at = normalized(visit.old.attr("axis", 0), len(visit.axes()))
@@ -221,16 +205,16 @@ def split(visit: Visit) -> list[SizedAxes | None]:
         if not isinstance(stop, int) or not isinstance(length := axes[at].was, int):
             raise NotKnown
         from_end = stop > length - stop and (stop == length or is_margin(length - stop, length))
-        place = visit.place(1, index)
+        spot = visit.spot(1, index)
         if from_end:
-            rest = _position(visit, axes[at], stop - length, place)
+            rest = _position(visit, axes[at], stop - length, spot)
             stops.append(Axis(axes[at].size - rest.size, stop))
         else:
-            stops.append(_position(visit, axes[at], stop, place))
+            stops.append(_position(visit, axes[at], stop, spot))
     parts = [between(axes[at], *ends) for ends in itertools.pairwise([*stops, axes[at]])]
     for part in parts:
         visit.sizes.require(condition(_FITS, at_least(part.size, 0)))
-    visit.edit("its parts", parts, lambda writer, new: writer.split(visit.old, new))
+    visit.edit_sizes("its parts", parts, 1, "split")
     return [(*axes[:at], part, *axes[at + 1 :]) for part in parts]
 
 

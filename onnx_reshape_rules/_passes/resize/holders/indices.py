@@ -81,7 +81,7 @@ def _check(visit: Visit, at: int, array: np.ndarray | None, is_plain: bool) -> N
         return visit.doubt(f"its indices were made for {visit.sizes.text(axis)} as exported", 1)
     readings = position_readings(visit, axis, numbers[0])
     doubt = f"it picks {numbers[0]} of {axis.was}, which may be {' or '.join(readings)}"
-    index = visit.walk.doubts.settle(visit.place(1), doubt, fixed(numbers[0]), readings)
+    index = visit.walk.doubts.settle(visit.spot(1), doubt, fixed(numbers[0]), readings)
     visit.edit_sizes("its index", [index], 1)
 
 

@@ -11,7 +11,7 @@ from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit
 def _loosened(visit: Visit, entry: Axis, index: int, at: int) -> Axis:
     if not isinstance(entry.size, int) or entry.size < 2:
         return entry
-    return visit.silent_blank(entry.size, visit.place(index, at), f"its entry {at}")
+    return visit.silent_blank(entry.size, visit.spot(index, at), f"its entry {at}")
 
 
 def _edit(visit: Visit, what: str, entries: list[Axis], index: int) -> None:

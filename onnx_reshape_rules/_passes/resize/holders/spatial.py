@@ -87,7 +87,7 @@ def _side(visit: Visit, at: int, was: int) -> Axis:
 def _guess(visit: Visit, at: int, was: int) -> Axis:
     """For a side that meets no other. A map that was scaled down may be coming back up."""
     walk, sizes, source = visit.walk, visit.sizes, visit.axes()[at]
-    inputs, place = sizes.symbols_in(source), visit.place(entry=at)
+    inputs, spot = sizes.symbols_in(source), visit.spot(entry=at)
     if source.was == 1:
         found = walk.sizes_that_were(was)
     elif inputs:
@@ -99,7 +99,7 @@ def _guess(visit: Visit, at: int, was: int) -> Axis:
         return fixed(was)
     by_ratio = sizes.divided(scaled(source, was), source.length)
     readings = sizes.readings(found or [by_ratio])
-    if (answer := walk.doubts.answer(place, fixed(was), readings)) is not None:
+    if (answer := walk.doubts.answer(spot, fixed(was), readings)) is not None:
         return answer
     # The input itself, or a map that outgrows it, may well be brought to one size whatever it had.
     is_return = source not in inputs and source.length <= was <= max(
@@ -108,7 +108,7 @@ def _guess(visit: Visit, at: int, was: int) -> Axis:
     if found and source.was != 1 and is_return and _agree(visit, found):
         return found[0]
     doubt = f"it gives a side of {was}, which may be {' or '.join(readings) or 'from a size'}"
-    return walk.doubts.settle(place, doubt, fixed(was), readings)
+    return walk.doubts.settle(spot, doubt, fixed(was), readings)
 
 
 def _agree(visit: Visit, readings: list[Axis]) -> bool:
@@ -118,7 +118,7 @@ def _agree(visit: Visit, readings: list[Axis]) -> bool:
 
 def _compare_with_inputs(visit: Visit, side: Axis) -> None:
     """A side that follows by a ratio, and was an input's, may have been copied from that."""
-    if visit.walk.doubts.answer(visit.place(), True, {}) is None:
+    if visit.walk.doubts.answer(visit.spot(), True, {}) is None:
         _agree(visit, [side, *(one for one in visit.sizes.symbols_in(side) if one.was == side.was)])
 
 

@@ -37,7 +37,7 @@ def pool(visit: Visit) -> list[SizedAxes | None]:
 def _spans_the_map(visit: Visit, kernel: int) -> bool:
     """A small kernel is as likely the last of several that halve the map."""
     doubt = f"its kernel of {kernel} may be meant to span the whole map"
-    return kernel > 3 or visit.walk.doubts.settle(visit.place(), doubt, False, {"": True})
+    return kernel > 3 or visit.walk.doubts.settle(visit.spot(), doubt, False, {"": True})
 
 
 def _doubt_adaptive(visit: Visit, cells: Axis, kernel: int, stride: int) -> None:
@@ -93,10 +93,10 @@ def center_crop_pad(visit: Visit) -> list[SizedAxes | None]:
 
 
 def _keep_remainder(visit: Visit, side: Axis, step: int) -> None:
-    sizes, place = visit.sizes, visit.place()
-    if sizes.known(side).changes and visit.walk.doubts.answer(place, True, {}) is None:
+    sizes, spot = visit.sizes, visit.spot()
+    if sizes.known(side).changes and visit.walk.doubts.answer(spot, True, {}) is None:
         even = shifted(side, -(side.length % step))
-        reason = f"the pads may have been computed for that (if not, keep {place.names[0]!r})"
+        reason = f"the pads may have been computed for that (if not, keep {spot.names[0]!r})"
         sizes.assume_equal(even, scaled(sizes.divided(even, step), step), visit.node, reason)
 
 

@@ -17,7 +17,7 @@ from onnx_reshape_rules._passes.resize.makers import (
     reproduces,
     working_type,
 )
-from onnx_reshape_rules._passes.resize.numbers import plain_readings
+from onnx_reshape_rules._passes.resize.numbers import plain_meanings
 from onnx_reshape_rules._passes.resize.tables.lines import MIN_POINTS, check_step
 from onnx_reshape_rules._passes.resize.tables.table import Table
 
@@ -48,7 +48,7 @@ def band(table: Table) -> ConstantFormula | None:
         return None
     inside, outside = values if is_band[0] else values[::-1]
     low, high = map(int, runs[is_band.index(True)])
-    pool = [r for at in table.moving for r in plain_readings(table.axes[at])]
+    pool = [r for at in table.moving for r in plain_meanings(table.axes[at])]
     if any(table.numbers.matching(float(value), array, pool) for value in values):
         table.doubt("is a mask, one of whose values may be a size")
     above = _edge(table, high + 1) if high < diagonals.max() else None

@@ -19,18 +19,18 @@ from onnx_reshape_rules._passes.resize.makers import (
     reproduces,
     working_type,
 )
-from onnx_reshape_rules._passes.resize.numbers import Meaning, is_close, plain_readings
+from onnx_reshape_rules._passes.resize.numbers import Meaning, is_close, plain_meanings
 from onnx_reshape_rules._passes.resize.tables.table import Table
 
 MIN_POINTS = 3
 
 
 class _Term(NamedTuple):
-    """`factor * position * reading`. The factor has a number for each column of the table."""
+    """`factor * position * meaning`. The factor has a number for each column of the table."""
 
     factor: np.ndarray
     at: int | None = None
-    reading: Meaning | None = None
+    meaning: Meaning | None = None
 
 
 def lines(table: Table) -> ConstantFormula | None:
@@ -55,14 +55,12 @@ def lines(table: Table) -> ConstantFormula | None:
     table.findings.counts += counted
     table.numbers.counted.update(counted)
     points = " by ".join(str(array.shape[at]) for at in moving)
-    if fractions := _as_fractions(table, base, slopes):
-        return ConstantFormula(
-            _sum(table, fractions), f"fractions of a side, checked on {points} points"
-        )
-    terms = [*_intercept(table, base, slopes), *(_slope(table, slopes, at) for at in moving)]
-    return ConstantFormula(
-        _sum(table, terms), f"affine in the position, checked on {points} points"
-    )
+    if terms := _as_fractions(table, base, slopes) or []:
+        words = "fractions of a side"
+    else:
+        terms = [*_intercept(table, base, slopes), *(_slope(table, slopes, at) for at in moving)]
+        words = "affine in the position"
+    return ConstantFormula(_sum(table, terms), f"{words}, checked on {points} points")
 
 
 def _fits(table: Table, terms: list[_Term]) -> bool:
@@ -79,10 +77,10 @@ def _sum(table: Table, terms: list[_Term]) -> Make:
         if term.at is not None:
             factors.append(maker.count(table.axes[term.at], rank - 1 - term.at, dtype))
         # The first factor has the table's rank.
-        if term is terms[0] or (term.factor != 1).any() or not (factors or term.reading):
+        if term is terms[0] or (term.factor != 1).any() or not (factors or term.meaning):
             factors.append(maker.constant(term.factor.astype(dtype)))
-        if term.reading:
-            factors.append(term.reading.make(maker, dtype))
+        if term.meaning:
+            factors.append(term.meaning.make(maker, dtype))
         return functools.reduce(functools.partial(maker.op, "Mul"), factors)
 
     def make(maker: ArrayMaker) -> Any:
@@ -123,7 +121,7 @@ def _as_fractions(
     # On one axis, `i / 8` at a length of 8 may as well be a step of an eighth.
     if len(sides) < 2 and not other_side.any() and start != 0.5 and (less, low) != (-1, -1):
         doubt = f"its constant may count in fractions of {table.numbers.sizes.text(sides[0])}"
-        if not table.numbers.walk.doubts.settle(table.place, doubt, False, {"": True}):
+        if not table.numbers.walk.doubts.settle(table.spot, doubt, False, {"": True}):
             return [_Term(base), *(_Term(slope, at) for at, slope in slopes.items())]
     table.findings.has_fractions = True
     table.findings.small_values |= bool((still & ~other_side & (base % 1 != 0)).any())
@@ -170,57 +168,50 @@ def check_step(table: Table, axis: Axis, steps: np.ndarray) -> None:
     wholes = [whole.length for whole in numbers.sizes.symbols_in(axis) if whole != axis]
     spans = np.array([top * n for n in (length, length - 1, *wholes)])
     if top % 1 == 0:
-        pool = [
-            r
-            for size in (*numbers.inputs, *table.axes)
-            if size.changes
-            for r in plain_readings(size)
-        ]
-        is_suspect = bool(
-            numbers.matching(top, table.array, pool) or numbers.walk.readings(int(top))
+        sizes = (size for size in (*numbers.inputs, *table.axes) if size.changes)
+        pool = [meaning for size in sizes for meaning in plain_meanings(size)]
+        is_suspect = any(
+            (numbers.matching(top, table.array, pool), numbers.walk.readings(int(top)))
         )
     else:
-        is_round = is_close(
-            top, [float(f"{top:.1e}"), 2 ** (round(2 * math.log2(top)) / 2)], table.array
-        ).any()
+        chosen = [float(f"{top:.1e}"), 2 ** (round(2 * math.log2(top)) / 2)]  # such as 0.1 or 1/16
         is_span = is_close(spans, spans.round(), table.array) & ((spans < 2.5) | (len(steps) == 1))
-        is_suspect = not is_round or bool(is_span.any())
+        is_suspect = is_span.any() or not is_close(top, chosen, table.array).any()
     if is_suspect:
         table.doubt(f"goes up by {top:g} for each position, which may come from the size")
 
 
 def _intercept(table: Table, base: np.ndarray, slopes: dict[int, np.ndarray]) -> list[_Term]:
-    """Where the count starts: at a number, behind a cache, or so that it ends at 0."""
-    numbers, terms = table.numbers, []
-    for at, slope in sorted(
-        slopes.items(), key=lambda item: not table.past_of(table.axes[item[0]])
-    ):
-        axis, starts = table.axes[at], (base[slope != 0] / slope[slope != 0])
+    """The terms that say where the count starts."""
+    terms = []
+    for at in sorted(slopes, key=lambda at: not table.past_of(table.axes[at])):
+        slope = slopes[at]
+        starts = base[slope != 0] / slope[slope != 0]
         start = round(2 * float(starts[0])) / 2
-        if not is_close(starts, start, table.array).all() or start in (0, 0.5, -0.5, 1):
-            continue
-        reading: Meaning | None = None
-        if (past := table.past_of(axis)) and start - past.length in (0, 1, 2):
-            reading = Meaning(shifted(past, int(start) - past.length))
-        elif start == 1 - axis.was and len(slopes) == 1:
-            reading = Meaning(shifted(axis, -1)).negated()
-        else:
-            others = numbers.walk.sizes_that_were(int(abs(start))) + numbers.walk.sizes_that_were(
-                int(abs(start)) + 1
-            )
-            pool = [Meaning(size, fixed(n)) for n in (1, 2) for size in (axis, shifted(axis, -1))]
-            pool += [r for size in others for r in plain_readings(size)]
-            found = numbers.matching(start, table.array, pool)
-            if start == -1 and axis.was == MIN_POINTS:
-                found = {"the middle": Meaning(shifted(axis, -1), fixed(2)).negated()}
-            if found:
-                doubt = f"its constant counts from {start:g}, which may be {' or '.join(found)}"
-                answers: dict[str, Meaning | bool] = {**found}
-                chosen = numbers.walk.doubts.settle(table.place, doubt, False, answers)
-                reading = chosen if isinstance(chosen, Meaning) else None
-            elif start < -1 and (table.array >= 0).all() and not is_float(table.array):
-                table.doubt("counts down, and would pass 0 at a larger size")
-        if reading:
-            terms.append(_Term(slope, None, reading))
+        is_shared = is_close(starts, start, table.array).all() and start not in (0, 0.5, -0.5, 1)
+        if is_shared and (meaning := _start(table, table.axes[at], start)):
+            terms.append(_Term(slope, None, meaning))
             base = np.where(slope != 0, 0.0, base)
     return [_Term(base), *terms]
+
+
+def _start(table: Table, axis: Axis, start: float) -> Meaning | None:
+    """A count may start behind a cache, or so that it ends at 0. None is for a plain number."""
+    numbers, last = table.numbers, shifted(axis, -1)
+    if (past := table.past_of(axis)) and start - past.length in (0, 1, 2):
+        return Meaning(shifted(past, int(start) - past.length))
+    if -start == last.was and len(table.moving) == 1:
+        return Meaning(last).negated()
+    pool = [Meaning(size, fixed(parts)) for parts in (1, 2) for size in (axis, last)]
+    others = (numbers.walk.sizes_that_were(int(abs(start)) + more) for more in (0, 1))
+    pool += (meaning for size in itertools.chain(*others) for meaning in plain_meanings(size))
+    found: dict[str, Meaning | bool] = {**numbers.matching(start, table.array, pool)}
+    if start == -1 and axis.was == MIN_POINTS:
+        found = {"the middle": Meaning(last, fixed(2)).negated()}
+    if found:
+        doubt = f"its constant counts from {start:g}, which may be {' or '.join(found)}"
+        chosen = numbers.walk.doubts.settle(table.spot, doubt, False, found)
+        return chosen if isinstance(chosen, Meaning) else None
+    if start < -1 and (table.array >= 0).all() and not is_float(table.array):
+        table.doubt("counts down, and would pass 0 at a larger size")
+    return None

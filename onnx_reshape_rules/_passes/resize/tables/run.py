@@ -13,7 +13,7 @@ from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, exported
 from onnx_reshape_rules._passes.resize.doubts import Spot
 from onnx_reshape_rules._passes.resize.makers import ArrayMaker, ConstantFormula, is_float
-from onnx_reshape_rules._passes.resize.numbers import MAX_NUMBERS, Numbers, areas, plain_readings
+from onnx_reshape_rules._passes.resize.numbers import MAX_NUMBERS, Numbers, areas, plain_meanings
 from onnx_reshape_rules._passes.resize.tables.bands import band, distances
 from onnx_reshape_rules._passes.resize.tables.learned import learned
 from onnx_reshape_rules._passes.resize.tables.lines import lines
@@ -21,6 +21,7 @@ from onnx_reshape_rules._passes.resize.tables.table import Findings, Table
 from onnx_reshape_rules._passes.resize.tables.waves import Waves
 from onnx_reshape_rules._passes.resize.walk import NodeEdit, Walk
 
+_Finder = Callable[[Table], ConstantFormula | None]
 Reader = tuple[ir.Node, int | None]
 
 
@@ -32,31 +33,24 @@ def rewrite_tables(numbers: Numbers) -> dict[Reader, list[Axis]]:
         if any(axis.changes for axis in axes):
             value = node.outputs[0] if index is None else node.inputs[index]
             assert value is not None
-            place = Spot(node, value)
-            if (value, axes) in tables:
-                readers[node, index] = value, axes
-            elif (array := _contents(walk, node, value)) is None:
-                walk.doubts.refuse(place, f"its constant {value.name!r} cannot be read")
-            else:
-                tables[value, axes] = Table(array, axes, place, numbers, Findings())
-                readers[node, index] = value, axes
-    kinds: list[Callable[[Table], ConstantFormula | None]] = [
-        lines,
-        band,
-        distances,
-        Waves(list(tables.values())),
-        learned,
-    ]
+            spot = Spot(node, value)
+            if (value, axes) not in tables:
+                if (array := _contents(walk, node, value)) is None:
+                    walk.doubts.refuse(spot, f"its constant {value.name!r} cannot be read")
+                    continue
+                tables[value, axes] = Table(array, axes, spot, numbers, Findings())
+            readers[node, index] = value, axes
+    kinds: list[_Finder] = [lines, band, distances, Waves(list(tables.values())), learned]
     # Grids go first: a number is a stride only beside one.
-    order = sorted(tables, key=lambda key: not _varies_within(tables[key]))
+    order = sorted(tables, key=lambda key: -len(np.unique(tables[key].array)))
     formulas = {key: _fit(tables[key], kinds) for key in order}
     has_fractions = any(table.findings.has_fractions for table in tables.values())
     for key, table in tables.items():
         if formulas[key] is None:
             sizes = " and ".join(walk.sizes.text(table.axes[at]) for at in table.moving)
-            name = table.place.constant and table.place.constant.name
+            name = table.spot.constant and table.spot.constant.name
             reason = f"its constant {name!r} was made for {sizes}, and no formula gives it"
-            walk.doubts.refuse(table.place, reason)
+            walk.doubts.refuse(table.spot, reason)
         elif has_fractions and table.findings.small_values:
             table.doubt("may hold fractions of the sides, as the model's priors do")
     for (node, index), key in readers.items():
@@ -73,16 +67,8 @@ def _contents(walk: Walk, node: ir.Node, value: ir.Value) -> np.ndarray | None:
     return np.arange(*known).astype(dtype.numpy()) if dtype and len(known) == 3 else None
 
 
-def _varies_within(table: Table) -> bool:
-    array = table.array
-    return any(
-        np.mean(array.take([0], at) != array) > 0.4 and len(np.unique(array)) > 4
-        for at in table.moving
-    )
-
-
 def _edit(node: ir.Node, index: int | None, table: Table, formula: ConstantFormula) -> NodeEdit:
-    name = table.place.constant and table.place.constant.name
+    name = table.spot.constant and table.spot.constant.name
     what = "its result" if index is None else f"its constant {name!r}"
     words = f"{formula.words}, for {list(exported(table.axes))}"
     return NodeEdit(
@@ -90,9 +76,7 @@ def _edit(node: ir.Node, index: int | None, table: Table, formula: ConstantFormu
     )
 
 
-def _fit(
-    table: Table, kinds: list[Callable[[Table], ConstantFormula | None]]
-) -> ConstantFormula | None:
+def _fit(table: Table, kinds: list[_Finder]) -> ConstantFormula | None:
     compact = table.compact()
     if not compact.moving:
         found: ConstantFormula | None = _uniform(table, compact.array)
@@ -109,9 +93,9 @@ def _uniform(table: Table, values: np.ndarray) -> ConstantFormula:
     """The values are the same at every position, but may hold a size themselves."""
     numbers, found = table.numbers, None
     if values.itemsize > 1 and values.size <= MAX_NUMBERS:
-        pool = [r for size in (*areas(table.axes), *numbers.given) for r in plain_readings(size)]
+        pool = [r for size in (*areas(table.axes), *numbers.given) for r in plain_meanings(size)]
         if values.size > 1 or not numbers.is_stride(float(values.item()), table.axes):
-            found = numbers.formula(values.astype(float), values, table.place, pool)
+            found = numbers.formula(values.astype(float), values, table.spot, pool)
     if found is None and is_float(values) and table.moving:
         table.findings.small_values |= bool((values.astype(float) % 1).any())
     return found or ConstantFormula(
@@ -119,9 +103,7 @@ def _uniform(table: Table, values: np.ndarray) -> ConstantFormula:
     )
 
 
-def _by_parts(
-    table: Table, kinds: list[Callable[[Table], ConstantFormula | None]]
-) -> ConstantFormula | None:
+def _by_parts(table: Table, kinds: list[_Finder]) -> ConstantFormula | None:
     """Takes apart the first axis that has segments or factors."""
     at = next((at for at in table.moving if table.axes[at].parts), None)
     if at is None or (lengths := static(exported(table.axes[at].parts))) is None:

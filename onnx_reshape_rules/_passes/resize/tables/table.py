@@ -27,7 +27,7 @@ class Findings:
 class Table:
     array: np.ndarray
     axes: SizedAxes
-    place: Spot
+    spot: Spot
     numbers: Numbers
     findings: Findings
     is_front: bool = True
@@ -35,8 +35,8 @@ class Table:
 
     @property
     def node(self) -> ir.Node:
-        assert isinstance(self.place.owner, ir.Node)
-        return self.place.owner
+        assert isinstance(self.spot.owner, ir.Node)
+        return self.spot.owner
 
     @property
     def moving(self) -> list[int]:
@@ -58,7 +58,7 @@ class Table:
 
     def doubt(self, reason: str) -> None:
         """For a formula that fits, while the size may have gone into its numbers too."""
-        self.numbers.walk.doubts.settle(self.place, f"its constant {reason}", True, {})
+        self.numbers.walk.doubts.settle(self.spot, f"its constant {reason}", True, {})
 
     def past_of(self, axis: Axis) -> Axis | None:
         """The cache that comes before this axis, if its length changes."""

@@ -39,7 +39,7 @@ class Waves:
         if (fit := _fitted(table)) is None:
             return None
         (at,), is_cosine = table.moving, fit.kinds[:, 1] != 0
-        alike = (t for t in self._tables if t.axes == table.axes and t.place != table.place)
+        alike = (t for t in self._tables if t.axes == table.axes and t.spot != table.spot)
         partners = [fit, *filter(None, map(_fitted, alike if is_cosine.all() else ()))]
         for partner in partners:
             rates, sines = fit.rates.copy(), partner.rates[partner.kinds[:, 1] == 0]
