@@ -330,3 +330,12 @@ def test_a_body_is_not_handed_a_constant_whose_name_it_shadows():
         <body = l (int64 i, bool c, float[2] a) => (bool d, float[2] o) {
             d = And(c, c) o = Add(a, b) }> }""")
     assert_contract(model, optimize(model))
+
+
+def test_inner_annotations_keep_only_the_names_of_inputs():
+    model = parse("""(float[N] x) => (int64[1,u0] y) <float[N] a, int64[1,u0] b> {
+        a = Neg(x) b = NonZero(a) y = Abs(b) }""")
+    rewritten = optimize(model)
+    names = [info.type.tensor_type.shape.dim[-1].dim_param for info in rewritten.graph.value_info]
+    assert names == ["N", ""]
+    assert_contract(model, rewritten)

@@ -112,11 +112,21 @@ def run_optimize(
             analysis = run_rules()
         elif iterations.stop_if_no_change:
             break
+    _forget_made_up_names(model.graph)
     if model.functions:
         passes.RemoveUnusedFunctionsPass()(model)
     if len(model.opset_imports) > 1:
         passes.RemoveUnusedOpsetsPass()(model)
     return outcome.finished(analysis, options.target)
+
+
+def _forget_made_up_names(graph: ir.Graph) -> None:
+    """PyTorch calls a size that depends on the data `u0`, and tract refuses that beside its own."""
+    known = {dim for value in graph.inputs for dim in value.shape or ()}
+    for value in (value for node in graph if not node.domain for value in node.outputs):
+        dims = [dim if isinstance(dim, int) or dim in known else None for dim in value.shape or ()]
+        if None in dims and not value.is_graph_output():
+            value.shape = ir.Shape(dims)
 
 
 def _merge_equal_nodes(analysis: Analysis, options: Options, explains: bool) -> Settled:
