@@ -67,7 +67,9 @@ def random_case(rng, model):
         if all(map(_is_same, outputs, honest[id(feed)]))
     ]
     options, expected = random_options(rng, declared, expected) if expected else ({}, [])
-    trusting = Analysis(ir.from_proto(declared), Assumptions(trust_annotations=True))
+    trusting = Analysis(
+        ir.from_proto(declared), Assumptions(trust_annotations=True), visits_dead=True
+    )
     if declared != model and trusting.uses_annotations:
         options["trust_annotations"] = False  # nothing in the model shows them to be false
     elif rng.randrange(3) == 2:
@@ -92,8 +94,9 @@ def random_options(rng, model, expected):
         options["freeze_initializers"] = True
         expected = _valid_runs(_frozen(model), [feed for feed, _ in with_defaults])
     pins, kept = _random_pins(rng, model, with_defaults, expected) if with_defaults else ({}, [])
+    frozen = {"freeze_initializers": options.get("freeze_initializers", False)}
     # Sizes at which even an untaken branch fails are refused with an error.
-    if pins and kept and not _is_refused(model, pins, kept):
+    if pins and kept and not _is_refused(model, pins | frozen, kept):
         options, expected = options | pins, kept
     has_bodies = model.functions or any(n.op_type in ("If", "Loop") for n in model.graph.node)
     if rng.randrange(3) == 2 and not has_bodies:  # what is empty inside a body cannot be seen

@@ -51,12 +51,12 @@ def _side_by_side(solver: Solver, before: list[Dim], after: list[Dim]) -> list[t
         [product(dim for dim in dims if keys[dim] == side) for side in (*sides, ())]
         for dims in (before, after)
     )
-    if not (isinstance(left, int) and isinstance(right, int) and left and right):
+    if not (isinstance(left, int) and isinstance(right, int) and min(left, right) > 0):
         return []
     total = Fraction(right, left)
     root = Fraction(math.isqrt(total.numerator), math.isqrt(total.denominator))
     for ratio in dict.fromkeys(
-        (root, *(Fraction(dim) for dim in (*after, 1) if isinstance(dim, int)))
+        (root, *(Fraction(dim) for dim in (*after, 1) if isinstance(dim, int) and dim > 0))
     ):
         rest = total / ratio
         pairs = [

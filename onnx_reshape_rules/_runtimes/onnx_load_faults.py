@@ -18,6 +18,7 @@ from onnx_reshape_rules._runtimes.onnx_blind_spots import empty_scans, misled
 from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrongly_inferred
 from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, Readings, Serialiser, readings
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import loose_ends
+from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import data_read_by_names
 
 DeclaredShapes = Mapping[ir.Value, ir.Shape | None]
 
@@ -132,8 +133,8 @@ def declare_what_loads(
     fragile += [node for node in inner if node.graph is not analysis.model.graph]
     kept_dynamic = _folded_before(analysis, set(fragile))
     kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
-    scans = empty_scans(analysis)
-    is_risky = bool(fragile or scans or kept_dynamic)
+    scans, kept_unnamed = empty_scans(analysis), data_read_by_names(analysis)
+    is_risky = bool(fragile or scans or kept_dynamic or kept_unnamed)
     read_model = functools.partial(readings, analysis.model, None, serialise, exact=is_risky)
     if (now := read_model()).are_clean and not is_risky:
         return set()
@@ -143,6 +144,8 @@ def declare_what_loads(
         for index, shapes in enumerate((read.runtime.shapes(), read.propagating.shapes())):
             found.update((index, v) for v in kept_dynamic if static(shapes.get(str(v.name))))
             found.update((index, value, shapes.get(str(value.name))) for value in scans)
+        names = read.runtime.dim_names() if kept_unnamed else {}
+        found.update((v, name) for v in kept_unnamed for name in names.get(str(v.name), ()))
         return found
 
     groups, held = [values], set(values)

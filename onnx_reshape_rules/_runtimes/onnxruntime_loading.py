@@ -33,16 +33,23 @@ class Reading(NamedTuple):
 
     def shapes(self) -> dict[str, tuple[int | None, ...]]:
         """The static dims of each value whose rank it knows, also in bodies."""
-        found, pending = {}, [self.graph]
+        return {
+            name: tuple(dim.dim_value if dim.HasField("dim_value") else None for dim in shape.dim)
+            for name, shape in self._shapes()
+        }
+
+    def dim_names(self) -> dict[str, set[str]]:
+        """For each value, the names among its dims that the model's inputs have too."""
+        given = {dim.dim_param for v in self.graph.input for dim in v.type.tensor_type.shape.dim}
+        return {name: {d.dim_param for d in s.dim} & given - {""} for name, s in self._shapes()}
+
+    def _shapes(self) -> Iterator[tuple[str, onnx.TensorShapeProto]]:
+        pending = [self.graph]
         for graph in pending:  # the list grows
             for info in (*graph.input, *graph.value_info, *graph.output):
-                if (tensor := info.type.tensor_type).HasField("shape"):
-                    dims = tensor.shape.dim
-                    found[info.name] = tuple(
-                        d.dim_value if d.HasField("dim_value") else None for d in dims
-                    )
+                if info.type.tensor_type.HasField("shape"):
+                    yield info.name, info.type.tensor_type.shape
             pending += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
-        return found
 
 
 class Readings(NamedTuple):

@@ -38,6 +38,12 @@ class WrapTargets:
                 yield node, Patch(builder.drafts, {node.outputs[0]: new})
 
 
+def data_read_by_names(analysis: Analysis) -> list[ir.Value]:
+    """The inputs of Reshapes that get such a -1 once their dims are known by an input's names."""
+    nodes = (node for node in _reshapes(analysis) if _fails(analysis, node))
+    return [data for node in nodes if not _fails(analysis, node, True) and (data := node.inputs[0])]
+
+
 def require_wrapped(analysis: Analysis, patch: Patch) -> None:
     for old, new in patch.replacements.items():
         if (inner := _wrapped(old)) and not any(d.op_type == "Constant" for d in patch.drafts):

@@ -147,7 +147,9 @@ def test_the_command(command, tmp_path):
     code, brief, _ = command("check", path)
     listed = json.loads(command("check", path, "--json")[1])["findings"]
     assert (code, len(brief.splitlines()) <= 32 < len(listed)) == (1, True)
-    assert len(re.findall(r"^  (?!next)", command("check", path, "--all")[1], re.M)) == len(listed)
+    assert len(re.findall(r"^  (?!next| )", command("check", path, "--all")[1], re.M)) == len(
+        listed
+    )
     assert list(listed[0]) == [
         "code",
         "severity",

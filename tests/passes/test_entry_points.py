@@ -164,7 +164,7 @@ def test_pins_must_agree_and_let_the_model_run():
     with pytest.raises(ValueError, match="'B' is given as both 2 and 3"):
         cleanup(parse(TWO_INPUTS), input_shapes={"x": (2, 3), "z": (3, 3)})
     model = ir.from_proto(case("baked-batch-one-target"))
-    with pytest.raises(ValueError, match="element counts differ"):
+    with pytest.raises(ValueError, match="N must be 1, for Reshape"):
         cleanup(model, input_shapes={"x": (4, 6, 1, 1)})
     assert model.graph.inputs[0].shape[0] == "N"
 

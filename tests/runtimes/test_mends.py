@@ -129,6 +129,17 @@ def test_so_is_one_whose_pieces_it_can_read_once_it_knows_a_shape(entry_point):
     assert_right_when_optimised(model, entry_point(model), feeds)
 
 
+def test_infer_shapes_gives_it_no_name_to_read_a_piece_by():
+    model = parse("""(float[K,1] x) => (float[?,?] y)
+        <int64 first = {0}, int64 second = {1}, int64[1] zero = {0}, int64[1] flat = {-1}> {
+        s = Shape(x) k = Gather(s, first) rows = Unsqueeze(k, zero)
+        n = Gather(s, second) columns = Reshape(n, flat) t = Concat<axis=0>(rows, columns)
+        f = Reshape(x, flat) r = Reshape(f, t) y = Neg(r) }""")
+    annotated = infer_shapes(model)
+    assert_right_when_optimised(model, annotated, feeds_at(model))
+    assert annotated.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "K"
+
+
 NO_TRIP = """(float[N,6] x, int64 trips) => (float[?,?,?,?] y)
     <bool yes = {1}, int64[2] cut = {2,3}> {
     n = Shape<end=1>(x) t = Concat<axis=0>(n, cut) r = Reshape(x, t)

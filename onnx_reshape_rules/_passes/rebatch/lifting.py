@@ -105,7 +105,8 @@ class Lifter:
                 if self.loop is None:
                     raise
                 self.looped[earlier:] = [(refused, len(part))]
-                self.loop(self, part)
+                with naming(part[0]):
+                    self.loop(self, part)
 
     def _lift(self, node: ir.Node) -> None:
         call, op = self.follower.analysis.call(node), graphs.qualified_op(node)
