@@ -323,6 +323,14 @@ def test_a_batch_in_the_same_call():
     np.testing.assert_allclose(both[len(one) :], one, 1e-5, 1e-5)
 
 
+def test_inputs_that_share_a_batch():
+    text = "(float[4,2,3,3] x, float[4,1] t) => (float[4,18] y) { f = Flatten(x) y = Add(f, t) }"
+    result = resize(parse(text), {"x": [2, 2, 5, 3], "t": [2, 1]})
+    assert_runs_as(
+        result, parse(text.replace("[4,", "[2,").replace("3,3", "5,3").replace("18", "30"))
+    )
+
+
 def test_the_detector_with_a_baked_grid():
     path = DATA / "wanted" / "resize-detector-baked-grid.onnxtxt"
     expected = runs(load(path.with_suffix(".wanted.onnxtxt")), stored_feeds(path))

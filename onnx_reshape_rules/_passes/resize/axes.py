@@ -126,6 +126,8 @@ def regrouped(source: Iterable[Axis], wanted: Dims, split: Splitter) -> list[Axi
     Factors that were 1 have no place of their own, and must be left out of `source`.
     """
     pending, result = list(merged(source).factors[::-1]), []
+    if 0 in wanted:
+        return None
     for needed in wanted:
         taken = []
         while needed != 1:

@@ -155,8 +155,9 @@ class Numbers:
         flat = values.ravel().tolist()
         matches = [self.matching(number, like, pool) for number in flat]
         others = {abs(n) for n, found in zip(flat, matches) if not found} - {0, 1}
-        # In `[W, H, W, H]` all are sizes, though not all need change. One of several is chance.
-        if not any(matches) or any(not self._is_given(n, like) for n in others):
+        # In `[W, H, W, H]` all are sizes, though not all need change. One anchor is chance.
+        is_chance = like.dtype.kind != "i" and not all(self._is_given(n, like) for n in others)
+        if is_chance or not any(matches):
             is_factor = isinstance(spot.owner, ir.Node) and spot.owner.op_type in ("Div", "Mul")
             if pool and (is_factor or len(set(flat)) > 1) and self._are_fractions(values, like):
                 doubt = "its constant may hold fractions of an input's sides"

@@ -171,7 +171,8 @@ class ResizePlan:
         self._doubts.raise_any()
 
     def _declare(self) -> None:
-        for graph in graphs.nested_graphs(self._model.graph):
+        # The body of another domain's op is not walked, and that op may need its declarations.
+        for graph in self._walk.graphs:
             for value in graphs.values_of(graph):
                 if value.shape is not None and not value.is_initializer():
                     is_needed = value.is_graph_input() or value.is_graph_output()

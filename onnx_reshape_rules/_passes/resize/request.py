@@ -72,9 +72,14 @@ def read_request(model: ir.Model, input_shapes: InputShapes) -> Request:
             follows = name not in shapes and (declared_dims(value) or ())[:1] == (was,)
             request.batch_axes.setdefault(name, 0 if follows else None)
         for name, axes in request.changes.items():
-            for at in [at for at, wanted in axes.items() if wanted.name == request.batch]:
-                request.batch_axes[name] = at
-                del axes[at]
+            for at, wanted in list(axes.items()):
+                if request.batch == wanted.name or (at, wanted.size, wanted.was) == (
+                    0,
+                    request.batch,
+                    was,
+                ):
+                    request.batch_axes[name] = at
+                    del axes[at]
     return request
 
 

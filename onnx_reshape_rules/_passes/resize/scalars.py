@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -155,6 +156,9 @@ class Scalars:
         visit, slot, values, like = operand
         sure = self._meaning(operand) if values.size == 1 else None
         spot = visit.spot(slot if isinstance(slot, int) else None)
+        if like.dtype.kind == "i":  # an integer may be any size in the model
+            sizes = (self._walk.sizes_that_were(int(n)) for n in np.unique(abs(values)) if n > 3)
+            pool = [*pool, *map(Meaning, itertools.chain(*sizes))]
         pool = pool if sure is None else sure
         if formula := self._numbers.formula(values, like, spot, pool, sure is not None):
             edit = NodeEdit(

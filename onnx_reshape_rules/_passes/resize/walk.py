@@ -160,6 +160,7 @@ class Walk:
     ) -> None:
         self.analysis, self.sizes, self.doubts, self._holder = analysis, sizes, doubts, holder
         self.constants = Constants(analysis)
+        self.graphs: list[ir.Graph] = []
         self.visits: list[Visit] = []
         self.edits: list[NodeEdit] = []
         self.checks: list[Callable[[], object]] = []
@@ -224,6 +225,7 @@ class Walk:
         return self.readings(was) or self.sizes.readings(a for a in near if a.was == was > 3)
 
     def run(self, graph: ir.Graph) -> None:
+        self.graphs.append(graph)
         for node in graph:
             if node.op_type != "Constant" and (old := self.analysis.call(node)):
                 self._visit(Visit(self, old))

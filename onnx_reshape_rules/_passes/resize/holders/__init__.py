@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._passes.resize.axes import SizedAxes
 from onnx_reshape_rules._passes.resize.holders import (
     bodies,
@@ -30,4 +31,6 @@ HOLDERS: dict[str, Holder] = {
 def results_of(visit: Visit) -> Sequence[SizedAxes | None]:
     if visit.node in visit.walk.constants.shape_arithmetic:
         return computed(visit)
+    if visit.node.domain and graphs.subgraphs(visit.node):
+        raise NotKnown
     return HOLDERS.get(graphs.qualified_op(visit.node), by_shape_function)(visit)
