@@ -53,6 +53,7 @@ class Analysis:
         if visits_dead:  # they get facts, but prove nothing
             dead, self.dead, given = self.dead, set(), learns_from
             learns_from = lambda node: node not in dead and (not given or given(node))  # noqa: E731
+        self._learns_from = learns_from
         tensors = TensorFacts() if tensors is None else tensors
         walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
         walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
@@ -117,9 +118,13 @@ class Analysis:
                     yield Call(node, scope)
 
     @property
-    def certain_calls(self) -> Iterable[Call]:
+    def certain_calls(self) -> Iterator[Call]:
         """The nodes that run on every input, also inside functions and decided branches."""
-        return self._walker.certain_calls.values()
+        walker, learns_from = self._walker, self._learns_from or (lambda _: True)
+        for graph, scope in (*walker.scopes.items(), *walker.called):
+            if scope.solver is walker.main.solver:
+                nodes = (node for node in graph if node not in self.dead and learns_from(node))
+                yield from (Call(node, scope) for node in nodes)
 
     def derived(self, make: Callable[[Analysis], _T]) -> _T:
         """What a higher layer concludes from this analysis, made once."""

@@ -89,7 +89,6 @@ class Walker:
         """The graphs inside functions, once for each call that was followed."""
         self.doomed: dict[ir.Node, tuple[ir.Node, str]] = {}
         """For each If, a node that would fail in the branch that it never takes, and why."""
-        self.certain_calls: dict[Hashable, Call] = {}
         self._probes = probes
         self.names = DimNames(
             model.graph.inputs, assumptions, supposed, equates_names=equates_names
@@ -155,8 +154,6 @@ class Walker:
         op = self._ops.get(key) or self._ops.setdefault(key, self._look_up(call))
         shape, types = op
         solver.source = node
-        if solver.learns and solver is self.main.solver:
-            self.certain_calls[scope.call_path, node] = call
         try:
             results = self._results(call, shape)
         except Impossible as cause:

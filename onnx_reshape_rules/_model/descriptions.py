@@ -12,6 +12,7 @@ import dataclasses
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._model.private import has_denotations, meta_of
 
 _PARAMETERS = "quant_parameter_tensor_names"  # where onnx_ir keeps an annotation, in `Value.meta`
 _TAG = "onnx_reshape_rules placement"
@@ -29,7 +30,9 @@ class Descriptions:
             placement.node.metadata_props[_TAG] = str(number)
         values = _values(model)
         self._denoted = {v.name: (v.type, v.shape) for v in values if _has_denotation(v)}
-        named = {name for value in values for name in (value.meta.get(_PARAMETERS) or {}).values()}
+        named = {
+            name for value in values for name in (meta_of(value).get(_PARAMETERS) or {}).values()
+        }
         self._parameters = {str(value.name): value for value in values if value.name in named}
         self._tensors = {name: graphs.constant_tensor(v) for name, v in self._parameters.items()}
 
@@ -50,7 +53,7 @@ class Descriptions:
         for value in values:
             if value.name in self._denoted and value.type is not None:
                 _denote(value, *self._denoted[value.name])
-            if annotation := value.meta.get(_PARAMETERS):
+            if annotation := meta_of(value).get(_PARAMETERS):
                 found = {key: self._name(old, present, names) for key, old in annotation.items()}
                 value.meta[_PARAMETERS] = {key: name for key, name in found.items() if name}
 
@@ -75,7 +78,7 @@ def _values(model: ir.Model) -> list[ir.Value]:
 def _has_denotation(value: ir.Value) -> bool:
     shape = value.shape
     return value.type is not None and bool(
-        value.type.denotation or (shape and any(map(shape.get_denotation, range(len(shape)))))
+        value.type.denotation or (shape and has_denotations(shape))
     )
 
 
@@ -83,12 +86,7 @@ def _denote(value: ir.Value, type_: ir.TypeProtocol | None, shape: ir.Shape | No
     if type_ == value.type:
         value.type = type_
     own = value.shape  # which has denotations of its own if its axes were given another order
-    if (
-        shape
-        and own
-        and len(shape) == len(own)
-        and not any(map(own.get_denotation, range(len(own))))
-    ):
+    if shape and own and len(shape) == len(own) and not has_denotations(own):
         denotations = map(shape.get_denotation, range(len(shape)))
         value.shape = ir.Shape(own, denotations=denotations)
 

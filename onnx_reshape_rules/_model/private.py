@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -21,6 +21,15 @@ def count_uses(value: ir.Value) -> int:
 def iter_uses(value: ir.Value) -> Iterable[tuple[ir.Node, int]]:
     """Without a copy, so the graph must not change meanwhile."""
     return value._uses
+
+
+def meta_of(value: ir.Value) -> Mapping[str, Any]:
+    """`Value.meta` makes a store for each value that has none."""
+    return value._metadata or {}
+
+
+def has_denotations(shape: ir.Shape) -> bool:
+    return any(shape._denotations)
 
 
 def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
