@@ -17,6 +17,7 @@ from tests.support import (
     feeds_at,
     load,
     parse,
+    rewrite,
     runs,
     stored_feeds,
 )
@@ -112,6 +113,11 @@ def test_a_size_is_found_by_its_place_and_not_its_value(source, targets, fed, ex
     assert report and all(line.startswith("repaired") for line in report)
 
 
+def learned_positions():
+    table = f"float[6,4] w = {{{str(np.random.default_rng(0).random(24).round(3).tolist())[1:-1]}}}"
+    return reshapes("float[1,T,4] x", [6, 4], rest="y = Add(r, w)", constants=table)
+
+
 def beside(rest, constants):
     return reshapes("float[T,2] x", [4, 1, 2], rest=rest, constants=constants)
 
@@ -130,6 +136,7 @@ def beside(rest, constants):
         (beside("y, z = Split(r, n)", "int64[2] n = {2,2}"), "Split 'y': it cuts at 2 of 4"),
         (beside("y = Mul(r, k)", "float k = {0.25}"), "its number 0.25 may be 1/T"),
         (reshapes("float[N,6] x", [6], rest="y = Softmax(r)"), "at Softmax 'y', samples mix"),
+        (learned_positions(), "would still fail above 6"),
         (reshapes("float[2,T,6] x", [2, 1, 2, 3]), "at a length of 1"),
         (load(DATA / "faults" / "repair-last-token.onnxtxt"), "picks 4 of 5"),
     ],
@@ -195,6 +202,7 @@ def test_targets_in_a_branch_and_in_a_function(repaired):
     x = np.arange(20, dtype=np.float32).reshape(5, 4)
     assert_outputs(result, [({"x": x, "c": np.array(False)}, [-x])])
     assert len(report) == 3
+    assert_outputs(rewrite(model, repair=True), [({"x": x, "c": np.array(True)}, [x])])
 
 
 def test_samples_that_merge_without_an_error_are_not_for_repair():

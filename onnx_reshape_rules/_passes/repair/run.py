@@ -100,8 +100,17 @@ def _try(
     exported = {name: size for baked in chosen for name, size in baked.runs_at[0].items()}
     for name in (name for name, size in exported.items() if size == 1):
         _require_a_batch(copy, name)
-    left = (baked.runs_at[0] for baked in baked_sizes(copy, assumptions) if baked.runs_at)
-    if solved_for(copy, assumptions).dead_end or any(exported.keys() & sizes for sizes in left):
+    solved = solved_for(copy, assumptions)
+    for index, solution in solved.solutions.items():
+        name, most = solved.names[index], solution.most
+        if most is not None and most <= exported.get(name, 0):
+            raise CannotResize(
+                [f"it would still fail above {most}; for less, pin it and use resize"]
+            )
+    ties = (
+        need.dims for need, stated in solved.found if stated.any_of and solved.is_one_size(stated)
+    )
+    if solved.dead_end or any(exported.keys() & dims for dims in ties):
         raise CannotResize(["it would still fail at other sizes"])
 
 
