@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from benchmarks.common import CORPUS, corpus_parser, models_in, print_header, print_row
 from onnx_reshape_rules import cleanup, rebatch
-from tests.batch.judge import fault
-from tests.batch.programs import dynamic_verdict, parts_verdict, verdict
+from tests.passes.rebatch.judge import fault
+from tests.passes.rebatch.programs import dynamic_verdict, parts_verdict, verdict
 from tests.support import op_types, session, targets
 
 VERDICTS = ("right", "refused", "fails", "wrong")

@@ -11,7 +11,7 @@ import onnxruntime
 
 from benchmarks.common import print_header, print_row
 from onnx_reshape_rules import rebatch
-from tests.batch.judge import drawn_feed
+from tests.passes.rebatch.judge import drawn_feed
 from tests.support import op_types
 
 BATCH = 8

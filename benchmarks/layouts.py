@@ -7,7 +7,7 @@ import onnx
 
 from benchmarks.common import corpus_parser, models_in, print_header, print_row
 from onnx_reshape_rules import cleanup, optimize
-from tests.shapes.claims import all_tensors
+from tests.analysis.claims import all_tensors
 from tests.support import assert_outputs, runs, stored_feeds, targets
 
 LAYOUT_OPS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from benchmarks.common import print_header, print_row
-from tests.shapes import hard_models
+from tests.analysis import hard_models
 from tests.support import parse
 
 CAP_BYTES, CAP_SECONDS = 2 * 2**30, 120

@@ -18,7 +18,7 @@ from benchmarks.common import (
     require_installed,
 )
 from onnx_reshape_rules import requirements, resize
-from tests.resize.programs import verdict
+from tests.passes.resize.programs import verdict
 from tests.support import session, stored_feeds
 
 VERDICTS = ("right", "refused", "fails", "wrong")

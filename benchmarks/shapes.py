@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from benchmarks.common import corpus_parser, models_in, print_header, print_row, require_installed
 from onnx_reshape_rules import infer_shapes
-from tests.shapes.claims import all_tensors
-from tests.shapes.written import PYTHON, judge, without_annotations
+from tests.analysis.claims import all_tensors
+from tests.analysis.written import PYTHON, judge, without_annotations
 from tests.support import stored_feeds
 
 SYMPY = {**PYTHON, "Min": min, "Max": max, "Mod": operator.mod, "Abs": abs}

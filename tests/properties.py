@@ -15,11 +15,11 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import AssumptionKeywords, Assumptions
 from onnx_reshape_rules._backends.demands import AVOIDABLE
 from onnx_reshape_rules._backends.profiles import PROFILES, RULE_NAMES
+from tests.analysis.claims import all_tensors, assert_claims_hold
+from tests.analysis.written import assert_bodies_are_right, judge, without_annotations
 from tests.judge import FUSION_TOLERANCE, optimised_runs, passes_checker
+from tests.ops.op_models import sizes_for
 from tests.programs.declarations import redeclared
-from tests.shapes.claims import all_tensors, assert_claims_hold
-from tests.shapes.op_models import sizes_for
-from tests.shapes.written import assert_bodies_are_right, judge, without_annotations
 from tests.support import ENTRY_POINTS, assert_outputs, feeds_at, runs
 
 MAX_FEEDS = 40

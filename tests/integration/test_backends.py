@@ -5,8 +5,8 @@ import pytest
 from onnx_reshape_rules import cleanup, optimize
 from tests.integration.backends import import_into_tvm, is_right, run_opencv, run_tract, run_tvm
 from tests.integration.small import chains, verdicts
+from tests.ops.op_models import build
 from tests.rules.models import chain, reshape
-from tests.shapes.op_models import build
 from tests.support import DATA, feeds_at, load, parse, runs
 
 LIST_CONSTANT = """(float[2,6] x) => (float[3,4] y) {

@@ -4,8 +4,8 @@ import pytest
 
 from onnx_reshape_rules import check, cleanup
 from tests.integration.backends import qnn_partitions
+from tests.ops.op_models import build
 from tests.rules.models import reshape
-from tests.shapes.op_models import build
 from tests.support import op_types, parse
 
 WHOLE = (1, [])

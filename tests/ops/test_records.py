@@ -14,9 +14,9 @@ from onnx_reshape_rules._model.graphs import qualified_op
 from onnx_reshape_rules._ops import HAS_ROLES, OPS, roles_of
 from onnx_reshape_rules._ops.op import NoRoles
 from onnx_reshape_rules._ops.roles import Role
+from tests.analysis.claims import all_tensors
+from tests.ops.op_models import FAMILIES, IMAGE, X2, X3, build, sizes_for
 from tests.requirements.judge import broken_by
-from tests.shapes.claims import all_tensors
-from tests.shapes.op_models import FAMILIES, IMAGE, X2, X3, build, sizes_for
 from tests.support import feeds_at, needs_recent_onnxruntime, runs, session
 
 # No model of these runs on onnxruntime. Each shares its roles with an op that is run.

@@ -8,14 +8,14 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import infer_shapes
-from tests.judge import FUSION_TOLERANCE, optimised_runs
-from tests.shapes.written import (
+from tests.analysis.written import (
     annotations,
     assert_bodies_are_right,
     declared,
     judge,
     without_annotations,
 )
+from tests.judge import FUSION_TOLERANCE, optimised_runs
 from tests.support import (
     CASES,
     DATA,

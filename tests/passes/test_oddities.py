@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnx_reshape_rules import check, cleanup, optimize, verify
-from tests.shapes.op_models import build
+from tests.ops.op_models import build
 from tests.support import (
     ENTRY_POINTS,
     assert_contract,

@@ -10,8 +10,8 @@ from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import optimize
 from tests.judge import assert_unharmed
+from tests.ops.op_models import build
 from tests.rules.models import flat_lines
-from tests.shapes.op_models import build
 from tests.support import (
     DATA,
     assert_contract,

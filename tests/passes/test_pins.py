@@ -14,7 +14,7 @@ from onnx_reshape_rules import (
     reshape_rules,
     rules,
 )
-from tests.shapes.claims import assert_claims_hold
+from tests.analysis.claims import assert_claims_hold
 from tests.support import (
     DATA,
     assert_contract,

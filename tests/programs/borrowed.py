@@ -11,9 +11,9 @@ import numpy as np
 from onnx import TensorProto
 
 from onnx_reshape_rules._model.graphs import RANDOM_OPS
+from tests.ops.edge_models import EDGES
+from tests.ops.op_models import FAMILIES, build
 from tests.programs.body import Body, Tensor, info
-from tests.shapes.edge_models import EDGES
-from tests.shapes.op_models import FAMILIES, build
 from tests.support import feeds_at, runs
 
 _FAMILIES = [*FAMILIES.values(), *EDGES.values()]

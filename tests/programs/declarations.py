@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 import onnx
 
-from tests.shapes.claims import all_tensors
+from tests.analysis.claims import all_tensors
 
 
 def redeclared(rng, model, feeds):

@@ -8,10 +8,10 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import check, cleanup, requirements
+from tests.ops.op_models import build
 from tests.programs import random_program
 from tests.properties import expected_runs
 from tests.requirements.judge import broken_by
-from tests.shapes.op_models import build
 from tests.support import DATA, feeds_at, load, parse, runs
 
 UNET = DATA / "wanted" / "unet-skip-needs-multiple.onnxtxt"

@@ -8,7 +8,7 @@ from onnx_reshape_rules.rules import (
     GatherToSlice,
     ReuseShapeArithmetic,
 )
-from tests.shapes.op_models import build
+from tests.ops.op_models import build
 from tests.support import (
     ENTRY_POINTS,
     applied,

@@ -16,8 +16,8 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._runtimes.onnx_wrong_shapes import SUSPECTS, wrongly_inferred
 from tests.judge import optimised_runs, passes_checker
+from tests.ops.op_models import build
 from tests.runtimes.test_wrong_shapes import inference_goes_wrong, with_inputs
-from tests.shapes.op_models import build
 from tests.support import (
     DATA,
     feeds_at,

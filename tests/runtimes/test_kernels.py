@@ -9,7 +9,7 @@ from onnxruntime.capi import _pybind_state
 from onnx_reshape_rules._model.opsets import NEWEST_OPSETS, is_understood, schema_of
 from onnx_reshape_rules._runtimes import onnxruntime_kernels as kernels
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import KERNELS, has_kernel
-from tests.shapes.op_models import build
+from tests.ops.op_models import build
 from tests.support import session
 
 T = ir.DataType

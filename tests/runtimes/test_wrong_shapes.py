@@ -9,8 +9,8 @@ import pytest
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._runtimes.onnx_wrong_shapes import wrongly_inferred
-from tests.shapes.edge_models import EDGES
-from tests.shapes.op_models import FAMILIES, build, sizes_for
+from tests.ops.edge_models import EDGES
+from tests.ops.op_models import FAMILIES, build, sizes_for
 from tests.support import feeds_at, needs_recent_onnxruntime, runs, session
 
 SAMPLE = 6

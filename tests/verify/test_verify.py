@@ -6,7 +6,7 @@ import onnxscript.optimizer
 import pytest
 
 from onnx_reshape_rules import cleanup, verify
-from tests.shapes.op_models import build
+from tests.ops.op_models import build
 from tests.support import DATA, case, load, parse
 
 SCALE = "(float[N] x) => (float[N] y) <float k = {{{}}}> {{ y = Mul(x, k) }}"

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tests.shapes.claims import all_tensors
-from tests.shapes.op_models import build as untyped
+from tests.analysis.claims import all_tensors
+from tests.ops.op_models import build as untyped
 from tests.support import applied, assert_contract, feeds_at, op_types
 
 

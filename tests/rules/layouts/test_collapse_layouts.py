@@ -7,8 +7,8 @@ from onnx_reshape_rules import cleanup
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules.rules import CollapseLayouts
 from tests.layouts.small_runs import SIZES, A, B, at, counting, runs, through_steps
+from tests.ops.op_models import build as untyped
 from tests.rules.layouts.models import after, build, ops_after
-from tests.shapes.op_models import build as untyped
 from tests.support import ENTRY_POINTS, needs_recent_onnxruntime, op_types, refusal, session
 
 KEYS = """s = Shape(x) b = Slice(s, #[0], #[1]) n = Slice(s, #[1], #[2]) h = Mul(b, #[4])

@@ -3,8 +3,8 @@
 import pytest
 
 from onnx_reshape_rules import rebatch
-from tests.batch.judge import assert_right
-from tests.batch.test_ops import exported
+from tests.passes.rebatch.judge import assert_right
+from tests.passes.rebatch.test_ops import exported
 from tests.support import needs_recent_onnxruntime, op_types
 
 PROJECTION = "<float[4,12] w = ?, float[12] b = ?>"

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_reshape_rules import requirements, resize
 from onnx_reshape_rules._passes.resize.doubts import CannotResize
-from tests.resize.tracing import END, Trace, assert_runs_as, named_shapes, shapes_of
+from tests.passes.resize.tracing import END, Trace, assert_runs_as, named_shapes, shapes_of
 
 
 def positions(length):

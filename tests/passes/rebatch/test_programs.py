@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.batch.programs import dynamic_verdict, parts_verdict, verdict
+from tests.passes.rebatch.programs import dynamic_verdict, parts_verdict, verdict
 
 ONCE_FAULTY = (2485, 2730)
 

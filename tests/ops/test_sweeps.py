@@ -13,10 +13,10 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state
 
 from onnx_reshape_rules import infer_shapes
-from tests.shapes.claims import assert_claims_hold
-from tests.shapes.edge_models import EDGES
-from tests.shapes.op_models import FAMILIES, build, sizes_for
-from tests.shapes.written import judge
+from tests.analysis.claims import assert_claims_hold
+from tests.analysis.written import judge
+from tests.ops.edge_models import EDGES
+from tests.ops.op_models import FAMILIES, build, sizes_for
 from tests.support import feeds_at, needs_recent_onnxruntime, runs
 
 MAX_FEEDS = 24

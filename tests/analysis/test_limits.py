@@ -6,8 +6,8 @@ import pytest
 from onnx_reshape_rules import check, cleanup
 from onnx_reshape_rules._model.limits import MAX_NESTING
 from onnx_reshape_rules.rules import Flatten2Reshape
-from tests.shapes import hard_models
-from tests.shapes.op_models import build
+from tests.analysis import hard_models
+from tests.ops.op_models import build
 from tests.support import op_types, parse, targets
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_reshape_rules import rebatch
-from tests.batch.judge import assert_right
+from tests.passes.rebatch.judge import assert_right
 from tests.support import parse, session
 
 QUANTISED = "q, s, z = DynamicQuantizeLinear(x)"

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.resize.test_evidence import decoded, image, sequence
-from tests.resize.tracing import assert_runs_as, feed_for
+from tests.passes.resize.test_evidence import decoded, image, sequence
+from tests.passes.resize.tracing import assert_runs_as, feed_for
 from tests.support import load, session
 
 BUILD = image(decoded)

@@ -8,7 +8,7 @@ import itertools
 import re
 
 from onnx_reshape_rules._ops import OPS, reductions
-from tests.shapes import other_op_models as other
+from tests.ops import other_op_models as other
 from tests.support import parse
 
 END = 2**63 - 1

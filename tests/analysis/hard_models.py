@@ -2,7 +2,7 @@
 
 from onnx import TensorProto, helper
 
-from tests.shapes.op_models import build
+from tests.ops.op_models import build
 from tests.support import parse
 
 _USE_SIZE = "t = Concat<axis=0>({}, #[-1]) y = Reshape(x, t)"

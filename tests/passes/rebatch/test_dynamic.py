@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from onnx_reshape_rules import check, rebatch
-from tests.batch.judge import assert_right, drawn_feed
-from tests.batch.test_ops import ANY_BATCH, exported, shapes
+from tests.passes.rebatch.judge import assert_right, drawn_feed
+from tests.passes.rebatch.test_ops import ANY_BATCH, exported, shapes
 from tests.support import DATA, load, parse, session
 
 SIZE = "s = Shape<end=1>(x) f = Cast<to=1>(s)"

@@ -12,7 +12,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._ops import OPS
-from tests.shapes.claims import Valuation
+from tests.analysis.claims import Valuation
 
 
 def as_array(data):

@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from onnx_reshape_rules import infer_shapes
 from onnx_reshape_rules._model.opsets import NEWEST_OPSETS
-from tests.shapes.written import annotations, declared
+from tests.analysis.written import annotations, declared
 from tests.support import DATA, ENTRY_POINTS, load, op_types, parse, stored_feeds
 
 each_entry_point = pytest.mark.parametrize("entry_point", ENTRY_POINTS.values())

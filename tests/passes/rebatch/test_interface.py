@@ -6,8 +6,8 @@ import pytest
 
 from onnx_reshape_rules import batched, elementwise, rebatch
 from onnx_reshape_rules._passes.rebatch import working_copy as working_copy
-from tests.batch.judge import assert_right
-from tests.batch.test_ops import exported, shapes
+from tests.passes.rebatch.judge import assert_right
+from tests.passes.rebatch.test_ops import exported, shapes
 from tests.support import op_types, parse, session
 
 

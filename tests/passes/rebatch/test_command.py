@@ -7,8 +7,8 @@ import pytest
 
 from onnx_reshape_rules import check, cleanup, rebatch
 from onnx_reshape_rules._cli import rebatch as rebatch_command
-from tests.batch.judge import assert_right
-from tests.batch.test_ops import ANY_BATCH, X, exported, shapes
+from tests.passes.rebatch.judge import assert_right
+from tests.passes.rebatch.test_ops import ANY_BATCH, X, exported, shapes
 from tests.support import DATA, load, parse, targets
 
 STATEFUL = """(float[N,4] x, float[2,N,4] state, float rate) => (y, next) <float[4,300] w = ?>

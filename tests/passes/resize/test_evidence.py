@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from onnx_reshape_rules import optimize, requirements, resize
-from tests.resize.programs import positions, verdict
-from tests.resize.tracing import (
+from tests.passes.resize.programs import positions, verdict
+from tests.passes.resize.tracing import (
     END,
     Trace,
     assert_round_trip,

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from onnx_reshape_rules import rebatch
 from onnx_reshape_rules._passes.rebatch.refusal import Refused
-from tests.batch.judge import drawn_feed, fault, is_close
+from tests.passes.rebatch.judge import drawn_feed, fault, is_close
 from tests.support import session
 
 OPSETS = (11, 13, 17, 18, 21)

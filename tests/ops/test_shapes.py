@@ -14,8 +14,8 @@ from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model.protos import transformed
 from onnx_reshape_rules._ops import OPS
-from tests.shapes.claims import assert_claims_hold
-from tests.shapes.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
+from tests.analysis.claims import assert_claims_hold
+from tests.ops.op_models import FAMILIES, IMAGE, SIZES, X1, X2, X3, build, sizes_for
 from tests.support import (
     EXPORTS,
     feeds_at,

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnx_reshape_rules import check, cleanup
-from tests.batch.test_ops import shapes
+from tests.passes.rebatch.test_ops import shapes
 from tests.support import (
     DATA,
     ENTRY_POINTS,

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import rebatch
-from tests.batch.judge import assert_right, fault
+from tests.passes.rebatch.judge import assert_right, fault
 from tests.support import op_types, parse, targets
 
 

@@ -9,9 +9,9 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import resize
-from tests.resize.programs import positions
-from tests.resize.test_evidence import cells, down, image, scores, sequence, steps
-from tests.resize.tracing import (
+from tests.passes.resize.programs import positions
+from tests.passes.resize.test_evidence import cells, down, image, scores, sequence, steps
+from tests.passes.resize.tracing import (
     END,
     Trace,
     assert_round_trip,

@@ -6,8 +6,8 @@ import pytest
 
 from onnx_reshape_rules import cleanup, rebatch
 from onnx_reshape_rules._cli import rebatch as rebatch_command
-from tests.batch.judge import assert_right
-from tests.batch.test_ops import REFUSED, X, exported, shapes
+from tests.passes.rebatch.judge import assert_right
+from tests.passes.rebatch.test_ops import REFUSED, X, exported, shapes
 from tests.support import DATA, load, op_types, parse, session
 
 DETECTOR = """(float[1,6,5] x) => (float[K,4] y)

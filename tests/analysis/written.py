@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import onnx
 
-from tests.shapes.claims import all_tensors
+from tests.analysis.claims import all_tensors
 from tests.support import runs
 
 PYTHON = {"min": min, "max": max}
