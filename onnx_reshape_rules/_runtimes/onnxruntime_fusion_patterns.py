@@ -38,13 +38,13 @@ _WIDENINGS = ([(1,), (2,)], [(0,), (1,)])
 _Neighbours = Callable[[ir.Node], Iterable[ir.Node]]
 
 
-class Site(Protocol):
+class Neighbourhood(Protocol):
     analysis: Analysis
     backend: Backend
     node: ir.Node
 
 
-def shapes_a_mask(site: Site, node: ir.Node) -> bool:
+def shapes_a_mask(site: Neighbourhood, node: ir.Node) -> bool:
     places = _PLACES.get(node.op_type)
     if not places or not site.backend.keeps_landmarks:
         return False
@@ -61,7 +61,7 @@ def shapes_a_mask(site: Site, node: ir.Node) -> bool:
     )
 
 
-def expands_a_mask_input(site: Site) -> bool:
+def expands_a_mask_input(site: Neighbourhood) -> bool:
     """Under static sizes such an Expand does nothing, and must stay all the same."""
     node = site.node
     if not site.backend.keeps_landmarks:
@@ -72,13 +72,13 @@ def expands_a_mask_input(site: Site) -> bool:
     return reads_an_input and any(map(_is_fusable, _ends(node, [after], _after)))
 
 
-def masks_a_softmax(site: Site) -> bool:
+def masks_a_softmax(site: Neighbourhood) -> bool:
     """Most of its patterns for a mask list the Expand before the Where or the Add."""
     paths = (("Where", "Softmax"), ("Add", "Softmax"), ("Where", "Add", "Softmax"))
     return site.backend.keeps_landmarks and any(_ends(site.node, path, _after) for path in paths)
 
 
-def follows_a_normalised_gemm(site: Site, node: ir.Node) -> bool:
+def follows_a_normalised_gemm(site: Neighbourhood, node: ir.Node) -> bool:
     """The pass for GPT-2 crashes unless a Reshape stands between such a Gemm and this node."""
     starts = _ends(node, ("Reshape", "Gemm", "Reshape"), _before)
     return site.backend.keeps_landmarks and any(
@@ -112,7 +112,7 @@ def _is_fusable(mask: ir.Node) -> bool:
     return any(_ends(end, _VALUES, _before) for end in _ends(mask, _TO_THE_VALUES, _after))
 
 
-def _widens_a_matrix(site: Site, node: ir.Node) -> bool:
+def _widens_a_matrix(site: Neighbourhood, node: ir.Node) -> bool:
     pairs = [(first, node) for first in _ends(node, ["Unsqueeze"], ir.Node.predecessors)]
     pairs += [(node, second) for second in _ends(node, ["Unsqueeze"], ir.Node.successors)]
     for pair in pairs:

@@ -168,7 +168,7 @@ def test_a_pin_or_a_range_with_sizes_that_work_is_taken(sizes):
     [
         (fault("length-limited-by-table"), "size-requirement", "note", "seq <= 4"),
         (load(UNET), "size-requirement", "note", "height % 4 == 0"),
-        (fault("length-baked-behind-conv"), "baked-size", "warning", "6 <= samples <= 7"),
+        (fault("length-baked-behind-conv"), "baked-size", "warning", "samples is 6 to 7"),
         (fault("size-baked-in-resize"), "baked-size", "warning", "h in (1, 8)"),
         (fault("pin-against-weights"), "baked-size", "warning", "C == 3"),
         (

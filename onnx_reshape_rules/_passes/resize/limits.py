@@ -11,12 +11,9 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.conditions import Comparison, Condition, condition, multiple_of
 from onnx_reshape_rules._dims.poly import substitute, variable
-from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._passes.resize.doubts import Doubts, Spot
 from onnx_reshape_rules._passes.resize.sizes import WantedSizes
-from onnx_reshape_rules._passes.resize.writer import insert_drafts
 from onnx_reshape_rules._requirements.grid import Grid
 from onnx_reshape_rules._requirements.solved import Solutions
 from onnx_reshape_rules._requirements.stated import Stated
@@ -100,19 +97,3 @@ class Limits:
             if (tried[enforced.works(index, tried, {})] % step != rest).any():
                 found[self._names[index]] = step, rest
         return found
-
-
-def guard(model: ir.Model, steps: dict[str, tuple[int, int]]) -> None:
-    """Reshapes an input to the next sizes that are in step, which fails unless it has those."""
-    left, names = dict(steps), Names(graphs.all_graphs(model))
-    for value in model.graph.inputs:
-        pairs = [left.pop(str(dim), (1, 0)) for dim in value.shape or ()]
-        if any(step > 1 for step, _ in pairs) and (uses := list(value.uses())):
-            b, (step, rest) = Builder(model.opset_imports[""]), np.array(pairs).T
-            sizes = b.node("Add", b.node("Shape", value), b.constant(step - 1 - rest))
-            sizes = b.node("Mul", b.node("Div", sizes, b.constant(step)), b.constant(step))
-            sizes = b.node("Add", sizes, b.constant(rest)) if rest.any() else sizes
-            guarded = b.node("Reshape", value, sizes)
-            for user, index in uses:
-                user.replace_input_with(index, guarded)
-            insert_drafts(model, b, names, model.graph[0])

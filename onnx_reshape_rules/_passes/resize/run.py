@@ -19,10 +19,10 @@ from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
 from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
-from onnx_reshape_rules._passes.resize.limits import guard
+from onnx_reshape_rules._passes.resize.guard import guard
 from onnx_reshape_rules._passes.resize.plan import ResizePlan, inline
 from onnx_reshape_rules._passes.resize.request import Request, place_names, read_request
-from onnx_reshape_rules._requirements.run import solved_for
+from onnx_reshape_rules._requirements.run import solved_for_useful_sizes
 from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 from onnx_reshape_rules.rules._general.sequences import UnpackSequence
 
@@ -151,7 +151,7 @@ def _change_sizes(
 
 def _require_sound(result: ir.Model, original: ir.Model) -> None:
     """The last line of defence: no node may be known to fail, and onnx must take the result."""
-    if (stated := solved_for(result, Assumptions()).dead_end) is not None:
+    if (stated := solved_for_useful_sizes(result, Assumptions()).dead_end) is not None:
         raise CannotResize([f"{Spot(stated.node)}: at these sizes, {stated.reason}"])
     checker, runtime, _ = readings(result)
     reasons = [*checker.reasons.values(), *runtime.reasons.values()]

@@ -242,9 +242,15 @@ class Walk:
                 visit.pin(index)
 
     def _lose(self, visit: Visit) -> None:
-        """For a node that could not be followed, which matters only if a size reaches it."""
+        """For a node that could not be followed, which matters if a size reaches it or is in it."""
         for value in graphs.read_by(visit.node):
             sizes = (*sizes_of(self.changing(value)), *self.elements.get(value, ()))
             if any(self.sizes.roots(self.sizes.known_dim(size)) for size in sizes):
                 reason = "it reads a size that changes, and it is not known what comes of that"
                 return self.doubts.refuse(visit.spot(), reason)
+        for index in filter(visit.old.has, range(len(visit.node.inputs))):
+            fact = visit.old.fact(index)
+            if fact.dtype is ir.DataType.INT64 and visit.input(index) in self.constants:
+                for number in dict.fromkeys(fact.elements or ()):
+                    if number != 1 and (readings := self.readings(number)):
+                        visit.doubt(f"its {number} may be {' or '.join(readings)}", index)

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from onnx_reshape_rules import resize
+from onnx_reshape_rules import optimize, requirements, resize
 from tests.passes.resize.programs import positions
 from tests.passes.resize.test_evidence import cells, down, image, scores, sequence, steps
 from tests.passes.resize.tracing import (
@@ -19,7 +19,7 @@ from tests.passes.resize.tracing import (
     named_shapes,
     shapes_of,
 )
-from tests.support import parse
+from tests.support import parse, runs
 
 ONES = np.ones((4, 4, 3, 3))
 DOUBTS = {
@@ -188,6 +188,24 @@ def test_uneven_pads_may_hold_whether_a_side_is_even(padded):
     with pytest.raises(ValueError, match=r"multiple of 2.*keep 'it'.*try 10 or 12"):
         resize(build(16, 16), {"x": [1, 4, 11, 16]})
     assert_round_trip(build, [16, 16], [11, 16], keep=["it"])
+
+
+def test_a_dynamic_result_fails_where_two_readings_part():
+    pads = {"strides": [2, 2], "pads": [0, 0, 1, 1]}
+    build = image(lambda g, x, h, w: g.Conv(x, ONES, **pads))
+    result = optimize(resize(build(16, 16), {"x": [1, 4, "h", 16]}))
+    assert [need.formula for need in requirements(result)] == ["h % 2 == 0"]
+    assert_runs_as(result, build(10, 16))
+    assert not runs(result, [{"x": np.ones((1, 4, 11, 16), np.float32)}])
+
+
+def test_a_target_behind_an_unknown_op_may_hold_the_size():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "my" : 1]>
+        g (float[1,8,4] x, float[3] k) => (float[?,?] y, float[1,8,4] z) <int64[2] t = {-1,8}>
+        { u = my.Op(k) [it] y = Reshape(u, t) z = Neg(x) }""")
+    with pytest.raises(ValueError, match=r"its 8 may be x.shape\[1\]"):
+        resize(model, {"x": [1, 16, 4]})
+    assert "dim_value: 16" in str(resize(model, {"x": [1, 16, 4]}, keep=["it"]).graph.output[1])
 
 
 def test_a_length_of_one_leaves_no_trace():
