@@ -16,7 +16,7 @@ from onnx_reshape_rules._requirements.result import Requirement
 from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.run import verify
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Declined",
