@@ -12,7 +12,7 @@ from tests.ops.op_models import build
 from tests.programs import random_program
 from tests.properties import expected_runs
 from tests.requirements.judge import broken_by
-from tests.support import DATA, feeds_at, load, parse, runs
+from tests.support import DATA, feeds_at, load, needs_recent_onnxruntime, parse, runs
 
 UNET = DATA / "wanted" / "unet-skip-needs-multiple.onnxtxt"
 ROW = "n = Shape<start=1>(x) count = Squeeze(n)"
@@ -121,6 +121,7 @@ def test_an_ir_model_is_not_changed():
     assert ir.to_proto(model) == before
 
 
+@needs_recent_onnxruntime
 def test_no_random_program_is_ruled_out_where_it_runs(request):
     count = 0
     for seed in range(request.config.getoption("--programs")):

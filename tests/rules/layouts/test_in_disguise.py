@@ -9,7 +9,7 @@ from onnx_reshape_rules.rules._layouts.gather_to_reshape import GatherToReshape
 from onnx_reshape_rules.rules._layouts.resize_by_scales import ResizeByScales
 from onnx_reshape_rules.rules._layouts.shape_of_transpose import ShapeOfTranspose
 from tests.rules.layouts.models import after, build, ops_after, real_feeds
-from tests.support import applied, op_types, parse, refusal
+from tests.support import applied, needs_recent_onnxruntime, op_types, parse, refusal
 
 GRID = np.indices((2, 3)).reshape(2, -1).T
 
@@ -188,6 +188,7 @@ def test_any_other_transpose_stays_before_its_layer(body, weights):
     )
 
 
+@needs_recent_onnxruntime
 def test_a_gather_whose_indices_have_their_own_batch_stays():
     model = build("float[N,2] x", "y = GatherND<batch_dims=1>(x, i)", i=np.array([[[0], [1]]] * 2))
     assert op_types(after(cleanup, model)) == ["GatherND"]
