@@ -24,6 +24,7 @@ def command(capsys):
             code = main([str(argument) for argument in arguments])
         except SystemExit as stop:
             code = stop.code
-        return code, *capsys.readouterr()
+        out, error = capsys.readouterr()
+        return code, out, error.replace("\n      ", " ")  # where it wraps depends on `tmp_path`
 
     return run

@@ -29,7 +29,14 @@ def say_json(data: Mapping[str, object]) -> None:
 def _wrapped(line: str) -> list[str]:
     if len(line) <= _WIDEST_LINE:
         return [line]
-    return textwrap.wrap(line, _WIDEST_LINE, subsequent_indent="      ", break_on_hyphens=False)
+    # A path or a name stays whole, so that it can be copied.
+    return textwrap.wrap(
+        line,
+        _WIDEST_LINE,
+        subsequent_indent=" " * 6,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _print(lines: Sequence[str], stream: TextIO | None) -> None:
