@@ -9,8 +9,6 @@ from benchmarks.common import print_header, print_row
 from benchmarks.tools import OURS
 from tests.support import parse
 
-ROUNDS = 3
-
 # Attention as the TorchScript exporter writes it: `@` is the layer, and `$` the next one.
 LAYER = """s@ = Shape(x@) b@ = Gather(s@, zero) n@ = Gather(s@, one) bv@ = Unsqueeze(b@, axes)
     nv@ = Unsqueeze(n@, axes) t@ = Concat<axis=0>(bv@, nv@, heads) p@ = MatMul(x@, w)
@@ -83,23 +81,24 @@ def pairs():
         yield f"500 to 5,000 {name}", branches(500, *kind), branches(5_000, *kind)
 
 
-def growth(tool, small, large, memory):
+def growth(tool, small, large, memory, rounds):
     if memory:
         return megabytes(tool, small), megabytes(tool, large)
     # Interleaved, so that a busy spell does not pass for growth.
-    rounds = [(seconds(tool, small, runs=10), seconds(tool, large)) for _ in range(ROUNDS)]
-    return tuple(map(min, zip(*rounds)))
+    times = [(seconds(tool, small, runs=10), seconds(tool, large)) for _ in range(rounds)]
+    return tuple(map(min, zip(*times)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"default: {' '.join(OURS)}")
     parser.add_argument("--memory", action="store_true", help="megabytes in place of seconds")
+    parser.add_argument("--rounds", type=int, default=3, help="the best time of these counts")
     arguments = parser.parse_args()
     names = arguments.tools or list(OURS)
     print_header("Graph", *names)
     for title, *models in pairs():
-        costs = [growth(OURS[name], *models, memory=arguments.memory) for name in names]
+        costs = [growth(OURS[name], *models, arguments.memory, arguments.rounds) for name in names]
         print_row(
             title, *(f"{small:.2f} to {large:.2f}: {large / small:.1f}x" for small, large in costs)
         )
