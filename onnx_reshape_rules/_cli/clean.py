@@ -13,14 +13,17 @@ from onnx_reshape_rules._cli.counts import count
 from onnx_reshape_rules._cli.editing import Edit, add_file_arguments
 from onnx_reshape_rules._cli.rule_flags import add_rule_flags, rule_keywords
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
+from onnx_reshape_rules._cli.verify import (
+    ROUNDING_TOLERANCE,
+    add_verify_flags,
+    compare,
+    wants_verifying,
+)
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
-
-OPTIMIZE_TOLERANCE = 1e-4
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -36,11 +39,11 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         "--annotate", action="store_true", help="write the proven shapes into the result"
     )
     add_rule_flags(command)
-    add_verify_flags(command, f"0, or {OPTIMIZE_TOLERANCE} with --optimize")
+    add_verify_flags(command, f"0, or {ROUNDING_TOLERANCE} with --optimize")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    tolerance = OPTIMIZE_TOLERANCE if arguments.optimize else 0
+    tolerance = ROUNDING_TOLERANCE if arguments.optimize else 0
     verify = functools.partial(compare, arguments, default_tolerance=tolerance)
     verifies = wants_verifying(arguments)
     options = Options(**rule_keywords(arguments))

@@ -8,12 +8,15 @@ import functools
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._cli.editing import Edit, add_file_arguments, interface
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
+from onnx_reshape_rules._cli.verify import (
+    ROUNDING_TOLERANCE,
+    add_verify_flags,
+    compare,
+    wants_verifying,
+)
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
 from onnx_reshape_rules._verify.samples import SampleBySample
-
-TOLERANCE = 1e-4
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -52,7 +55,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--verify", action="store_true", help="write only if each sample gets what it got before"
     )
-    add_verify_flags(command, str(TOLERANCE))
+    add_verify_flags(command, str(ROUNDING_TOLERANCE))
 
 
 def _name_or_size(text: str) -> str | int:
@@ -83,7 +86,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     say(*rebatched.outcome.notices)
     promise = Assumptions(dims={batch: range(1, INT64_MAX)} if isinstance(batch, str) else None)
-    verify = functools.partial(compare, arguments, default_tolerance=TOLERANCE, promise=promise)
+    verify = functools.partial(
+        compare, arguments, default_tolerance=ROUNDING_TOLERANCE, promise=promise
+    )
     original = functools.partial(
         SampleBySample,
         result=edit.model,

@@ -10,12 +10,15 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._cli.editing import Edit, add_file_arguments, interface
 from onnx_reshape_rules._cli.terminal import say
-from onnx_reshape_rules._cli.verify import add_verify_flags, compare, wants_verifying
+from onnx_reshape_rules._cli.verify import (
+    ROUNDING_TOLERANCE,
+    add_verify_flags,
+    compare,
+    wants_verifying,
+)
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.relayout import run_relayout
 from onnx_reshape_rules._verify.transposed import Transposed
-
-TOLERANCE = 1e-4
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -31,7 +34,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--verify", action="store_true", help="write only if the outputs are the same, transposed"
     )
-    add_verify_flags(command, str(TOLERANCE))
+    add_verify_flags(command, str(ROUNDING_TOLERANCE))
 
 
 def _layout(text: str) -> tuple[str, tuple[str, str]]:
@@ -52,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     say(*relaid.outcome.notices)
     summary = [*interface(edit.model), f"Transposes: {before} -> {_transposes(edit.model)}"]
     verify = functools.partial(
-        compare, arguments, default_tolerance=TOLERANCE, promise=Assumptions()
+        compare, arguments, default_tolerance=ROUNDING_TOLERANCE, promise=Assumptions()
     )
     original = functools.partial(Transposed, result=edit.model, perms=relaid.perms)
     return edit.save(summary, verify if verifies else None, original)

@@ -12,7 +12,13 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._cli.assumption_flags import add_input_shape_flag, input_shapes_of
 from onnx_reshape_rules._cli.editing import Edit, add_file_arguments, interface
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._cli.verify import EXIT_CODES, add_verify_flags, comparison, wants_verifying
+from onnx_reshape_rules._cli.verify import (
+    EXIT_CODES,
+    ROUNDING_TOLERANCE,
+    add_verify_flags,
+    comparison,
+    wants_verifying,
+)
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.resize.doubts import CannotResize
 from onnx_reshape_rules._passes.resize.run import run_resize
@@ -20,8 +26,6 @@ from onnx_reshape_rules._verify.feeds import listed
 from onnx_reshape_rules._verify.resized import WithExpected
 from onnx_reshape_rules._verify.result import shapes_text
 from onnx_reshape_rules._verify.runner import Runner
-
-TOLERANCE = 1e-4
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -40,7 +44,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write only if the outputs are the same at the exported size, and the new sizes run",
     )
-    add_verify_flags(command, str(TOLERANCE))
+    add_verify_flags(command, str(ROUNDING_TOLERANCE))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -48,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not shapes:
         raise ValueError("give the new sizes, as in --input-shape x:1,3,320,320")
     edit = Edit(arguments)
-    original = private_copy(edit.model)
+    original = private_copy(edit.model) if verifies else None
     progress("following the sizes")
     resize = functools.partial(
         run_resize, input_shapes=shapes, follow=arguments.follow, keep=arguments.keep
@@ -63,14 +67,15 @@ def run(arguments: argparse.Namespace) -> int:
         )
         return 2
 
-    def verify(before: Runner, after: Runner) -> int:
+    def verify(original: ir.Model, before: Runner, after: Runner) -> int:
         if _takes_the_inputs_of(edit.model, original):
             return _at_exported_size(arguments, before, after) or _at_new_sizes(arguments, edit)
         resize(original, as_exported=True)
         again = Runner(edit.stored(original))
         return _at_exported_size(arguments, before, again) or _at_new_sizes(arguments, edit)
 
-    return edit.save(interface(edit.model), verify if verifies else None)
+    verifier = None if original is None else functools.partial(verify, original)
+    return edit.save(interface(edit.model), verifier)
 
 
 def _takes_the_inputs_of(result: ir.Model, original: ir.Model) -> bool:
@@ -83,7 +88,7 @@ def _takes_the_inputs_of(result: ir.Model, original: ir.Model) -> bool:
 
 def _at_exported_size(arguments: argparse.Namespace, original: Runner, result: Runner) -> int:
     promise = Assumptions(freeze_initializers=True)
-    found = comparison(arguments, original, result, TOLERANCE).run(None, promise)
+    found = comparison(arguments, original, result, ROUNDING_TOLERANCE).run(None, promise)
     say(*f"at the exported size: {found}".split("\n"))
     return EXIT_CODES[found.status]
 
@@ -97,7 +102,9 @@ def _at_new_sizes(arguments: argparse.Namespace, edit: Edit) -> int:
         expected = {name: array for name, array in arrays.items() if name in outputs}
         feed = {name: array for name, array in arrays.items() if name not in outputs}
     runners = WithExpected(stored, expected), Runner(stored)
-    found = comparison(arguments, *runners, TOLERANCE).run(feed, Assumptions(assume_nonempty=True))
+    found = comparison(arguments, *runners, ROUNDING_TOLERANCE).run(
+        feed, Assumptions(assume_nonempty=True)
+    )
     sizes = "; ".join(dict.fromkeys(map(shapes_text, found.compared)))
     if not found:
         say(*f"at the new sizes: {found}".replace("the original", "the result").split("\n"))

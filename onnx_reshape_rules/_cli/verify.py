@@ -13,6 +13,8 @@ from onnx_reshape_rules._verify.comparison import SideBySide
 from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, Runner, require_onnxruntime
 from onnx_reshape_rules._verify.tolerance import Default
 
+ROUNDING_TOLERANCE = 1e-4
+"""The default for a command that may change the last bits of a float."""
 EXIT_CODES = {"same": 0, "different": 1, "not verified": 2}
 
 

@@ -16,8 +16,8 @@ from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._ops.scalars import COMPARISONS
 
-_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 _CLIPS = frozenset({"Clip", "Max", "Min"})
 MOVES = frozenset(
     """Cast CastLike Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split
@@ -125,7 +125,7 @@ def _sides(node: ir.Node, constant: _Constant) -> list[tuple[ir.Value | None, An
         and getattr(node.attributes.get("to"), "value", 0) == ir.DataType.BOOL
     ):
         return [(node.inputs[0], np.zeros(1, np.int64))]
-    if node.op_type not in _COMPARISONS | _CLIPS or node.domain:
+    if node.op_type not in COMPARISONS | _CLIPS or node.domain:
         return []
     known = [constant(value) for value in node.inputs]
     if node.op_type == "Clip":  # before opset 11 its bounds are attributes
