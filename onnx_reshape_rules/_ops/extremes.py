@@ -19,10 +19,10 @@ from onnx_reshape_rules._model.graphs import constant_tensor
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.roles import present
 from onnx_reshape_rules._ops.slices import slice_bounds
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 
 _MAX_DEPTH = 24
 _KEEP_ELEMENTS = "Cast Expand Flatten Identity Reshape Squeeze Tile Transpose Unsqueeze"
-_WHOLE = (ir.DataType.INT32, ir.DataType.INT64)
 
 
 class Extremes(NamedTuple):
@@ -42,7 +42,7 @@ def is_given(indices: ir.Value | None) -> bool:
 def extremes(call: Call, index: int, column: int | None = None, depth: int = 0) -> Extremes | None:
     """Of one input, or of one index on its last axis. None where the data has a say."""
     value, fact = call.node.inputs[index], call.fact(index)
-    if value is None or fact.dtype not in _WHOLE or fact.dims is None or depth > _MAX_DEPTH:
+    if value is None or fact.dtype not in INDEX_TYPES or fact.dims is None or depth > _MAX_DEPTH:
         return None
     width = call.dims(index)[-1] if fact.dims and column is not None else 1
     if not isinstance(width, int) or not width:

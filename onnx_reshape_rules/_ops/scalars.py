@@ -17,6 +17,7 @@ from onnx_reshape_rules._model.limits import MAX_DEGREE
 from onnx_reshape_rules._ops import ratios
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._ops.facts import FLOAT_TYPES, INTEGER_RANGES
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 
 
 def _integer_power(solver: Solver, base: Dim, exponent: Any) -> Dim:
@@ -87,7 +88,6 @@ FLOAT_OPS: dict[str, Callable[..., Any]] = {
 }
 COMPUTED = frozenset({*INTEGER_OPS, *FLOAT_OPS})
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-_WHOLE = (ir.DataType.INT32, ir.DataType.INT64)
 _KEEPS_SIGN = frozenset({"Add", "Ceil", "Floor", "Max", "Min", "Mul", "Round", "Sqrt"})
 
 
@@ -122,7 +122,7 @@ def cast(solver: Solver, element: Any, source: ir.DataType, to: ir.DataType) -> 
         if source not in FLOAT_TYPES:
             if (exact := ratios.element_of(solver, ratios.Ratio(element), to)) is not None:
                 return exact
-        elif to in _WHOLE and (ratio := ratios.ratio_of(solver, element)):
+        elif to in INDEX_TYPES and (ratio := ratios.ratio_of(solver, element)):
             return arithmetic.floor_divide(solver, *ratio)
         natural = to == ir.DataType.BOOL or solver.lower(element) >= 0
         high = 1 if to == ir.DataType.BOOL else math.inf

@@ -12,7 +12,8 @@ import onnx_ir as ir
 from onnx_reshape_rules._ops.call import Call, NotKnown
 
 _T = ir.DataType
-
+INDEX_TYPES = (_T.INT32, _T.INT64)
+"""The types of ONNX's indices, and of shape arithmetic."""
 
 TypeSource: TypeAlias = Callable[[Call], "ir.DataType | None"]
 """Where one output gets its element type from."""

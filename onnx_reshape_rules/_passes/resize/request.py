@@ -12,6 +12,7 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions, InputShapes
 from onnx_reshape_rules._analysis.declared import declared_dims, declared_text, is_placeholder
 from onnx_reshape_rules._analysis.spelling import is_python_name
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 from onnx_reshape_rules._passes.resize.plan import Wanted
 
 
@@ -88,7 +89,7 @@ def _is_batch(value: ir.Value, at: int, size: int | str) -> bool:
     if isinstance(size, str) and "batch" in size.lower():
         return True
     first, *others = declared_dims(value) or ()
-    is_whole = value.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+    is_whole = value.dtype in INDEX_TYPES
     are_tokens = is_whole and others[:1] not in ([], [1])
     return at == 0 and (first == 1 or len(others) > 2 or are_tokens)
 

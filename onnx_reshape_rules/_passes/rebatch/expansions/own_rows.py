@@ -18,6 +18,7 @@ from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     Contents,
     Expansion,
@@ -25,7 +26,6 @@ from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     replace_nodes,
 )
 
-_INDICES = (ir.DataType.INT32, ir.DataType.INT64)
 _PICK_FROM_FIRST_INPUT = ("Expand", "Gather", "GatherElements", "Slice", "Tile", "Transpose")
 
 
@@ -136,7 +136,7 @@ def _largest(at: Expansion, value: ir.Value) -> int | None:
 
 def _unviewed(at: Expansion, value: ir.Value) -> ir.Value:
     while call := _source(at, value, (*VIEW_OPS, "Cast")):
-        if call.fact().dtype not in _INDICES:
+        if call.fact().dtype not in INDEX_TYPES:
             break
         value = _input(call, 0)
     return value
