@@ -19,7 +19,8 @@ from typing import NamedTuple, TypeAlias
 from onnx_reshape_rules._dims.poly import Dim, Dims, product
 from onnx_reshape_rules._dims.remembering import remembered, remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
-from onnx_reshape_rules._layouts.layout import Layout, Shuffle, inverted, overlaps
+from onnx_reshape_rules._layouts.factors import overlaps
+from onnx_reshape_rules._layouts.layout import Layout, Shuffle, inverted
 from onnx_reshape_rules._ops.roles import Lane, Role, Roles
 
 

@@ -10,9 +10,10 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
+from onnx_reshape_rules._dims.poly import Dim, Dims, product
 from onnx_reshape_rules._dims.remembering import remembered, remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._layouts.factors import overlaps
 from onnx_reshape_rules._layouts.steps import Step
 
 Perm = tuple[int, ...]
@@ -25,45 +26,6 @@ def permuted(dims: Dims, perm: Perm) -> Dims:
 @remembered
 def inverted(perm: Perm) -> Perm:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
-
-
-class Overlap(NamedTuple):
-    """A factor that lies within one dim of each of two shapes."""
-
-    size: Dim
-    left: int
-    right: int
-
-
-def overlaps(solver: Solver, left: Dims, right: Dims) -> Sequence[Overlap] | None:
-    """The fewest factors, none of them 1, into which both shapes can be cut."""
-    found, quotients = _overlaps(left, right)
-    # `B*(N-1)` is a size at B = N = 0, but `N-1` is not.
-    return None if quotients and min(map(solver.lower, quotients)) < 0 else found
-
-
-@remembered
-def _overlaps(left: Dims, right: Dims) -> tuple[tuple[Overlap, ...] | None, Dims]:
-    lefts, rights = (
-        [(axis, dim) for axis, dim in enumerate(dims) if dim != 1][::-1] for dims in (left, right)
-    )
-    found, quotients = [], []
-    while lefts and rights:
-        (i, a), (j, b) = lefts.pop(), rights.pop()
-        if a == b:
-            found.append(Overlap(a, i, j))
-            continue
-        if a != 0 and (rest := divide_exactly(a, b)) is not None:
-            found.append(Overlap(b, i, j))
-            lefts.append((i, rest))
-        elif b != 0 and (rest := divide_exactly(b, a)) is not None:
-            found.append(Overlap(a, i, j))
-            rights.append((j, rest))
-        else:
-            return None, ()
-        if not isinstance(rest, int) or rest < 0:
-            quotients.append(rest)
-    return (None, ()) if lefts or rights else (tuple(found), tuple(quotients))
 
 
 class Shuffle(NamedTuple):

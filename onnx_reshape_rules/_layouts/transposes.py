@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from onnx_reshape_rules._dims.poly import Dims, divide_exactly, product
 from onnx_reshape_rules._dims.remembering import remembered_with_bounds
 from onnx_reshape_rules._dims.solver import Solver
-from onnx_reshape_rules._layouts.layout import Layout, Perm, Shuffle, inverted, overlaps, permuted
+from onnx_reshape_rules._layouts.factors import overlaps
+from onnx_reshape_rules._layouts.layout import Layout, Perm, Shuffle, inverted, permuted
 from onnx_reshape_rules._layouts.steps import Plan, Step
 
 SpellView = Callable[[Dims, Dims], "Plan | None"]

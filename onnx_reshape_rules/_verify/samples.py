@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._layouts.places import Place, factor_first
+from onnx_reshape_rules._layouts.factors import Place, factor_first
 from onnx_reshape_rules._passes.rebatch.run import Rebatched
 from onnx_reshape_rules._verify.runner import ModelSource, RunFailed, Runner
 

@@ -1,11 +1,19 @@
 """The algebra against numpy, on tensors that count, with dims of 0 and 1."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._layouts.factors import (
+    Place,
+    factor_first,
+    overlaps,
+    places_after_reshape,
+    without_factor,
+)
 from onnx_reshape_rules._layouts.frames import frame_dims, frame_of, layout_of
 from onnx_reshape_rules._layouts.layout import STILL, Layout, Shuffle
 from onnx_reshape_rules._layouts.steps import Step
@@ -17,6 +25,7 @@ from tests.layouts.small_runs import (
     B,
     at,
     counting,
+    regroupings,
     runs,
     through_layout,
     through_steps,
@@ -84,3 +93,23 @@ def test_cuts_that_do_not_line_up_stay_apart():
     layout = Layout.of_steps(twice, SOLVER)
     assert len(layout.shuffles) == 2
     assert frame_of(SOLVER, layout) is None
+
+
+def test_one_factor_lands_where_all_of_them_do():
+    """`overlaps`, `places_after_reshape` and numpy agree on each factor of each small shape."""
+    compared = 0
+    for source in itertools.product((2, 3, 4, 6), repeat=3):
+        for result in regroupings(source, 3):
+            pieces = overlaps(SOLVER, source, result) or ()
+            for index, (size, left, right) in enumerate(pieces):
+                old = Place(left, math.prod(p.size for p in pieces[:index] if p.left == left))
+                new = Place(right, math.prod(p.size for p in pieces[:index] if p.right == right))
+                found = places_after_reshape(without_factor(source, left, size), old, result, size)
+                assert [place for place, _ in found] == [new]
+                before, after = (
+                    factor_first(counting(dims), place, size).reshape(size, -1)
+                    for dims, place in ((source, old), (result, new))
+                )
+                assert_same(after, before, (source, result))
+                compared += 1
+    assert compared > 1000

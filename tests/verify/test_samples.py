@@ -6,7 +6,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._layouts.places import IN_FRONT, Place
+from onnx_reshape_rules._layouts.factors import IN_FRONT, Place
 from onnx_reshape_rules._verify.comparison import SideBySide
 from onnx_reshape_rules._verify.runner import Runner
 from onnx_reshape_rules._verify.samples import SampleBySample

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._layouts.places import Place
+from onnx_reshape_rules._layouts.factors import Place
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.bodies import collected_axes, scanned_axes, trips_of
 from onnx_reshape_rules._ops.call import Call

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
 from onnx_reshape_rules._dims.poly import divide_exactly, static
-from onnx_reshape_rules._layouts.places import (
+from onnx_reshape_rules._layouts.factors import (
     Place,
     factor_first,
     places_after_reshape,

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import Dims, TooLarge, divide_exactly, static
-from onnx_reshape_rules._layouts.places import (
+from onnx_reshape_rules._layouts.factors import (
     IN_FRONT,
     Place,
     places_after_reshape,

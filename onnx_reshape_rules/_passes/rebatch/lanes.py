@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import Dim, Dims
-from onnx_reshape_rules._layouts.places import Place, place_on
+from onnx_reshape_rules._layouts.factors import Place, place_on
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._ops.roles import Lane, Role, Roles
 from onnx_reshape_rules._passes.rebatch.stacks import (

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._emit.dims import Source
-from onnx_reshape_rules._layouts.places import Place
+from onnx_reshape_rules._layouts.factors import Place
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, replaced
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES

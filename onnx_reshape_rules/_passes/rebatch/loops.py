@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim, Dims, static
 from onnx_reshape_rules._dims.unknowns import FROM_DATA
-from onnx_reshape_rules._layouts.places import IN_FRONT, Place
+from onnx_reshape_rules._layouts.factors import IN_FRONT, Place
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import replaced
 from onnx_reshape_rules._passes.rebatch.dependence import outer_values

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._layouts.places import IN_FRONT, Place
+from onnx_reshape_rules._layouts.factors import IN_FRONT, Place
 from onnx_reshape_rules._model.protos import SPARSE
 from onnx_reshape_rules._passes.rebatch.following import Doubt, Follower
 from onnx_reshape_rules._passes.rebatch.refusal import naming

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import Poly, product, static
 from onnx_reshape_rules._emit.reshapes import reshape
-from onnx_reshape_rules._layouts.places import IN_FRONT, Place
+from onnx_reshape_rules._layouts.factors import IN_FRONT, Place
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, normalized
 from onnx_reshape_rules._ops.einsum import einsum_terms

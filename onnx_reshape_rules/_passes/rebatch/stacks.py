@@ -10,8 +10,8 @@ import onnx_ir as ir
 from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
 from onnx_reshape_rules._emit.dims import Source
 from onnx_reshape_rules._emit.reshapes import reshape
+from onnx_reshape_rules._layouts.factors import IN_FRONT, Place
 from onnx_reshape_rules._layouts.layout import Shuffle, permuted
-from onnx_reshape_rules._layouts.places import IN_FRONT, Place
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._passes.rebatch.writer import Writer
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product, total
+from onnx_reshape_rules._dims.solver import Solver
+from onnx_reshape_rules._layouts.factors import overlaps
 from onnx_reshape_rules._ops.call import NotKnown
 
 
@@ -120,31 +122,27 @@ def between(axis: Axis, start: Axis, end: Axis) -> Axis:
     return end if start.size == 0 else Axis(end.size - start.size, end.was - start.was)
 
 
-def regrouped(source: Iterable[Axis], wanted: Dims, split: Splitter) -> list[Axis] | None:
+def regrouped(
+    solver: Solver, source: Iterable[Axis], wanted: Dims, split: Splitter = lambda *_: None
+) -> list[Axis] | None:
     """The axes after a Reshape to these exported sizes, if each factor can keep its place.
 
-    Factors that were 1 have no place of their own, and must be left out of `source`.
+    A factor that was 1 has no place of its own, and goes with the one behind it.
     """
-    pending, result = list(merged(source).factors[::-1]), []
-    if 0 in wanted:
+    factors = list(merged(source).factors)
+    pieces = None if 0 in wanted else overlaps(solver, exported(factors), wanted)
+    if pieces is None:
         return None
-    for needed in wanted:
-        taken = []
-        while needed != 1:
-            if not pending:
+    groups, placed = [list[Axis]() for _ in wanted], 0
+    for size, at, to in pieces:
+        groups[to] += factors[placed:at]
+        factor, placed = factors[at], at + 1
+        if (inner := divide_exactly(factor.was, size) or 1) != 1:
+            if (halves := _halves(factor, size, inner, split)) is None:
                 return None
-            factor = pending.pop()
-            if (rest := divide_exactly(needed, factor.was)) is None:
-                inner = divide_exactly(factor.was, needed)
-                halves = None if inner is None else _halves(factor, needed, inner, split)
-                if halves is None:
-                    return None
-                factor, rest = halves[0], 1
-                pending += halves[1].factors[::-1]
-            taken.append(factor)
-            needed = rest
-        result.append(merged(taken))
-    return result if all(factor.size == 1 for factor in pending) else None
+            factor, factors[at] = halves
+        groups[to].append(factor)
+    return list(map(merged, groups)) if merged(factors[placed:]).size == 1 else None
 
 
 def _halves(axis: Axis, outer: Dim, inner: Dim, split: Splitter) -> tuple[Axis, Axis] | None:

@@ -208,7 +208,7 @@ class Equations(Solver):
             return
         for one, other in ((left, right), (right, left)):
             if one.factors[1:] and (other.factors[1:] or not other.changes):
-                cut = regrouped([other], exported(one.factors), lambda *_: None)
+                cut = regrouped(self, [other], exported(one.factors))
                 if cut is not None:
                     yield from zip(one.factors, cut)
                     return

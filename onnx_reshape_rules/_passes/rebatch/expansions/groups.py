@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._layouts.places import Place
+from onnx_reshape_rules._layouts.factors import Place
 from onnx_reshape_rules._ops.slices import slice_bounds, slice_indices
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import Expansion, Outputs
 

@@ -10,6 +10,7 @@ from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.conditions import SAME_COUNT
 from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
+from onnx_reshape_rules._layouts.factors import Place, places_at
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.resize.axes import (
@@ -93,45 +94,39 @@ def _placed(
 ) -> SizedAxes | None:
     """The result's axes. A factor that was 1 could lie anywhere, and is put in afterwards."""
     factors = [factor for axis in source for factor in axis.factors]
-    result = regrouped([factor for factor in factors if factor.was != 1], wanted, split)
+    result = regrouped(visit.sizes, [f for f in factors if f.was != 1], wanted, split)
     for at, unit in enumerate(factors):
         if result is not None and unit.was == 1 and unit.changes:
-            home, *others = _homes(visit, factors, at, wanted, entries)
-            outer = divide_exactly(product(exported(factors[:at])), product(wanted[:home])) or 1
-            inner = divide_exactly(wanted[home], outer) or 1
+            home, *others = _places_of_unit(visit, factors, at, wanted, entries)
+            axis = result[home.axis]
+            inner = divide_exactly(axis.was, home.outer) or 1
             halves = (
-                [result[home], fixed(1)]
+                [axis, fixed(1)]
                 if inner == 1
-                else regrouped([result[home]], (outer, inner), lambda *_: None)
+                else regrouped(visit.sizes, [axis], (home.outer, inner))
             )
             if others or halves is None:
                 return None
-            result[home] = merged([halves[0], unit, halves[1]])
+            result[home.axis] = merged([halves[0], unit, halves[1]])
     return None if result is None else tuple(result)
 
 
-def _homes(
+def _places_of_unit(
     visit: Visit, factors: list[Axis], at: int, wanted: Dims, entries: list[Axis]
-) -> list[int]:
-    """The axes of the result that may hold a factor which was 1."""
-    unit, before = factors[at], product(exported(factors[:at]))
-    stops = [product(wanted[:axis]) for axis in range(len(wanted) + 1)]
-    homes = [
-        axis
-        for axis in range(len(wanted))
-        if divide_exactly(before, stops[axis]) and divide_exactly(stops[axis + 1], before)
-    ]
-    declared = declared_dims(visit.node.outputs[0]) or ()
-    said = [a for a in homes if divide_exactly(entries[a].size, unit.size)]
-    said = said or [a for a in homes if declared[a : a + 1] == (visit.sizes.text(unit),)]
-    units = [axis for axis in homes if wanted[axis] == 1]
+) -> list[Place]:
+    """The likeliest places in the result for a factor that was 1."""
+    unit, lead = factors[at], product(exported(factors[:at]))
+    if not (places := places_at(lead, wanted)):
+        raise NotKnown
+    declared, name = declared_dims(visit.node.outputs[0]) or (), visit.sizes.text(unit)
+    said = [p for p in places if divide_exactly(entries[p.axis].size, unit.size)]
+    said = said or [p for p in places if declared[p.axis : p.axis + 1] == (name,)]
+    units = [place for place in places if place.is_whole_axis(wanted)]
     # Unit axes in a row look alike, but if none comes or goes, each keeps its turn.
     row = [
-        i for i, f in enumerate(factors) if f.was == 1 and product(exported(factors[:i])) == before
+        i for i, f in enumerate(factors) if f.was == 1 and product(exported(factors[:i])) == lead
     ]
-    if not homes:
-        raise NotKnown
-    return said or ([units[row.index(at)]] if len(row) == len(units) else units or homes)
+    return said or ([units[row.index(at)]] if len(row) == len(units) else units or places)
 
 
 def _split(visit: Visit, side: Axis, outer: Dim, inner: Dim) -> tuple[Axis, Axis] | None:

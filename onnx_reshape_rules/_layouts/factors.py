@@ -1,30 +1,75 @@
-"""Where one factor of an axis lands when a tensor is reshaped.
+"""Where the factors of a tensor's axes land when it is reshaped.
 
 A Reshape keeps the elements in order. So a factor keeps its *lead*: the product of all the factors
 before it. In `[S, B, H*D]` the factor B has the lead S. In `[S*B*H, D]` it is therefore on axis 0,
-with S outside it. `layout.overlaps` cuts two shapes into common factors by the same rule, but needs
-all of them to line up. Here only one has to.
+with S outside it.
 
-Unless a function says otherwise, the dims that it takes have the factor left out:
-`[S, 1, H*D]` and `[S*H, D]`.
+`overlaps` places all factors of a shape at once, and `places_at` a single one, whatever becomes of
+the others. Layouts, frames, `rebatch` and `resize` all rest on these two.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from onnx_reshape_rules._dims.poly import Dim, Dims, divide_exactly, product
+from onnx_reshape_rules._dims.remembering import remembered
+from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._ops.call import replaced
+
+
+class Overlap(NamedTuple):
+    """A factor that lies within one dim of each of two shapes."""
+
+    size: Dim
+    left: int
+    right: int
+
+
+def overlaps(solver: Solver, left: Dims, right: Dims) -> Sequence[Overlap] | None:
+    """The fewest factors, none of them 1, into which both shapes can be cut, in their order.
+
+    None if the cuts do not line up, as those of `[6, 4]` and `[4, 6]` do not.
+    """
+    found, quotients = _overlaps(left, right)
+    # `B*(N-1)` is a size at B = N = 0, but `N-1` is not.
+    return None if quotients and min(map(solver.lower, quotients)) < 0 else found
+
+
+@remembered
+def _overlaps(left: Dims, right: Dims) -> tuple[tuple[Overlap, ...] | None, Dims]:
+    lefts, rights = (
+        [(axis, dim) for axis, dim in enumerate(dims) if dim != 1][::-1] for dims in (left, right)
+    )
+    found, quotients = [], []
+    while lefts and rights:
+        (i, a), (j, b) = lefts.pop(), rights.pop()
+        if a == b:
+            found.append(Overlap(a, i, j))
+            continue
+        if a != 0 and (rest := divide_exactly(a, b)) is not None:
+            found.append(Overlap(b, i, j))
+            lefts.append((i, rest))
+        elif b != 0 and (rest := divide_exactly(b, a)) is not None:
+            found.append(Overlap(a, i, j))
+            rights.append((j, rest))
+        else:
+            return None, ()
+        if not isinstance(rest, int) or rest < 0:
+            quotients.append(rest)
+    return (None, ()) if lefts or rights else (tuple(found), tuple(quotients))
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
     """Where a factor stands: on `axis`, inside factors whose product is `outer`.
 
-    An `extra` place is a new axis, put in before `axis`.
+    An `extra` place is a new axis, put in before `axis`. The dims that the methods take have the
+    factor left out, as `[S, 1, H*D]` and `[S*H, D]` have B.
     """
 
     axis: int
@@ -53,6 +98,11 @@ def place_on(axis: int, lead: Dim, dims: Dims) -> Place | None:
     if outer is None or divide_exactly(dims[axis], outer) is None:
         return None
     return Place(axis, outer)
+
+
+def places_at(lead: Dim, dims: Dims) -> list[Place]:
+    """Where a factor with this lead can be put in. Between two axes, it fits on either."""
+    return [place for axis in range(len(dims)) if (place := place_on(axis, lead, dims))]
 
 
 def without_factor(dims: Dims, axis: int, factor: Dim) -> Dims | None:
