@@ -97,9 +97,10 @@ class Walker:
         self._learns_from, self._tensors = learns_from, tensors
         self._visits, self._ops = 0, dict[Hashable, _Treatment]()
         solver = Solver(spells_corners=spells_corners)
-        custom = {op: custom_op(given) for op, given in (assumptions.shape_functions or {}).items()}
+        given = assumptions.shape_functions or {}
+        self._custom = {name: custom_op(function) for name, function in given.items()}
         opset = model.opset_imports.get("", 0)
-        self.main = Scope(solver, opset, self.facts, tensors, custom_ops=custom)
+        self.main = Scope(solver, opset, self.facts, tensors, ops=OPS | self._custom)
         inputs = [self._input_fact(value) for value in model.graph.inputs]
         self._run(model.graph, self.main, inputs)
         if model.functions:
@@ -175,7 +176,7 @@ class Walker:
             return _Treatment(None, (None,) * outputs)
         op = OPS.get(name)
         types = type_sources(op.types if op else (), node.domain, node.op_type, version, outputs)
-        is_replaced = node.op_identifier() in self._model.functions or name in call.scope.custom_ops
+        is_replaced = node.op_identifier() in self._model.functions or name in self._custom
         if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
             return _Treatment(_unknown, types)
         return _Treatment(op.shape if op and not is_replaced else None, types)
@@ -202,7 +203,7 @@ class Walker:
 
     def _enter_node(self, call: Call) -> Fact | Sequence[Fact]:
         """For a call of a function, control flow, and any op that is not built in."""
-        node, custom = call.node, call.scope.custom_ops.get(graphs.qualified_op(call.node))
+        node, custom = call.node, self._custom.get(graphs.qualified_op(call.node))
         function, bodies = self._model.functions.get(node.op_identifier()), graphs.subgraphs(node)
         if not call.scope.call_path:
             self._forget([body for _, body in bodies])
@@ -294,7 +295,7 @@ class Walker:
         path = (*outer.call_path, call.node)
         opset, depth = self._opset_of(function), outer.depth + 1
         scope = Scope(
-            outer.solver, opset, {}, self._tensors, outer, depth, attributes, path, outer.custom_ops
+            outer.solver, opset, {}, self._tensors, outer, depth, attributes, path, outer.ops
         )
         return self._run(function.graph, scope, [fact or UNKNOWN for fact in call.facts])
 

@@ -22,19 +22,12 @@ from onnx_reshape_rules._layouts.forms import (
     split_forms,
 )
 from onnx_reshape_rules._layouts.steps import Declined, Step
+from onnx_reshape_rules._ops import OPS
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact
 
 FactOf = Callable[[ir.Value], Fact]
 
-AXES_INPUT = {
-    **dict.fromkeys(("CumSum", "Squeeze", "Unsqueeze"), 1),
-    **{
-        f"Reduce{name}": 1
-        for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
-    },
-    "Pad": 3,
-    "Slice": 3,
-}
+AXES_INPUT = {name: op.axes for name, op in OPS.items() if op.axes is not None}
 """The input that holds an op's axes, in the opsets where no attribute does."""
 
 

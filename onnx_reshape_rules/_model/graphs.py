@@ -14,10 +14,6 @@ _GRAPHS = ir.AttributeType.GRAPHS
 # Standard ops without subgraphs are most of any model, and reading attributes is slow.
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 READS_SHAPES_ONLY = ("Shape", "Size")
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike"}
-    | {"RandomUniform", "RandomUniformLike"}
-)
 
 
 def subgraphs(node: ir.Node) -> list[tuple[str, ir.Graph]]:

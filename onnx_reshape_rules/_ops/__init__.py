@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._dims.solver import Impossible
-from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import (
     attention,
     creation,
@@ -28,6 +27,7 @@ from onnx_reshape_rules._ops import (
     windows,
 )
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.op import NoRoles, Op
 from onnx_reshape_rules._ops.roles import Roles
 
@@ -41,18 +41,18 @@ OPS: dict[str, Op] = {name: op for family in _FAMILIES for name, op in family.OP
 
 COMPUTES_ELEMENTS = tuple(name for name, op in OPS.items() if op.computes)
 """The ops of which shape arithmetic is made."""
+RANDOM_OPS = frozenset({"Dropout", *(n for n, op in OPS.items() if op.roles is NoRoles.RANDOM)})
+"""Dropout is random only in training."""
 HAS_ROLES = {name: op for name, op in OPS.items() if not isinstance(op.roles, NoRoles)}
 
 
-def op_of(call: Call) -> Op | None:
-    """The record of a node's op. One that the user gave comes first."""
-    name = graphs.qualified_op(call.node)
-    return call.scope.custom_ops.get(name) or OPS.get(name)
+def ops_that(*effects: Effect) -> frozenset[str]:
+    return frozenset(name for name, op in OPS.items() if op.effect in effects)
 
 
 def roles_of(call: Call) -> Roles | None:
     """None if the op has no roles, or a rank or an axis that matters is unknown."""
-    op = op_of(call)
+    op = call.op
     try:
         return None if op is None or isinstance(op.roles, NoRoles) else op.roles(call)
     except (NotKnown, Impossible):

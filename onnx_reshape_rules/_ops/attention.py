@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from onnx_reshape_rules._dims.arithmetic import floor_divide, maximum
 from onnx_reshape_rules._dims.conditions import Condition, at_least, condition
 from onnx_reshape_rules._dims.poly import Dim, Dims, static
 from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction, replaced
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape, same_shape_twice
 from onnx_reshape_rules._ops.facts import UNKNOWN, Fact
 from onnx_reshape_rules._ops.op import NoRoles, Op, not_stated
@@ -188,33 +190,22 @@ def _fused(shape: ShapeFunction, *types: TypeSource, roles: RolesFunction | None
     return Op(shape, roles or NoRoles.UNTESTED, types or (FIRST,) * 3, not_stated)
 
 
-OPS = {
+_ATTENTIONS = {
     "Attention": Op(
         attention,
         functools.partial(attention_roles, stacked=(0, 1, 2, 4, 5, 6), masks=(3,)),
         needs=not_stated,
     ),
-    "CausalConvWithState": Op(causal_conv, NoRoles.UNTESTED, needs=not_stated),
     "LinearAttention": Op(linear_attention, NoRoles.UNTESTED, needs=not_stated),
-    "RotaryEmbedding": Op(same_shape, rotary_embedding_roles, needs=not_stated),
     "com.microsoft.Attention": _fused(
         projecting_attention,
         roles=functools.partial(fused_attention_roles, inputs={0: 0, 4: 1}, padding=3, bias=5),
     ),
-    "com.microsoft.CausalConvWithState": _fused(causal_conv),
     "com.microsoft.DecoderMaskedMultiHeadAttention": _fused(masked_decoder_attention),
-    "com.microsoft.EmbedLayerNormalization": Op(
-        embed_layer_normalization,
-        first_axis_of(0, 1, 7, 8),
-        (like(2), INT32, like(2)),
-        embedding_needs,
-    ),
-    "com.microsoft.GatedDeltaNet": _fused(gated_delta_net, FIRST, FLOAT),
     "com.microsoft.GroupQueryAttention": _fused(
         group_query_attention, FIRST, like(3), like(4), FIRST, roles=group_query_roles
     ),
     "com.microsoft.LinearAttention": _fused(linear_attention, FIRST),
-    "com.microsoft.LinearAttentionGate": _fused(same_shape_twice),
     "com.microsoft.MultiHeadAttention": _fused(
         multi_head_attention,
         roles=functools.partial(
@@ -224,8 +215,25 @@ OPS = {
     "com.microsoft.QAttention": _fused(
         functools.partial(projecting_attention, past_at=8), like(2), like(2)
     ),
+    "com.microsoft.SparseAttention": _fused(sparse_attention),
+}
+OPS = {
+    **{
+        name: replace(op, numbers=("scale",), effect=Effect.ATTENDS)
+        for name, op in _ATTENTIONS.items()
+    },
+    "CausalConvWithState": Op(causal_conv, NoRoles.UNTESTED, needs=not_stated),
+    "RotaryEmbedding": Op(same_shape, rotary_embedding_roles, needs=not_stated),
+    "com.microsoft.CausalConvWithState": _fused(causal_conv),
+    "com.microsoft.EmbedLayerNormalization": Op(
+        embed_layer_normalization,
+        first_axis_of(0, 1, 7, 8),
+        (like(2), INT32, like(2)),
+        embedding_needs,
+    ),
+    "com.microsoft.GatedDeltaNet": _fused(gated_delta_net, FIRST, FLOAT),
+    "com.microsoft.LinearAttentionGate": _fused(same_shape_twice),
     "com.microsoft.QEmbedLayerNormalization": _fused(embed_layer_normalization, FLOAT, INT32),
     "com.microsoft.MRotaryEmbedding": _fused(same_shape),
     "com.microsoft.RotaryEmbedding": _fused(same_shape, roles=fused_rotary_roles),
-    "com.microsoft.SparseAttention": _fused(sparse_attention),
 }

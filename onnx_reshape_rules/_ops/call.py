@@ -13,7 +13,9 @@ from onnx_reshape_rules._dims.operations import COUNT, OPAQUE, Bound
 from onnx_reshape_rules._dims.poly import Dim, Dims, static
 from onnx_reshape_rules._dims.solver import Impossible, Solver
 from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
+from onnx_reshape_rules._model.graphs import qualified_op
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import UNKNOWN, Elements, Fact, TensorFacts
 
 if TYPE_CHECKING:
@@ -40,8 +42,8 @@ class Scope:
     """In a followed function call, its attributes. None stands for one of unknown value."""
     call_path: tuple[ir.Node, ...] = ()
     """The followed calls that lead here. Empty where the facts hold for every call."""
-    custom_ops: Mapping[str, Op] = field(default_factory=dict)
-    """The records of the user's own ops."""
+    ops: Mapping[str, Op] = field(default_factory=dict)
+    """The record of each op, the user's own included."""
 
 
 class Call:
@@ -57,6 +59,14 @@ class Call:
         self.facts: list[Fact | None] = list(map(scope.facts.get, node.inputs))  # type: ignore[arg-type]
         if None in self.facts:
             self.facts = [None if v is None else scope.facts.get(v, UNKNOWN) for v in node.inputs]
+
+    @property
+    def op(self) -> Op | None:
+        return self.scope.ops.get(qualified_op(self.node))
+
+    @property
+    def effect(self) -> Effect:
+        return op.effect if (op := self.op) else Effect.OTHER
 
     def has(self, index: int) -> bool:
         return index < len(self.facts) and self.facts[index] is not None

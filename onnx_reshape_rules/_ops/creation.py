@@ -140,7 +140,12 @@ _CONSTANT_TYPE = held_by(
 OPS = {
     "Constant": Op(constant, NoRoles.SOURCE, (_CONSTANT_TYPE,)),
     "ConstantOfShape": Op(
-        constant_of_shape, NoRoles.SOURCE, (held_by(FLOAT, value=None),), sizes=(0,), computes=True
+        constant_of_shape,
+        NoRoles.SOURCE,
+        (held_by(FLOAT, value=None),),
+        sizes=(0,),
+        numbers=("value",),
+        computes=True,
     ),
     "EyeLike": Op(same_shape, NoRoles.SOURCE, (named_by("dtype", FIRST),)),
     "OneHot": Op(one_hot, one_hot_roles, sizes=(1,)),

@@ -10,6 +10,7 @@ from onnx_reshape_rules._dims.arithmetic import broadcast
 from onnx_reshape_rules._dims.conditions import Condition
 from onnx_reshape_rules._dims.poly import Dim, Dims
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.needs import broadcastable
 from onnx_reshape_rules._ops.op import Op
@@ -87,4 +88,4 @@ def einsum_needs(call: Call) -> Iterator[Condition]:
             yield fit.unless_empty(itertools.chain(*map(call.dims, present(call))))
 
 
-OPS = {"Einsum": Op(einsum, einsum_roles, needs=einsum_needs)}
+OPS = {"Einsum": Op(einsum, einsum_roles, needs=einsum_needs, effect=Effect.MULTIPLIES)}

@@ -15,6 +15,7 @@ from onnx_reshape_rules._dims.arithmetic import broadcast_shapes, floor_divide
 from onnx_reshape_rules._dims.poly import Dims, TooLarge
 from onnx_reshape_rules._ops import scalars
 from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import FLOAT_TYPES, INTEGER_RANGES, Elements, Fact
 from onnx_reshape_rules._ops.needs import agree, inputs_broadcast
 from onnx_reshape_rules._ops.op import NoRoles, Op, each, microsoft, not_stated
@@ -163,9 +164,8 @@ OPS = {
         Tan Tanh""",
         _UNARY,
     ),
-    **each(
-        "BitwiseNot Clip IsInf IsNaN LeakyRelu ThresholdedRelu", replace(_UNARY, any_order=True)
-    ),
+    **each("BitwiseNot IsInf IsNaN LeakyRelu ThresholdedRelu", replace(_UNARY, any_order=True)),
+    "Clip": replace(_UNARY, numbers=(0, 1, 2, "max", "min"), any_order=True),
     **each("Abs Ceil Floor Neg Not Relu Round Sign", _ARITHMETIC),
     **each("Reciprocal Sqrt", replace(_ARITHMETIC, any_order=False)),
     **each("BitShift BitwiseAnd BitwiseOr BitwiseXor Sum", _BROADCASTING),
@@ -175,13 +175,15 @@ OPS = {
         Xor""",
         replace(_BROADCASTING, computes=True),
     ),
-    "Pow": replace(_BROADCASTING, any_order=False, computes=True),
+    "Pow": replace(_BROADCASTING, numbers=(0,), any_order=False, computes=True),
     # The slope may only broadcast to the input, but onnxruntime lets it go both ways.
     "PRelu": replace(_BROADCASTING, shape=broadcast_of(0, 1)),
     "BitCast": Op(same_shape, unary_roles, (named_by("to"),)),
-    "Cast": Op(cast, unary_roles, (named_by("to"),), any_order=True, computes=True),
-    "CastLike": Op(cast_like, unary_roles, any_order=True, computes=True),
-    "Dropout": Op(same_shape_twice, dropout_roles, any_order=True),
+    "Cast": Op(
+        cast, unary_roles, (named_by("to"),), effect=Effect.CONVERTS, any_order=True, computes=True
+    ),
+    "CastLike": Op(cast_like, unary_roles, effect=Effect.CONVERTS, any_order=True, computes=True),
+    "Dropout": Op(same_shape_twice, dropout_roles, numbers=(), any_order=True),
     **each("GeGLU SwiGLU", Op(same_shape, NoRoles.UNTESTED, needs=not_stated)),
     # onnx dropped these, but old files hold them and onnxruntime runs them.
     **each("Affine ParametricSoftplus Scale ScaledTanh", _FUSED),

@@ -11,18 +11,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
 from onnx_reshape_rules._dims.arithmetic import maximum, minimum
 from onnx_reshape_rules._dims.poly import Dim
 from onnx_reshape_rules._model.graphs import constant_tensor
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.effects import PASSING, Effect
 from onnx_reshape_rules._ops.roles import present
 from onnx_reshape_rules._ops.slices import slice_bounds
 from onnx_reshape_rules._ops.types import INDEX_TYPES
 
 _MAX_DEPTH = 24
-_KEEP_ELEMENTS = "Cast Expand Flatten Identity Reshape Squeeze Tile Transpose Unsqueeze"
 
 
 class Extremes(NamedTuple):
@@ -32,9 +31,10 @@ class Extremes(NamedTuple):
     most: Dim
 
 
-def is_given(indices: ir.Value | None) -> bool:
-    """Whether they are a graph's input in some shape, so that their range is no matter of sizes."""
-    while indices and (node := indices.producer()) and node.op_type in _KEEP_ELEMENTS.split():
+def is_given(call: Call, index: int) -> bool:
+    """Whether indices are a graph's input in some shape, whose range is no matter of sizes."""
+    indices = call.node.inputs[index]
+    while indices and (node := indices.producer()) and Call(node, call.scope).effect in PASSING:
         indices = node.inputs[0]
     return indices is not None and indices.is_graph_input()
 
@@ -75,7 +75,7 @@ def _of_result(call: Call, column: int | None, depth: int) -> Extremes | None:
         if is_stacked and all(call.dims(index)[-1] == 1 for index in present(call)):
             return extremes(call, column, None, depth)
         return extremes(call, 0, column, depth) if op in ("Cast", "Identity") else None
-    if op in _KEEP_ELEMENTS.split():
+    if call.effect in PASSING:
         return extremes(call, 0, None, depth)
     if op == "Range":
         start, step = call.scalar(0), call.scalar(2)
@@ -85,7 +85,7 @@ def _of_result(call: Call, column: int | None, depth: int) -> Extremes | None:
         )
     if op == "ConstantOfShape":
         return _spanning(call, [int(call.attr("value").numpy().item())])
-    if op in ("Gather", "GatherElements", "Slice"):
+    if call.effect is Effect.PICKS:
         if (whole := extremes(call, 0, None, depth)) and whole.least == whole.most:
             return whole
         return _of_sliced_count(call) if op == "Slice" else None

@@ -12,6 +12,7 @@ from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, 
 from onnx_reshape_rules._dims.poly import Dims, static
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.extremes import extremes, is_given
 from onnx_reshape_rules._ops.facts import Fact
@@ -62,7 +63,7 @@ def gather_roles(call: Call) -> Roles:
 
 def _in_range(call: Call, axis: int, column: int | None = None) -> Iterator[Condition]:
     """Indices that are constant, or counted from sizes, must lie within their axis."""
-    if not is_given(call.node.inputs[1]):
+    if not is_given(call, 1):
         if (found := extremes(call, 1, column)) is None:
             raise NotKnown
         size, reason = call.dims()[axis], "its indices must be below the size that they pick from"
@@ -165,8 +166,9 @@ def by_elements_roles(call: Call) -> Roles:
     data, indices = call.dims(0), call.dims(1)
     axis = normalized(call.attr("axis", 0), len(data))
     along = {axis, *(a for a, (size, used) in enumerate(zip(data, indices)) if size != used)}
-    lanes = aligned(call, present(call), along)
-    return Roles(lanes, present(call), lambda moves, _: Restated({"axis": moves[axis]}))
+    given = present(call)
+    lanes = aligned(call, given, along)
+    return Roles(lanes, given, lambda moves, _: Restated({"axis": moves[axis]}), any_size=given[1:])
 
 
 def by_elements_needs(call: Call) -> Iterator[Condition]:
@@ -179,11 +181,17 @@ def by_elements_needs(call: Call) -> Iterator[Condition]:
     yield from gather_needs(call)
 
 
-_GATHER_ND = Op(gather_nd, gather_nd_roles, needs=coordinates_needs, any_order=True)
+_GATHER_ND = Op(
+    gather_nd, gather_nd_roles, needs=coordinates_needs, effect=Effect.PICKS, any_order=True
+)
 
 OPS = {
-    "Gather": Op(gather, gather_roles, needs=gather_needs, any_order=True, computes=True),
-    "GatherElements": Op(gather_elements, by_elements_roles, needs=by_elements_needs),
+    "Gather": Op(
+        gather, gather_roles, needs=gather_needs, effect=Effect.PICKS, any_order=True, computes=True
+    ),
+    "GatherElements": Op(
+        gather_elements, by_elements_roles, needs=by_elements_needs, effect=Effect.PICKS
+    ),
     "GatherND": _GATHER_ND,
     **each("Scatter ScatterElements", Op(same_shape, by_elements_roles, needs=by_elements_needs)),
     "ScatterND": Op(same_shape, scatter_nd_roles, needs=scatter_nd_needs),

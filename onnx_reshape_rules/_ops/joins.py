@@ -14,6 +14,7 @@ from onnx_reshape_rules._dims.namesakes import are_namesakes
 from onnx_reshape_rules._dims.poly import Dim, Dims, static, total
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES, Fact
 from onnx_reshape_rules._ops.op import Op
 from onnx_reshape_rules._ops.roles import Roles, aligned, one_axis, present
@@ -84,7 +85,7 @@ def _is_empty_with(call: Call, first: Dims, other: Dims) -> bool:
 def concat_roles(call: Call) -> Roles:
     if len({len(call.dims(index)) for index in present(call)}) != 1:
         raise NotKnown
-    return one_axis(call, 1, present(call))
+    return one_axis(call, 1, present(call))._replace(any_size=present(call))
 
 
 def concat_needs(call: Call, data: slice = slice(None)) -> Iterator[Condition]:
@@ -108,7 +109,7 @@ def qlinear_concat(call: Call) -> Fact:
 
 def quantized_concat_roles(call: Call) -> Roles:
     axis, data = normalized(call.attr("axis"), len(call.dims(2))), present(call)[2::3]
-    return Roles(aligned(call, data, {axis}), data, any_rank=False)
+    return Roles(aligned(call, data, {axis}), data, any_rank=False, any_size=data)
 
 
 def split(call: Call) -> list[Fact]:
@@ -147,6 +148,7 @@ OPS = {
         functools.partial(one_axis, default=0),
         needs=split_needs,
         sizes=(1, "split"),
+        effect=Effect.PICKS,
         any_order=True,
         computes=True,
     ),

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._dims.conditions import Condition, condition, equal
 from onnx_reshape_rules._dims.poly import product
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape, same_shape_twice
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.needs import agree, stretches_to
@@ -92,8 +93,13 @@ _STATISTICS = named_by("stash_type", FLOAT)
 _LAYER = Op(same_shape, layer_normalization_roles, needs=layer_normalization_needs)
 
 OPS = {
-    **each("Hardmax LogSoftmax Softmax", Op(same_shape, softmax_roles, any_order=True)),
-    "LpNormalization": Op(same_shape, functools.partial(one_axis, default=-1)),
+    **each(
+        "Hardmax LogSoftmax Softmax",
+        Op(same_shape, softmax_roles, effect=Effect.SURVEYS, any_order=True),
+    ),
+    "LpNormalization": Op(
+        same_shape, functools.partial(one_axis, default=-1), effect=Effect.SURVEYS
+    ),
     "LayerNormalization": replace(
         _LAYER,
         shape=layer_normalization,
@@ -107,7 +113,9 @@ OPS = {
     "GroupNormalization": Op(same_shape, channel_roles, needs=not_stated),
     "LRN": Op(same_shape, channel_roles),
     "MeanVarianceNormalization": Op(same_shape, mean_variance_roles),
-    "com.microsoft.QLinearSoftmax": Op(same_shape, quantized_softmax_roles, (FIRST,)),
+    "com.microsoft.QLinearSoftmax": Op(
+        same_shape, quantized_softmax_roles, (FIRST,), effect=Effect.SURVEYS
+    ),
     **microsoft(
         "SkipLayerNormalization SkipSimplifiedLayerNormalization",
         Op(

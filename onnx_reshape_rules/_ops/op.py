@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from onnx_reshape_rules._dims.conditions import Condition
 from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.roles import RolesFunction
 from onnx_reshape_rules._ops.types import FIRST, TypeSource
 
@@ -52,6 +53,14 @@ class Op:
     which one node has baked in does not spread to the others."""
     sizes: tuple[int | str, ...] = ()
     """The inputs, by position, and the attributes that hold sizes of axes or positions on them."""
+    axes: int | None = None
+    """The input that lists its axes, in the opsets where no attribute does."""
+    scales: tuple[int, ...] = ()
+    """The other inputs whose elements decide a shape: scales and steps."""
+    numbers: tuple[int | str, ...] | None = None
+    """The inputs and attributes that decide no shape, but may have been computed from a size, as
+    Gemm's `alpha` may be `1/T`. None stands for the operands of an elementwise op."""
+    effect: Effect = Effect.OTHER
     zeros_if_absent: tuple[int, ...] = ()
     """The optional inputs that span the batch, and that stand for zeros when they are left out."""
     any_order: bool = False
@@ -74,3 +83,8 @@ def microsoft(names: str, op: Op) -> dict[str, Op]:
 def blocked(names: str, shape: ShapeFunction) -> dict[str, Op]:
     """Ops on channels in blocks (NCHWc), which onnxruntime's highest optimisation level writes."""
     return each(names, Op(shape, NoRoles.UNTESTED, (FIRST,), not_stated), "com.microsoft.nchwc")
+
+
+def having(effect: Effect, ops: Mapping[str, Op]) -> dict[str, Op]:
+    """Several records, all with one effect."""
+    return {name: replace(op, effect=effect) for name, op in ops.items()}

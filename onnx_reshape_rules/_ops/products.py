@@ -9,10 +9,11 @@ from onnx_reshape_rules._dims.arithmetic import broadcast_shapes
 from onnx_reshape_rules._dims.conditions import Condition, condition, equal
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.needs import agree, broadcastable, stretches_to
-from onnx_reshape_rules._ops.op import NoRoles, Op, microsoft, not_stated
+from onnx_reshape_rules._ops.op import NoRoles, Op, having, microsoft, not_stated
 from onnx_reshape_rules._ops.roles import Roles, batch_on, first_axis_of, lane, present
 from onnx_reshape_rules._ops.types import FIRST, FLOAT, TypeSource, like
 
@@ -181,29 +182,22 @@ def _matmul(other: int, per_column: Sequence[int], *types: TypeSource) -> Op:
 
 
 _INNER = "its matrices' inner sizes must agree"
+_ALPHA = ("alpha",)
 _SQUARE = agree("its matrices must be square", (0, -1), (0, -2))
 
-OPS = {
-    "Det": Op(lambda call: Fact(call.dims()[:-2]), determinant_roles, needs=_SQUARE),
-    "Gemm": Op(gemm, gemm_roles, needs=gemm_needs),
+_PRODUCTS = {
+    "Gemm": Op(gemm, gemm_roles, needs=gemm_needs, numbers=_ALPHA),
     "GroupedMatMul": Op(grouped_matmul, NoRoles.UNTESTED, needs=not_stated),
     "MatMul": Op(matmul, matmul_roles, needs=matmul_needs),
     "MatMulInteger": _matmul(1, (3,)),
     "QLinearMatMul": _matmul(3, (4, 5)),
-    "com.microsoft.CDist": Op(
-        distances,
-        first_axis_of(0),
-        (FIRST,),
-        agree("its points must have as many coordinates", (0, 1), (1, 1)),
-    ),
     "com.microsoft.DynamicQuantizeMatMul": Op(matmul, NoRoles.WHOLE, (FIRST,), matmul_needs),
-    "com.microsoft.FusedGemm": Op(gemm, gemm_roles, (FIRST,), gemm_needs),
+    "com.microsoft.FusedGemm": Op(gemm, gemm_roles, (FIRST,), gemm_needs, numbers=_ALPHA),
     **microsoft(
         "FusedMatMul FusedMatMulActivation TransposeMatMul",
-        Op(fused_matmul, fused_matmul_roles, (FIRST,), fused_matmul_needs),
+        Op(fused_matmul, fused_matmul_roles, (FIRST,), fused_matmul_needs, numbers=_ALPHA),
     ),
     "com.microsoft.GemmFastGelu": Op(matmul, NoRoles.UNTESTED, (FIRST,), not_stated),
-    "com.microsoft.Inverse": Op(same_shape, determinant_roles, (FIRST,), not_stated),
     **microsoft(
         "MatMulBnb4 MatMulNBits",
         Op(matmul_packed_weights, packed_matmul_roles, (FIRST,), packed_matmul_needs),
@@ -216,5 +210,17 @@ OPS = {
         functools.partial(gemm_roles, other=3, addend=6),
         (like(8, otherwise=FLOAT),),
         functools.partial(gemm_needs, addend=6),
+        numbers=_ALPHA,
     ),
+}
+OPS = {
+    **having(Effect.MULTIPLIES, _PRODUCTS),
+    "Det": Op(lambda call: Fact(call.dims()[:-2]), determinant_roles, needs=_SQUARE),
+    "com.microsoft.CDist": Op(
+        distances,
+        first_axis_of(0),
+        (FIRST,),
+        agree("its points must have as many coordinates", (0, 1), (1, 1)),
+    ),
+    "com.microsoft.Inverse": Op(same_shape, determinant_roles, (FIRST,), not_stated),
 }

@@ -8,6 +8,7 @@ from onnx_reshape_rules._dims.arithmetic import ceil_divide
 from onnx_reshape_rules._dims.conditions import Condition, condition, equal
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
 from onnx_reshape_rules._ops.creation import shape_attribute
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape, unary_roles
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.op import NoRoles, Op, not_stated
@@ -56,7 +57,15 @@ def unpack(call: Call) -> Fact:
 
 
 def _quantization(output: TypeSource, any_order: bool = False) -> Op:
-    return Op(same_shape, quantization_roles, (output,), quantization_needs, any_order=any_order)
+    return Op(
+        same_shape,
+        quantization_roles,
+        (output,),
+        quantization_needs,
+        numbers=(),
+        effect=Effect.CONVERTS,
+        any_order=any_order,
+    )
 
 
 _ZERO_POINT = like(2, otherwise=UINT8)

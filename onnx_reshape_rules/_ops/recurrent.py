@@ -50,8 +50,10 @@ def reverse_sequence_needs(call: Call) -> Iterable[Condition]:
 OPS = {
     **each(
         "GRU LSTM RNN",
-        Op(recurrent, recurrent_roles, needs=recurrent_needs, zeros_if_absent=(5, 6)),
+        Op(recurrent, recurrent_roles, needs=recurrent_needs, numbers=(4,), zeros_if_absent=(5, 6)),
     ),
-    "ReverseSequence": Op(same_shape, reverse_sequence_roles, needs=reverse_sequence_needs),
+    "ReverseSequence": Op(
+        same_shape, reverse_sequence_roles, needs=reverse_sequence_needs, numbers=(1,)
+    ),
     "com.microsoft.DynamicQuantizeLSTM": Op(recurrent, NoRoles.WHOLE, (FIRST,) * 3, not_stated),
 }

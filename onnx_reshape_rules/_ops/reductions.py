@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._ops import scalars
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES, Fact
 from onnx_reshape_rules._ops.op import NoRoles, Op, each, not_stated
@@ -81,17 +83,21 @@ def loss_roles(call: Call) -> Roles:
     return batch_on(call, {0: 0, 1: 0})
 
 
+_REDUCTION = Op(reduce, reduction_roles, axes=1, effect=Effect.SURVEYS)
+_RUNNING = Op(same_shape, cumulative_roles, axes=1, effect=Effect.SURVEYS)
 OPS = {
-    **each(" ".join(ELEMENT_REDUCTIONS), Op(reduce, reduction_roles, computes=True)),
+    **each("ReduceMax ReduceMin ReduceProd", replace(_REDUCTION, computes=True)),
+    "ReduceSum": replace(_REDUCTION, effect=Effect.SUMS, computes=True),
+    **each("ReduceL1 ReduceSumSquare", replace(_REDUCTION, effect=Effect.SUMS)),
+    **each("ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean", _REDUCTION),
     **each(
-        "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare",
-        Op(reduce, reduction_roles),
+        "ArgMax ArgMin", Op(arg_reduce, arg_extreme_roles, effect=Effect.SURVEYS, any_order=True)
     ),
-    **each("ArgMax ArgMin", Op(arg_reduce, arg_extreme_roles, any_order=True)),
-    "CumProd": Op(same_shape, cumulative_roles),
-    "CumSum": Op(same_shape, cumulative_roles, any_order=True),
-    "LogCumSumExp": Op(same_shape, NoRoles.UNTESTED),
+    "CumProd": _RUNNING,
+    "CumSum": replace(_RUNNING, any_order=True),
+    "LogCumSumExp": replace(_RUNNING, roles=NoRoles.UNTESTED),
     **each(
-        "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", Op(loss, loss_roles, needs=not_stated)
+        "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+        Op(loss, loss_roles, needs=not_stated, effect=Effect.SURVEYS),
     ),
 }

@@ -12,6 +12,7 @@ from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, 
 from onnx_reshape_rules._dims.poly import Dim, static
 from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.needs import broadcastable
@@ -150,13 +151,23 @@ def space_to_depth_needs(call: Call) -> Iterator[Condition]:
 _TRIANGLE = functools.partial(last_axes, count=2)
 
 OPS = {
-    "DepthToSpace": Op(depth_to_space, first_axis_of(0), needs=depth_to_space_needs),
-    "Expand": Op(
-        expand, expand_roles, needs=expand_needs, sizes=(1,), any_order=True, computes=True
+    "DepthToSpace": Op(
+        depth_to_space, first_axis_of(0), needs=depth_to_space_needs, effect=Effect.KEEPS
     ),
-    "Pad": Op(pad, pad_roles, needs=pad_needs, sizes=(1, "pads"), any_order=True),
-    "SpaceToDepth": Op(space_to_depth, first_axis_of(0), needs=space_to_depth_needs),
-    "Tile": Op(tile, tile_roles, sizes=(1,), any_order=True, computes=True),
+    "Expand": Op(
+        expand,
+        expand_roles,
+        needs=expand_needs,
+        sizes=(1,),
+        effect=Effect.KEEPS,
+        any_order=True,
+        computes=True,
+    ),
+    "Pad": Op(pad, pad_roles, needs=pad_needs, sizes=(1, "pads"), axes=3, any_order=True),
+    "SpaceToDepth": Op(
+        space_to_depth, first_axis_of(0), needs=space_to_depth_needs, effect=Effect.KEEPS
+    ),
+    "Tile": Op(tile, tile_roles, sizes=(1,), effect=Effect.KEEPS, any_order=True, computes=True),
     "Trilu": Op(same_shape, _TRIANGLE, sizes=(1,), any_order=True),
     "com.microsoft.Trilu": Op(same_shape, _TRIANGLE, (FIRST,), sizes=(1,)),
 }

@@ -77,6 +77,8 @@ class Roles(NamedTuple):
     apart: tuple[Lane, ...] = ()
     """ALONG lanes whose indices never meet, though each has weights of its own, as the channels
     of a BatchNormalization."""
+    any_size: tuple[int, ...] = ()
+    """The data inputs that need not match the others on an ALONG lane, as Concat's need not."""
     along_as_one: bool = False
     """Whether ALONG lanes that are neighbours may be merged, as those of a sum may."""
     holds_sizes: bool = False

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from onnx_reshape_rules._dims.conditions import Condition, at_least, condition
 from onnx_reshape_rules._dims.unknowns import FROM_DATA
 from onnx_reshape_rules._ops.call import Call, normalized, replaced
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import same_shape
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.needs import agree, all_of
@@ -62,12 +63,13 @@ _BOXES = all_of(
 OPS = {
     "Compress": Op(_selected, NoRoles.SIZED_BY_DATA),
     "NonMaxSuppression": Op(non_max_suppression, NoRoles.SIZED_BY_DATA, needs=_BOXES),
-    "NonZero": Op(non_zero, NoRoles.SIZED_BY_DATA),
+    "NonZero": Op(non_zero, NoRoles.SIZED_BY_DATA, effect=Effect.SURVEYS),
     "TopK": Op(
         top_k,
         functools.partial(one_axis, default=-1),
         needs=top_k_needs,
         sizes=(1, "k"),
+        effect=Effect.SURVEYS,
         any_order=True,
     ),
     "Unique": Op(unique, NoRoles.SIZED_BY_DATA),

@@ -8,6 +8,7 @@ from onnx_reshape_rules._dims.arithmetic import floor_divide
 from onnx_reshape_rules._dims.conditions import Condition, at_least, condition
 from onnx_reshape_rules._dims.poly import Dim
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.op import NoRoles, Op
 from onnx_reshape_rules._ops.roles import Roles, batch_on, first_axis_of
@@ -55,7 +56,7 @@ def mel_weight_matrix(call: Call) -> Fact:
 
 
 OPS = {
-    "DFT": Op(dft, fourier_roles, sizes=(1,)),
+    "DFT": Op(dft, fourier_roles, sizes=(1,), axes=2, effect=Effect.SURVEYS),
     "MelWeightMatrix": Op(mel_weight_matrix, NoRoles.SOURCE, (named_by("output_datatype", FLOAT),)),
     "STFT": Op(stft, first_axis_of(0), needs=stft_needs),
 }

@@ -10,6 +10,7 @@ from onnx_reshape_rules._dims.poly import Dim, static
 from onnx_reshape_rules._dims.solver import Impossible, Solver
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.op import Op
 from onnx_reshape_rules._ops.roles import Moves, Restated, Roles, aligned
@@ -118,5 +119,14 @@ def slice_roles(call: Call) -> Roles:
 
 
 OPS = {
-    "Slice": Op(slice_, slice_roles, sizes=(1, 2, "starts", "ends"), any_order=True, computes=True)
+    "Slice": Op(
+        slice_,
+        slice_roles,
+        sizes=(1, 2, "starts", "ends"),
+        axes=3,
+        scales=(4,),
+        effect=Effect.PICKS,
+        any_order=True,
+        computes=True,
+    )
 }

@@ -11,9 +11,10 @@ from onnx_reshape_rules._dims.poly import Dim, Dims, product, terms_of, variable
 from onnx_reshape_rules._dims.reshape import reshaped_dims
 from onnx_reshape_rules._dims.solver import Impossible, Solver
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.elementwise import unary_roles
 from onnx_reshape_rules._ops.facts import Fact
-from onnx_reshape_rules._ops.op import NoRoles, Op
+from onnx_reshape_rules._ops.op import NoRoles, Op, having
 from onnx_reshape_rules._ops.tracking import rearranged
 from onnx_reshape_rules._ops.types import FIRST
 
@@ -135,12 +136,13 @@ def transpose(call: Call) -> Fact:
     return rearranged(call, tuple(dims[axis] for axis in perm), lambda a: a.transpose(perm))
 
 
-OPS = {
+_LAYOUTS = {
     "Flatten": Op(flatten, NoRoles.LAYOUT, computes=True),
     "Identity": Op(Call.fact, unary_roles, any_order=True),
     "Reshape": Op(reshape, NoRoles.LAYOUT, needs=reshape_needs, sizes=(1,), computes=True),
-    "Squeeze": Op(squeeze, NoRoles.LAYOUT, computes=True),
+    "Squeeze": Op(squeeze, NoRoles.LAYOUT, axes=1, computes=True),
     "Transpose": Op(transpose, NoRoles.LAYOUT, computes=True),
-    "Unsqueeze": Op(unsqueeze, NoRoles.LAYOUT, computes=True),
-    "com.microsoft.ExpandDims": Op(expand_dims, NoRoles.UNTESTED, (FIRST,)),
+    "Unsqueeze": Op(unsqueeze, NoRoles.LAYOUT, axes=1, computes=True),
+    "com.microsoft.ExpandDims": Op(expand_dims, NoRoles.UNTESTED, (FIRST,), axes=1),
 }
+OPS = having(Effect.KEEPS, _LAYOUTS)

@@ -18,9 +18,10 @@ from onnx_reshape_rules._dims.conditions import Condition, at_least, condition, 
 from onnx_reshape_rules._dims.poly import Dim, Dims, product, static
 from onnx_reshape_rules._model.graphs import is_idle
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized, replaced
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.needs import agree
-from onnx_reshape_rules._ops.op import NoRoles, Op, blocked, each, microsoft, not_stated
+from onnx_reshape_rules._ops.op import NoRoles, Op, blocked, each, having, microsoft, not_stated
 from onnx_reshape_rules._ops.roles import Roles, alike_along, first_axis_of
 from onnx_reshape_rules._ops.types import FIRST, like
 
@@ -213,33 +214,39 @@ _QUANTIZED = Op(
 )
 _POOL = Op(pool, pooling_roles, needs=pool_needs, sizes=("kernel_shape", "strides"))
 
-OPS = {
+_CONVOLUTIONS = {
     **each("Conv ConvInteger", Op(conv, _IMAGES, needs=conv_needs)),
     "ConvTranspose": Op(
         conv_transpose, _IMAGES, needs=conv_transpose_needs, sizes=("output_shape",)
     ),
     "DeformConv": Op(conv, first_axis_of(0, 2, 4), needs=not_stated),
     "QLinearConv": _QUANTIZED,
+    "com.microsoft.FusedConv": Op(conv, first_axis_of(0, 3), (FIRST,), conv_needs),
+    "com.microsoft.NhwcConv": Op(nhwc_conv, NoRoles.UNTESTED, (FIRST,), not_stated),
+    "com.microsoft.NhwcFusedConv": Op(conv, NoRoles.UNTESTED, (FIRST,), not_stated),
+    "com.microsoft.QLinearConv": replace(_QUANTIZED, types=(like(7),)),
+    **blocked("Conv", conv),
+}
+_POOLS = {
     **each("AveragePool LpPool MaxPool", _POOL),
     **each(
         "GlobalAveragePool GlobalLpPool GlobalMaxPool",
         Op(global_pool, pooling_roles, needs=pool_needs),
     ),
-    "Col2Im": Op(col2im, _IMAGES, needs=not_stated, sizes=(1,)),
-    "MaxUnpool": Op(max_unpool, NoRoles.WHOLE, needs=not_stated, sizes=(2,)),
-    "com.microsoft.FusedConv": Op(conv, first_axis_of(0, 3), (FIRST,), conv_needs),
-    "com.microsoft.NhwcConv": Op(nhwc_conv, NoRoles.UNTESTED, (FIRST,), not_stated),
-    "com.microsoft.NhwcFusedConv": Op(conv, NoRoles.UNTESTED, (FIRST,), not_stated),
-    "com.microsoft.QLinearConv": replace(_QUANTIZED, types=(like(7),)),
     **microsoft(
         "NhwcMaxPool QLinearAveragePool",
         replace(_POOL, roles=_IMAGES, types=(FIRST,), needs=not_stated),
     ),
     "com.microsoft.QLinearGlobalAveragePool": Op(global_pool, _IMAGES, (FIRST,)),
-    "com.microsoft.UnfoldTensor": Op(unfold, NoRoles.UNTESTED, (FIRST,)),
-    **blocked("Conv", conv),
     **blocked("AveragePool MaxPool", pool),
     **blocked("GlobalAveragePool GlobalMaxPool", global_pool),
+}
+OPS = {
+    **having(Effect.CONVOLVES, _CONVOLUTIONS),
+    **having(Effect.POOLS, _POOLS),
+    "Col2Im": Op(col2im, _IMAGES, needs=not_stated, sizes=(1,)),
+    "MaxUnpool": Op(max_unpool, NoRoles.WHOLE, needs=not_stated, sizes=(2,)),
+    "com.microsoft.UnfoldTensor": Op(unfold, NoRoles.UNTESTED, (FIRST,)),
     **blocked("ReorderInput", reorder_input),
     **blocked("ReorderOutput", reorder_output),
 }

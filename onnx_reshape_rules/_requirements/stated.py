@@ -21,7 +21,6 @@ from onnx_reshape_rules._dims.poly import (
 )
 from onnx_reshape_rules._dims.solver import Impossible, Solver
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import op_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.op import Op, nothing_more
@@ -76,7 +75,7 @@ class Statements:
         return [Unseen(graphs.label(node), graphs.qualified_op(node), why) for node, why in places]
 
     def _add_needs(self, call: Call) -> None:
-        node, op = call.node, op_of(call)
+        node, op = call.node, call.op
         if node in self._analysis.failures:
             self._found.setdefault((), Stated(node, self._analysis.failures[node], ()))
         elif node.op_identifier() in self._analysis.model.functions and op is None:

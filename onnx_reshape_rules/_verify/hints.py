@@ -16,13 +16,12 @@ from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._ops import ops_that
+from onnx_reshape_rules._ops.effects import COPYING
 from onnx_reshape_rules._ops.scalars import COMPARISONS
 
 _CLIPS = frozenset({"Clip", "Max", "Min"})
-MOVES = frozenset(
-    """Cast CastLike Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split
-    Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
-)
+MOVES = ops_that(*COPYING) | {"Cast", "CastLike"}
 """Ops whose output holds values of their first input."""
 # Given one value throughout, these give that value, or one on the same side of it.
 _KEEPS = MOVES | frozenset(

@@ -12,13 +12,14 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs, weights
+from onnx_reshape_rules._ops import RANDOM_OPS
 
 _MARK = "onnx_reshape_rules draw "
 
 
 def is_random(node: onnx.NodeProto) -> bool:
     is_inference = node.op_type == "Dropout" and len(node.input) <= 2
-    return not node.domain and node.op_type in graphs.RANDOM_OPS and not is_inference
+    return not node.domain and node.op_type in RANDOM_OPS and not is_inference
 
 
 def mark(proto: onnx.ModelProto) -> dict[str, onnx.NodeProto]:

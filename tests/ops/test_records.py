@@ -11,7 +11,8 @@ from onnx_reshape_rules import requirements
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._model.graphs import qualified_op
-from onnx_reshape_rules._ops import HAS_ROLES, OPS, roles_of
+from onnx_reshape_rules._ops import HAS_ROLES, OPS, ops_that, roles_of
+from onnx_reshape_rules._ops.effects import COPYING, Effect
 from onnx_reshape_rules._ops.op import NoRoles
 from onnx_reshape_rules._ops.roles import Role
 from tests.analysis.claims import all_tensors
@@ -105,6 +106,15 @@ def assert_close(actual, wanted):
         np.testing.assert_array_equal(actual, wanted)
 
 
+def assert_effect_holds(call, tensors):
+    """An op that only copies gives no element that its first input lacks."""
+    if call.effect in COPYING:
+        given, result = (
+            set(tensors[v[0].name].flat) for v in (call.node.inputs, call.node.outputs)
+        )
+        assert result == given if call.effect is Effect.KEEPS else result <= given
+
+
 def judged_ops(row, done):
     model = build(*row)
     editable = ir.from_proto(model)
@@ -112,22 +122,27 @@ def judged_ops(row, done):
         editable, Assumptions(assume_nonempty=True), equates_names=True, visits_dead=True
     )
     calls = filter(None, map(analysis.call, editable.graph))
-    claims = {call.node: roles for call in calls if (roles := roles_of(call))}
-    keys = {node: (qualified_op(node), roles.lanes) for node, roles in claims.items()}
+    claims = {call: roles for call in calls if (roles := roles_of(call)) or call.effect in COPYING}
+    keys = {
+        call: (qualified_op(call.node), roles and roles.lanes) for call, roles in claims.items()
+    }
     if set(keys.values()) <= done:
         return
     feeds = feeds_at(model, (3,)) + feeds_at(model, (5, 2))
     constants = {name: v.const_value.numpy() for name, v in editable.graph.initializers.items()}
     for _, tensors in all_tensors(model, feeds[:9])[:1]:
-        for node, roles in claims.items():
-            tensors = {**constants, **tensors}
-            if keys[node] not in done and all(tensors[v.name].size for v in node.outputs if v.name):
-                assert_lanes_hold(node, roles, model, tensors)
-                done.add(keys[node])
+        tensors = {**constants, **tensors}
+        for call, roles in claims.items():
+            outputs = (tensors[value.name] for value in call.node.outputs if value.name)
+            if keys[call] not in done and all(array.size for array in outputs):
+                assert_effect_holds(call, tensors)
+                if roles:
+                    assert_lanes_hold(call.node, roles, model, tensors)
+                done.add(keys[call])
 
 
 @needs_recent_onnxruntime
-def test_each_claim_about_an_axis_holds():
+def test_each_claim_about_an_axis_or_a_copy_holds():
     done, wrong = set(), []
     for row in itertools.chain(*FAMILIES.values(), MORE_ROWS):
         try:
@@ -135,7 +150,7 @@ def test_each_claim_about_an_axis_holds():
         except Exception as error:
             wrong.append((row, str(error)[:300]))
     assert wrong == []
-    assert set(HAS_ROLES) - {op for op, _ in done} == set(NOT_RUN.split())
+    assert {*HAS_ROLES, *ops_that(*COPYING)} - {op for op, _ in done} == set(NOT_RUN.split())
 
 
 @needs_recent_onnxruntime

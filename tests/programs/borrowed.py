@@ -10,7 +10,7 @@ import re
 import numpy as np
 from onnx import TensorProto
 
-from onnx_reshape_rules._model.graphs import RANDOM_OPS
+from onnx_reshape_rules._ops import RANDOM_OPS
 from tests.ops.edge_models import EDGES
 from tests.ops.op_models import FAMILIES, build
 from tests.programs.body import Body, Tensor, info

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.operations import Formula
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._dims.solver import Solver
@@ -16,6 +15,7 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.bodies import controls, flows
 from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.effects import Effect
 
 _UNTOLD = FROM_DATA | UNEXPLAINED
 
@@ -83,7 +83,7 @@ class Dependence:
         if node.op_type in graphs.CONTROL_FLOW:
             return self.batched.isdisjoint(controls(node))
         roles = roles_of(call)
-        data = roles.data if roles else (0,) if node.op_type in (*VIEW_OPS, "Transpose") else ()
+        data = roles.data if roles else (0,) if call.effect is Effect.KEEPS else ()
         return all(index in data for index, v in enumerate(node.inputs) if v in self.batched)
 
 

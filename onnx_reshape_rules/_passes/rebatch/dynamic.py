@@ -19,13 +19,13 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.batch import BATCH_NAME, naming_the_batch
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import Dim, divide_exactly
 from onnx_reshape_rules._dims.reshape import baked_size
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import OPS, roles_of
+from onnx_reshape_rules._ops import OPS, ops_that, roles_of
 from onnx_reshape_rules._ops.bodies import flows
 from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.effects import COPYING, Effect
 from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.rebatch.dependence import Dependence
 from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces, output_places
@@ -39,18 +39,9 @@ _TWO_READINGS = (
     "batches today is meant, use it as it is. If it was meant for a batch of 1, so that each "
     "sample should get what it gets alone, say so with from_batch=1 or --from-batch 1"
 )
-_SIZES_SHOW = (
-    "AffineGrid",
-    "ConstantOfShape",
-    "Expand",
-    "Reshape",
-    "Resize",
-    "Slice",
-    "Split",
-    "Tile",
-)
+_SIZES_SHOW = ops_that(*COPYING) | {"AffineGrid", "ConstantOfShape", "Resize"}
 """Ops whose sizes have no effect that the dims of their outputs do not show."""
-_AFFINE = (*VIEW_OPS, "Add", "Cast", "Concat", "Expand", "Mul", "Sub", "Tile", "Transpose")
+_AFFINE = ops_that(Effect.KEEPS) | {"Add", "Cast", "Concat", "Mul", "Sub"}
 
 
 class DynamicBatch:

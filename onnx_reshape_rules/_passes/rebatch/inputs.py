@@ -16,9 +16,6 @@ from onnx_reshape_rules._ops import OPS
 
 Axes = Mapping[str, int | None]
 
-_HOLD_AXES = ("CumSum", "Pad", "Reduce", "Resize", "Slice", "Squeeze", "Unsqueeze", "Upsample")
-"""Besides sizes, their later inputs hold axes, steps or scales."""
-
 
 def checked_batch(batch: Any) -> str | int:
     if not isinstance(batch, str):
@@ -120,10 +117,9 @@ def freeze_defaults_that_are_sizes(model: ir.Model) -> list[str]:
     """Takes them off the inputs, since the new graph has its own. Returns their names."""
     pending = []
     for node in graphs.all_nodes(model):
-        sizes = op.sizes if (op := OPS.get(graphs.qualified_op(node))) else ()
-        if node.op_type.startswith(_HOLD_AXES):
-            sizes = (*sizes, 1, 2, 3, 4)
-        pending += [value for index, value in enumerate(node.inputs) if index in sizes]
+        if op := OPS.get(graphs.qualified_op(node)):
+            shaping = (*op.sizes, op.axes, *op.scales)
+            pending += [value for index, value in enumerate(node.inputs) if index in shaping]
     deciding = set()
     while pending:
         if (value := pending.pop()) is not None and value not in deciding:

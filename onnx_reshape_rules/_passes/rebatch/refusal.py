@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._dims.poly import TooLarge
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import op_of, roles_of
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.op import NoRoles
 from onnx_reshape_rules._ops.roles import Roles, lane
@@ -71,7 +71,7 @@ def required_roles(call: Call) -> Roles:
     """What the node does to each axis. Raises a `Refusal` with the reason, if that is not known."""
     if (roles := sample_roles(call)) is not None:
         return roles
-    op = op_of(call)
+    op = call.op
     if op is None:
         raise Refusal("it is not known what this op does to the samples")
     if op.roles in (NoRoles.SIZED_BY_DATA, NoRoles.SOURCE):

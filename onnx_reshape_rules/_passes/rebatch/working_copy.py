@@ -15,7 +15,6 @@ from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import SPARSE, private_copy, undefined_values
-from onnx_reshape_rules._ops import op_of
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._ops.op import NoRoles
 from onnx_reshape_rules._passes.rebatch.dependence import Dependence
@@ -103,7 +102,7 @@ def followed(
 def _is_random(call: Call) -> bool:
     if call.node.op_type == "Dropout":
         return call.has(2) and call.elements(2) != (0,)
-    return (op := op_of(call)) is not None and op.roles is NoRoles.RANDOM
+    return (op := call.op) is not None and op.roles is NoRoles.RANDOM
 
 
 def with_size(value: ir.Value, axis: int, size: str | int | None) -> ir.Shape:

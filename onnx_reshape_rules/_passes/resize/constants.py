@@ -9,10 +9,9 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
 from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import op_of
+from onnx_reshape_rules._ops import RANDOM_OPS
 
 _MAX_DEPTH = 8
-_READS_SHAPE = ("Shape", "Size")
 
 
 class Constants:
@@ -23,7 +22,7 @@ class Constants:
         self._computed: set[ir.Value] = set()
         nodes = list(analysis.model.graph.all_nodes())
         for node in nodes:
-            is_plain = node.op_type not in graphs.RANDOM_OPS and not graphs.subgraphs(node)
+            is_plain = node.op_type not in RANDOM_OPS and not graphs.subgraphs(node)
             if is_plain and all(value is None or value in self for value in node.inputs):
                 self._computed.update(node.outputs)
         self.shape_arithmetic: set[ir.Node] = set()
@@ -38,8 +37,8 @@ class Constants:
 
     def _is_parameter(self, value: ir.Value) -> bool:
         for user, index in value.uses():
-            op = (call := self._analysis.call(user)) and op_of(call)
-            is_read = user in self.shape_arithmetic and user.op_type not in _READS_SHAPE
+            op = (call := self._analysis.call(user)) and call.op
+            is_read = user in self.shape_arithmetic and user.op_type not in graphs.READS_SHAPES_ONLY
             if call and not (is_read or (op and index in op.sizes) or user.op_type == "If"):
                 return False
         return not value.is_graph_output()
@@ -75,7 +74,7 @@ class Constants:
             array = self.array(value)
             return None if array is None or array.dtype.kind == "c" else array.astype(float)
         op, operands = node.op_type, [self.numbers(v, depth + 1) for v in node.inputs if v]
-        if op in (*VIEW_OPS, "Cast", "CastLike", "Identity") and operands[0] is not None:
+        if op in (*VIEW_OPS, "Cast", "CastLike") and operands[0] is not None:
             return operands[0].reshape(shape)
         known = [operand for operand in operands if operand is not None]
         if op in ("DequantizeLinear", "QuantizeLinear") and len(known) == len(operands):

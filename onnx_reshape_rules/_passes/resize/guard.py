@@ -47,7 +47,7 @@ def _first_float(model: ir.Model) -> tuple[ir.Value, ir.DataType]:
     analysis = Analysis(model, Assumptions())
     values = dict.fromkeys(value for value in model.graph.inputs if not value.is_initializer())
     for node in model.graph:
-        if node.op_type not in ("Shape", "Size") and any(v in values for v in node.inputs):
+        if node.op_type not in graphs.READS_SHAPES_ONLY and any(v in values for v in node.inputs):
             values.update(dict.fromkeys(node.outputs))
     for value in values:
         dtype = analysis.fact(value).dtype

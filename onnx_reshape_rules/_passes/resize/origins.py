@@ -7,26 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import VIEW_OPS
+from onnx_reshape_rules._model.graphs import READS_SHAPES_ONLY, qualified_op
+from onnx_reshape_rules._ops import ops_that
+from onnx_reshape_rules._ops.effects import PASSING, PRODUCTS, Effect
 from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.resize.axes import Axis, merged
 from onnx_reshape_rules._passes.resize.walk import Visit, Walk
 
-_SUMS = ("ReduceL1", "ReduceSum", "ReduceSumSquare")
-_ALONG = (
-    "Arg",
-    "Cum",
-    "Einsum",
-    "Gemm",
-    "Global",
-    "MatMul",
-    "NonZero",
-    "Reduce",
-    "Softmax",
-    "TopK",
-)
-_PASSING = (*VIEW_OPS, "Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Transpose")
-_FORGETTING = ("Conv", "ConvInteger", "ConvTranspose", "Cos", "QLinearConv", "Shape", "Sin", "Size")
+_ALONG = (*PRODUCTS, Effect.SUMS, Effect.SURVEYS)
+_PASSING = ops_that(*PASSING)
+_FORGETTING = ops_that(Effect.CONVOLVES) | {"Cos", "Sin", *READS_SHAPES_ONLY}
+"""The scale of their result says nothing of the scale of their input."""
 
 
 class Origins:
@@ -40,7 +31,7 @@ class Origins:
         self.sums: dict[ir.Node, dict[Axis, None]] = defaultdict(dict)
         """The axes that were summed, searched or normalised along on the way to it."""
         for visit in walk.visits:
-            if visit.node.op_type not in _FORGETTING:
+            if qualified_op(visit.node) not in _FORGETTING:
                 self._spread(visit)
 
     def _spread(self, visit: Visit) -> None:
@@ -57,7 +48,7 @@ class Origins:
         result = self._walk.changing(node.outputs[0])
         if op == "Range":
             positions.update(dict.fromkeys(result))
-        elif op.removeprefix("Log").startswith(_ALONG) or ("Pool" in op and not result):
+        elif visit.old.effect in _ALONG or (visit.old.effect is Effect.POOLS and not result):
             along = self._along(visit)
             sums.update((axis, None) for axis in (*along, merged(along)) if axis.changes)
         elif op == "QuantizeLinear" and any(map(self._may_grow, positions)):
@@ -78,14 +69,14 @@ class Origins:
     def _sources(self, visit: Visit) -> Iterator[Visit]:
         """The nodes that compute its inputs, behind any that only pass them on."""
         for value in visit.node.inputs:
-            while value and (node := value.producer()) and node.op_type in _PASSING:
+            while value and (node := value.producer()) and qualified_op(node) in _PASSING:
                 value = node.inputs[0]
             if value and (node := value.producer()) in self._visits and node:
                 yield self._visits[node]
 
     def summed(self, visit: Visit) -> Axis | None:
         """How many elements were added up, if a node reads a sum."""
-        sums = (source for source in self._sources(visit) if source.node.op_type in _SUMS)
+        sums = (source for source in self._sources(visit) if source.old.effect is Effect.SUMS)
         return next((merged(self._along(source)) for source in sums), None)
 
     def head_sizes(self, visit: Visit) -> Iterator[int]:
@@ -93,10 +84,10 @@ class Origins:
         near, pending = [visit, *self._sources(visit)], [visit.node]
         while pending:
             users = [user for value in pending.pop().outputs for user in value.consumers()]
-            pending += (user for user in users if user.op_type in _PASSING)
+            pending += (user for user in users if qualified_op(user) in _PASSING)
             near += (self._visits[user] for user in users if user in self._visits)
         for other in near:
-            is_product = any(op in other.node.op_type for op in ("Attention", "Einsum", "MatMul"))
+            is_product = other.old.effect in PRODUCTS
             operands = [v for v in other.node.inputs if v and v not in self._walk.constants]
             inner = (
                 other.axes()[-1].size if is_product and operands[1:] and other.inputs[0] else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import op_of
+from onnx_reshape_rules._ops.effects import PRODUCTS
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES
 from onnx_reshape_rules._ops.op import not_stated
 from onnx_reshape_rules._passes.resize.axes import Axis, joined, shifted
@@ -30,21 +30,6 @@ from onnx_reshape_rules._passes.resize.origins import Origins
 from onnx_reshape_rules._passes.resize.walk import NodeEdit, Visit
 
 _SCALING = ("Div", "Mul", "QLinearMul")
-_SCALED = ("Attention", "FusedMatMul", "Gemm", "MultiHeadAttention")
-_INPUTS: dict[str, Sequence[int]] = {
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), (4,)),
-    **dict.fromkeys(("Clip", "Range"), (0, 1, 2)),
-    **dict.fromkeys(("Gather", "ReverseSequence", "RoiAlign"), (1,)),
-    **dict.fromkeys(("Loop", "Pow"), (0,)),
-    **dict.fromkeys(("DequantizeLinear", "Dropout", "QuantizeLinear"), ()),
-}
-"""The inputs that may hold a size as a number, where the op's record does not say which."""
-_ATTRIBUTES = {
-    **dict.fromkeys(("FusedMatMul", "Gemm"), ("alpha",)),
-    **dict.fromkeys(("Attention", "MultiHeadAttention"), ("scale",)),
-    "Clip": ("max", "min"),
-    "ConstantOfShape": ("value",),
-}
 
 
 class _Operand(NamedTuple):
@@ -115,22 +100,23 @@ class Scalars:
 
     def _slots(self, visit: Visit) -> list[int | str]:
         """What `holders` has judged already is left out."""
-        node, op = visit.node, op_of(visit.old)
-        slots: list[int | str] = [*_ATTRIBUTES.get(node.op_type, ())]
-        if op and (node.op_type == "Pad" or graphs.qualified_op(node) not in HOLDERS):
-            slots += op.sizes
-        # Such as the total length of a fused attention.
-        if op and op.needs is not_stated and not op.sizes:
-            facts = enumerate(visit.old.facts)
-            slots += (i for i, fact in facts if fact and fact.dtype in INTEGER_RANGES)
+        node, op = visit.node, visit.old.op
         if node.op_type == "Gather":  # only a row of a table, which may be a position
             is_table = visit.input() in self._walk.constants and not visit.changing()
             return [1] if is_table and visit.old.maybe_dims(1) in ((), (1,), (1, 1)) else []
         if node.op_type == "Concat" and node not in self._walk.constants.shape_arithmetic:
             return [*range(len(node.inputs))]
-        if node.op_type in _INPUTS and (node, None) not in self._walk.tables:
-            return [*slots, *_INPUTS[node.op_type]]
-        return [*slots, *(visit.roles.data if visit.roles and visit.roles.elementwise else ())]
+        if op is None or (node, None) in self._walk.tables:
+            return [0] * (node.op_type == "Loop")
+        operands = visit.roles.data if visit.roles and visit.roles.elementwise else ()
+        slots = [*(operands if op.numbers is None else op.numbers)]
+        if node.op_type in ("Pad", "Range") or graphs.qualified_op(node) not in HOLDERS:
+            slots += op.sizes
+        # Such as the total length of a fused attention.
+        if op.needs is not_stated and not op.sizes:
+            facts = enumerate(visit.old.facts)
+            slots += (i for i, fact in facts if fact and fact.dtype in INTEGER_RANGES)
+        return slots
 
     def _pool(self, visit: Visit) -> list[Meaning]:
         """What a number at this node may stand for."""
@@ -178,7 +164,8 @@ class Scalars:
             pasts = (self._sizes.known(past) for past, _ in self._sizes.caches)
             found = [Meaning(past) for past in pasts if past.was == number and past.changes]
             return found[:1] or None
-        if op not in (*_SCALING, *_SCALED) or not number:
+        is_scale = visit.old.effect in PRODUCTS and isinstance(slot, str)
+        if not (op in _SCALING or is_scale) or not number:
             return None
         factor = 1 / number if op == "Div" and slot == 1 else number
         heads = self._origins.head_sizes(visit)

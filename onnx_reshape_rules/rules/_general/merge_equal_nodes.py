@@ -10,6 +10,7 @@ from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._engine.sweep import ANY_OP
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops import RANDOM_OPS
 
 _MAX_COMPARED = 1024
 """Elements of a constant that is compared with the others."""
@@ -44,7 +45,7 @@ class MergeEqualNodes(Rule):
 
 def _node_key(node: ir.Node) -> Hashable:
     """Equal for nodes that give the same. None for a node that must not be merged."""
-    if node.domain or node.op_type in graphs.RANDOM_OPS or node.op_type == "Identity":
+    if node.domain or node.op_type in RANDOM_OPS or node.op_type == "Identity":
         return None
     attributes: list[Hashable] = []
     for name, attr in node.attributes.items():

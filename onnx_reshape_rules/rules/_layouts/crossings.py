@@ -11,7 +11,7 @@ from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._dims.remembering import remembered
 from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot, frame_dims, is_in_order
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import HAS_ROLES, OPS, op_of, roles_of
+from onnx_reshape_rules._ops import HAS_ROLES, OPS, roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.elementwise import broadcasting_roles
 from onnx_reshape_rules._ops.facts import Fact
@@ -155,7 +155,7 @@ def _is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, lane_fram
     fact = around.site.analysis.current_fact
     data = node.inputs[0]
     dtype = fact(data).dtype if data else None
-    op = op_of(call) if (call := around.call(node)) else None
+    op = call.op if (call := around.call(node)) else None
     if (op and op.any_order) or (dtype is not None and not dtype.is_floating_point()):
         return True
     if node.op_type == "Gemm" or not is_in_order(lane_frame):

@@ -10,7 +10,7 @@ from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.batch_size import has_unpinned_static_batch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import op_of, roles_of
+from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import masks_a_softmax
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import users_of
@@ -40,7 +40,7 @@ def _broadcasts_alike(site: Site, reader: ir.Node, data: ir.Value) -> bool:
     """Whether a reader gives the same bits in the same shape, with `data` in the Expand's place."""
     expanded, analysis = site.node.outputs[0], site.analysis
     call = analysis.call(reader) if reader.graph is site.node.graph else None
-    op, roles = (op_of(call), roles_of(call)) if call else (None, None)
+    op, roles = (call.op, roles_of(call)) if call else (None, None)
     if op is None or roles is None or not (op.any_order and roles.elementwise):
         return False
     if any(v is expanded and i not in roles.broadcasts for i, v in enumerate(reader.inputs)):

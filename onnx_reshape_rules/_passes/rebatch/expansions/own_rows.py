@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +17,9 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops import ops_that
 from onnx_reshape_rules._ops.call import Call, NotKnown, normalized
+from onnx_reshape_rules._ops.effects import COPYING
 from onnx_reshape_rules._ops.types import INDEX_TYPES
 from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     Contents,
@@ -26,7 +28,7 @@ from onnx_reshape_rules._passes.rebatch.expansions.expansion import (
     replace_nodes,
 )
 
-_PICK_FROM_FIRST_INPUT = ("Expand", "Gather", "GatherElements", "Slice", "Tile", "Transpose")
+_COPYING = ops_that(*COPYING)
 
 
 def count_within_samples(analysis: Analysis, batched: set[ir.Value], count: int) -> set[ir.Node]:
@@ -125,7 +127,7 @@ def _from_own_start(array: np.ndarray, count: int, rows: int, added: int) -> np.
 
 def _largest(at: Expansion, value: ir.Value) -> int | None:
     """A bound on positions that an op found. None of them is negative."""
-    while moving := _source(at, value := _unviewed(at, value), _PICK_FROM_FIRST_INPUT):
+    while moving := _source(at, value := _unviewed(at, value), _COPYING):
         value = _input(moving, 0)
     call = _source(at, value, ("ArgMax", "ArgMin", "TopK"))
     if not call or value is not call.node.outputs[-1]:
@@ -142,7 +144,7 @@ def _unviewed(at: Expansion, value: ir.Value) -> ir.Value:
     return value
 
 
-def _source(at: Expansion, value: ir.Value, op_types: Sequence[str]) -> Call | None:
+def _source(at: Expansion, value: ir.Value, op_types: Collection[str]) -> Call | None:
     node = value.producer()
     is_wanted = node is not None and graphs.qualified_op(node) in op_types
     return at.contents.analysis.call(node) if node and is_wanted else None

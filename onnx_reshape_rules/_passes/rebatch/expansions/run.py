@@ -9,7 +9,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import TooLarge, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
-from onnx_reshape_rules._ops import HAS_ROLES, op_of, roles_of
+from onnx_reshape_rules._ops import HAS_ROLES, roles_of
 from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._passes.rebatch.dependence import Dependence
 from onnx_reshape_rules._passes.rebatch.expansions import (
@@ -94,7 +94,7 @@ def _cast_like(at: Expansion) -> Outputs:
 
 def _without_zeros(at: Expansion) -> Outputs:
     """Leaves out zeros that are the default, such as a first state. That fits any batch."""
-    op, inputs = op_of(at.call), list(at.call.node.inputs)
+    op, inputs = at.call.op, list(at.call.node.inputs)
     for index in filter(at.call.has, op.zeros_if_absent if op else ()):
         if (array := at.contents.of(at.input(index))) is not None and not array.any():
             inputs[index] = None

@@ -9,17 +9,16 @@ import onnx_ir as ir
 from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops import op_of
 from onnx_reshape_rules._ops.call import NotKnown
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES, Fact
 from onnx_reshape_rules._ops.op import not_stated
 from onnx_reshape_rules._ops.roles import Lane, Role
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed
 from onnx_reshape_rules._passes.resize.walk import AGREE, WEIGHTS, Visit
 
-_JOINS = ("Concat", "QLinearConcat")
-_PICKS = ("GatherElements", "Scatter", "ScatterElements")
-_WEIGHTED = ("Conv", "Gather", "Gemm", "MatMul")
+_WEIGHTED = (Effect.CONVOLVES, Effect.MULTIPLIES, Effect.PICKS)
+"""A constant input of these is weights or a table, whose own axes follow no size."""
 
 
 def by_shape_function(visit: Visit) -> list[SizedAxes | None]:
@@ -28,15 +27,16 @@ def by_shape_function(visit: Visit) -> list[SizedAxes | None]:
             loose = _loose_axes(visit, index)
             visit.loosen(index, loose)
             visit.pin(index, set(range(len(visit.axes(index)))) - loose)
-    for lane in visit.roles.lanes if visit.roles else ():
-        if lane.role is Role.BATCH or visit.node.op_type not in (*_JOINS, *_PICKS):
-            _line_up(visit, lane)
+    if roles := visit.roles:
+        for lane in roles.lanes:
+            if lane.role is Role.BATCH or not roles.any_size:
+                _line_up(visit, lane)
     return computed(visit)
 
 
 def _loose_axes(visit: Visit, index: int) -> set[int]:
     """The axes of a constant input that may be no axes of weights."""
-    op, op_type, roles = op_of(visit.old), visit.node.op_type, visit.roles
+    op, roles = visit.old.op, visit.roles
     loose = _namesakes(visit, index)
     if op and op.needs is not_stated:
         visit.later(_doubt_namesakes, index)
@@ -46,11 +46,10 @@ def _loose_axes(visit: Visit, index: int) -> set[int]:
         loose = set()  # but a LayerNormalization's ones, say, may be as many as the tokens
     if roles is None or index not in roles.data:
         return loose
-    is_weighted = any(name in op_type for name in _WEIGHTED)
     for lane in roles.lanes:
         passes = lane.role is Role.BATCH or (visit.is_constant and lane.outputs[0] is not None)
-        is_own = len(visit.on_lane(lane)) == 1 and not is_weighted
-        if passes or is_own or op_type in _JOINS or (op_type in _PICKS and index):
+        is_own = len(visit.on_lane(lane)) == 1 and visit.old.effect not in _WEIGHTED
+        if passes or is_own or index in roles.any_size:
             loose.update(at for at in [lane.inputs[index]] if at is not None)
     return loose
 
@@ -87,7 +86,7 @@ def computed(visit: Visit) -> list[SizedAxes | None]:
     inputs = [axis for i, axes in enumerate(visit.inputs) if axes for axis in visit.axes(i)]
     if not reads_sizes and not any(axis.changes for axis in inputs):
         return []
-    if (op := op_of(visit.old)) is None:
+    if (op := visit.old.op) is None:
         raise NotKnown
     call = visit.new_call()
     results = op.shape(call)
@@ -100,7 +99,7 @@ def computed(visit: Visit) -> list[SizedAxes | None]:
     if not all(map(graphs.is_idle, node.outputs[len(facts) :])):
         raise NotKnown
     outputs = [_result(visit, i, fact) for i, fact in enumerate(facts[: len(node.outputs)])]
-    if reads_sizes or node.op_type in ("Shape", "Size"):
+    if reads_sizes or node.op_type in graphs.READS_SHAPES_ONLY:
         for value, fact, axes in zip(node.outputs, facts, outputs):
             if not any(axis.changes for axis in axes):
                 _note_elements(visit, value, fact)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from onnx_reshape_rules._dims.poly import Poly
+from onnx_reshape_rules._ops import ops_that
 from onnx_reshape_rules._ops.call import NotKnown, normalized
+from onnx_reshape_rules._ops.effects import COPYING
 from onnx_reshape_rules._passes.resize.axes import (
     Axis,
     SizedAxes,
@@ -81,8 +83,7 @@ def _is_past(visit: Visit) -> bool:
     return is_given(0) and not is_given(-1) and visit.node.inputs[-1] not in visit.walk.constants
 
 
-_UNPACKING = ("Cast", "Gather", "Identity", "Split", "Squeeze", "Transpose")
-
+_UNPACKING = ops_that(*COPYING) | {"Cast"}
 HOLDERS: dict[str, Holder] = {
     "Concat": concat,
     "Flatten": flatten,

@@ -8,16 +8,21 @@ import numpy as np
 
 from onnx_reshape_rules._dims.conditions import at_least, condition
 from onnx_reshape_rules._dims.poly import terms_of
+from onnx_reshape_rules._model.graphs import qualified_op
+from onnx_reshape_rules._ops import ops_that
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._passes.resize.makers import ArrayMaker, ConstantFormula, is_float, rounding
 from onnx_reshape_rules._passes.resize.tables.table import Table
 
 _MIN_WIDTH, _MIN_ROWS = 4, 5
+_DENSE = ops_that(Effect.MULTIPLIES)
+"""Each output depends on all their weights, so a part of those gives another function."""
 
 
 def learned(table: Table) -> ConstantFormula | None:
     axes, node = [table.axes[at] for at in table.moving], table.node
     is_numeric = is_float(table.array) or table.array.dtype in (np.int8, np.uint8)
-    if not (table.is_front and is_numeric) or any(op in node.op_type for op in ("MatMul", "Gemm")):
+    if not (table.is_front and is_numeric) or qualified_op(node) in _DENSE:
         return None
     for axis in axes:
         # A table for `2*T - 1` distances has its middle in front, and one behind a cache its past.
