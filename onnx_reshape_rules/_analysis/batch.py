@@ -17,6 +17,7 @@ from onnx_reshape_rules._analysis.view import View
 from onnx_reshape_rules._dims.poly import Poly
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._model.protos import SPARSE
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 
 BATCH_NAME = "the batch"
 """A dim name that no model has."""
@@ -29,6 +30,17 @@ def has_default(value: ir.Value) -> bool:
 def batch_axis(value: ir.Value) -> int | None:
     """The axis of a model's input that counts samples. None if all samples share the input."""
     return None if has_default(value) or declared_dims(value) == () else 0
+
+
+def is_batch_name(name: str) -> bool:
+    return "batch" in name.lower()
+
+
+def is_surely_a_batch(value: ir.Value, axis: int) -> bool:
+    """Whether a static axis cannot be a length, as the first of `[T, 1, C]` or of `[T, C]` can."""
+    first, *others = declared_dims(value) or ()
+    are_tokens = value.dtype in INDEX_TYPES and others[:1] not in ([], [1])
+    return axis == batch_axis(value) and (first == 1 or len(others) > 2 or are_tokens)
 
 
 def dynamic_batches(analysis: Analysis) -> list[int]:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._layouts.forms import Form, Forms, split_forms
 from onnx_reshape_rules._layouts.steps import Step
+from onnx_reshape_rules._ops.reductions import takes_axes_as_input
 
 
 @dataclass(eq=False, slots=True)
@@ -72,6 +73,12 @@ class Builder:
         if self.opset < 10:
             return self.node("Slice", data, starts=[start], ends=[end], axes=[axis])
         return self.node("Slice", data, *(self.constant([n]) for n in (start, end, axis)))
+
+    def reduce(self, op_type: str, data: ir.Value | None, axes: Sequence[int]) -> ir.Value:
+        """A reduction that keeps its axes, as size 1."""
+        if takes_axes_as_input(op_type, self.opset):
+            return self.node(op_type, data, self.constant(axes))
+        return self.node(op_type, data, axes=list(axes))
 
     def split(
         self, data: ir.Value, axis: int, sizes: Sequence[int], unwanted: Forms = frozenset()

@@ -14,7 +14,6 @@ class Effect(enum.Enum):
     MULTIPLIES = "each is a product of matrices, one of which may be weights"
     ATTENDS = "they come from the products and the Softmax of an attention"
     CONVOLVES = "each is a window, times weights"
-    POOLS = "each sums up a window"
     OTHER = "nothing is claimed"
 
 

@@ -41,6 +41,10 @@ def reduce(call: Call) -> Fact:
     return Fact(dims)
 
 
+def takes_axes_as_input(op_type: str, opset: int) -> bool:
+    return opset >= (13 if op_type == "ReduceSum" else 18)
+
+
 def reduction_roles(call: Call) -> Roles:
     rank, listed = len(call.dims()), call.axes()
     if not listed and call.flag("noop_with_empty_axes", 0):
@@ -51,7 +55,7 @@ def reduction_roles(call: Call) -> Roles:
 
     def restate(moves: Moves, rank: int) -> Restated:
         moved = tuple(dict.fromkeys(moves[axis] for axis in axes))
-        if call.opset >= (13 if call.node.op_type == "ReduceSum" else 18):
+        if takes_axes_as_input(call.node.op_type, call.opset):
             return Restated(inputs={1: moved})
         return Restated({"axes": moved})
 

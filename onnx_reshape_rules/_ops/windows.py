@@ -41,19 +41,19 @@ def is_same_padded(call: Call) -> bool:
     return bool(call.attr("auto_pad", "NOTSET").startswith("SAME"))
 
 
-def _is_channels_last(call: Call) -> bool:
+def is_channels_last(call: Call) -> bool:
     return bool(call.node.domain) and (
         call.node.op_type.startswith("Nhwc") or bool(call.attr("channels_last", 0))
     )
 
 
 def channels_first(call: Call, dims: Dims) -> Dims:
-    return (dims[0], dims[-1], *dims[1:-1]) if _is_channels_last(call) else dims
+    return (dims[0], dims[-1], *dims[1:-1]) if is_channels_last(call) else dims
 
 
 def laid_out(call: Call, dims: Dims) -> Dims:
     """The inverse of `channels_first`."""
-    return (dims[0], *dims[2:], dims[1]) if _is_channels_last(call) else dims
+    return (dims[0], *dims[2:], dims[1]) if is_channels_last(call) else dims
 
 
 def _image(call: Call, rank: int) -> Dims:
@@ -227,7 +227,8 @@ _CONVOLUTIONS = {
     "com.microsoft.QLinearConv": replace(_QUANTIZED, types=(like(7),)),
     **blocked("Conv", conv),
 }
-_POOLS = {
+OPS = {
+    **having(Effect.CONVOLVES, _CONVOLUTIONS),
     **each("AveragePool LpPool MaxPool", _POOL),
     **each(
         "GlobalAveragePool GlobalLpPool GlobalMaxPool",
@@ -240,10 +241,6 @@ _POOLS = {
     "com.microsoft.QLinearGlobalAveragePool": Op(global_pool, _IMAGES, (FIRST,)),
     **blocked("AveragePool MaxPool", pool),
     **blocked("GlobalAveragePool GlobalMaxPool", global_pool),
-}
-OPS = {
-    **having(Effect.CONVOLVES, _CONVOLUTIONS),
-    **having(Effect.POOLS, _POOLS),
     "Col2Im": Op(col2im, _IMAGES, needs=not_stated, sizes=(1,)),
     "MaxUnpool": Op(max_unpool, NoRoles.WHOLE, needs=not_stated, sizes=(2,)),
     "com.microsoft.UnfoldTensor": Op(unfold, NoRoles.UNTESTED, (FIRST,)),

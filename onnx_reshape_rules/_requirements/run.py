@@ -26,6 +26,12 @@ _MAX_SIDE = 2**22
 """No image has a longer side. Exporters compute sizes in floats, which are exact up to there."""
 
 
+def axis_label(name: str, axis: int, dim_names: Collection[object]) -> str:
+    """An input's axis as Python spells it: `x.shape[2]`, or `inputs['x:0'].shape[2]`."""
+    is_free = is_python_name(name) and name not in dim_names
+    return f"{name if is_free else f'inputs[{name!r}]'}.shape[{axis}]"
+
+
 def dim_labels(inputs: Sequence[ir.Value]) -> dict[ir.Value, Declared]:
     """Each input's dims as a formula spells them: `seq`, or `x.shape[2]` for want of a name."""
     unusable, taken = unreliable_names(inputs), {d for v in inputs for d in declared_dims(v) or ()}
@@ -36,9 +42,7 @@ def dim_labels(inputs: Sequence[ir.Value]) -> dict[ir.Value, Declared]:
     def label(value: ir.Value, axis: int, dim: int | str | None) -> int | str:
         if isinstance(dim, int) or (dim and is_python_name(dim) and dim not in unusable):
             return dim
-        name = str(value.name)
-        is_free = is_python_name(name) and name not in taken
-        return f"{name if is_free else f'inputs[{name!r}]'}.shape[{axis}]"
+        return axis_label(str(value.name), axis, taken)
 
     return {
         value: tuple(label(value, axis, dim) for axis, dim in enumerate(declared))

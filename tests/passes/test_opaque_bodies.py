@@ -1,10 +1,11 @@
 """The body of another domain's op stays as it is, and so do the outputs that a node omits."""
 
+import numpy as np
 import onnx
 import pytest
 from onnxscript.rewriter import rewrite
 
-from onnx_reshape_rules import infer_shapes, rules
+from onnx_reshape_rules import infer_shapes, rebatch, resize, rules
 from tests.support import (
     DATA,
     ENTRY_POINTS,
@@ -13,6 +14,7 @@ from tests.support import (
     op_types,
     parse,
     runs,
+    session,
     stored_feeds,
 )
 
@@ -62,3 +64,16 @@ def test_omitted_outputs_stay_omitted(entry_point):
     assert entry_point is infer_shapes or "Identity" not in op_types(result)
     assert result.graph.node[-1].output == ["y", "", "", "qk"]
     assert_outputs(result, runs(model, stored_feeds(path)))
+
+
+@pytest.mark.parametrize("change", [rebatch, lambda model: resize(model, {"x": [1, 7, 3]})])
+def test_an_output_that_a_function_omits_stays_omitted(change):
+    model = parse("""(float[1,4,3] x) => (float[1,4,3] y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 18, "com.microsoft": 1]> F(a) => (b) {
+            s = Constant<value_floats=[1.0, 2.0, 3.0]>()
+            t, "", "", b = com.microsoft.SkipLayerNormalization(a, a, s) }""")
+    result = change(model)
+    assert result.graph.node[-1].output[1:] == ["", "", "y"]
+    x = np.random.default_rng(0).normal(size=(2, 7, 3)).astype(np.float32)
+    x = x[:, :4] if change is rebatch else x[:1]
+    np.testing.assert_array_equal(session(result).run(None, {"x": x})[0], 2 * x)

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._emit.dims import Source
+from onnx_reshape_rules._emit.nodes import describe_like, nodes_of
 from onnx_reshape_rules._layouts.factors import Place
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, replaced
@@ -28,7 +29,7 @@ from onnx_reshape_rules._passes.rebatch.refusal import (
     required_roles,
 )
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, Stack, Tensor, shared_values
-from onnx_reshape_rules._passes.rebatch.writer import Writer, clone_body, describe_like, nodes_of
+from onnx_reshape_rules._passes.rebatch.writer import Writer, clone_body
 
 Lift = Callable[["Lifter", Call], None]
 """Writes the new nodes for one old node that samples reach."""

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim, Dims, static
 from onnx_reshape_rules._dims.unknowns import FROM_DATA
+from onnx_reshape_rules._emit.nodes import describe_like, nodes_of
 from onnx_reshape_rules._layouts.factors import IN_FRONT, Place
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import replaced
@@ -22,7 +23,7 @@ from onnx_reshape_rules._passes.rebatch.dependence import outer_values
 from onnx_reshape_rules._passes.rebatch.lifting import Finished, Lifter
 from onnx_reshape_rules._passes.rebatch.refusal import OWN_SIZE, Refusal, naming
 from onnx_reshape_rules._passes.rebatch.stacks import Shared, placed
-from onnx_reshape_rules._passes.rebatch.writer import Writer, clone_body, describe_like, nodes_of
+from onnx_reshape_rules._passes.rebatch.writer import Writer, clone_body
 
 _INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
 

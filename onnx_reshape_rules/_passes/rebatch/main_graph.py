@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._emit.nodes import store_constants_of_old_opsets
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
 from onnx_reshape_rules._passes.rebatch import bodies, special
@@ -74,8 +75,7 @@ def lifted_model(follower: Follower, batch: str, loops: bool) -> Lifted:
         str(value.name): counts[str(value.name)] for value in old.outputs if value.name in counts
     }
     graph.outputs.extend(counts.values())
-    if model.ir_version < 4:
-        graph.inputs.extend(v for v in graph.initializers.values() if not v.is_graph_input())
+    store_constants_of_old_opsets(model)
     return Lifted(model, places, {name: str(v.name) for name, v in counts.items()}, notices)
 
 

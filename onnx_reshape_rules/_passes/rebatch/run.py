@@ -26,8 +26,8 @@ from onnx_reshape_rules._passes.rebatch.inputs import (
 from onnx_reshape_rules._passes.rebatch.main_graph import lifted_model
 from onnx_reshape_rules._passes.rebatch.outputs import OutputPlaces
 from onnx_reshape_rules._passes.rebatch.working_copy import followed, with_size
+from onnx_reshape_rules._passes.rebuilding import adopt, why_onnx_refuses
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import keep_quantised_sums_unfused
-from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 
 
 @dataclass(frozen=True)
@@ -121,11 +121,7 @@ def run_rebatch(
     outcome.notices += notices
     if isinstance(batch, str) and not is_kept:
         stamp(result, named, assumptions)
-    model.graph = result.graph
-    model.metadata_props.clear()
-    model.metadata_props.update(result.metadata_props)
-    model.functions.clear()
-    model.functions.update(result.functions)
+    adopt(model, result)
     return Rebatched(count or 1, named, places, counts, outcome)
 
 
@@ -154,9 +150,6 @@ def _finish(result: ir.Model, original: ir.Model, options: Options) -> Outcome:
     given = {value.name for value in original.graph.inputs}
     for value in [v for v in result.graph.inputs if SPARSE in v.meta and v.name not in given]:
         result.graph.inputs.remove(value)
-    # Constant targets let onnx's inference see further, and for some ops it is wrong.
-    checker, runtime, _ = readings(result)
-    reasons = [*checker.reasons.values(), *runtime.reasons.values()]
-    if reasons and readings(original).are_clean:
-        raise ValueError(f"cannot change the batch, as onnx would refuse the result: {reasons[0]}")
+    if reason := why_onnx_refuses(result, original):
+        raise ValueError(f"cannot change the batch, as onnx would refuse the result: {reason}")
     return outcome

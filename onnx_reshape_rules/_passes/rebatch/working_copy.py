@@ -10,11 +10,10 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.protos import SPARSE, private_copy, undefined_values
+from onnx_reshape_rules._model.protos import SPARSE, undefined_values
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._ops.op import NoRoles
 from onnx_reshape_rules._passes.rebatch.dependence import Dependence
@@ -24,10 +23,9 @@ from onnx_reshape_rules._passes.rebatch.expansions.run import expand_awkward_nod
 from onnx_reshape_rules._passes.rebatch.following import Follower
 from onnx_reshape_rules._passes.rebatch.inputs import freeze_defaults_that_are_sizes, how_to_say
 from onnx_reshape_rules._passes.rebatch.refusal import Refused
+from onnx_reshape_rules._passes.rebuilding import working_copy
 from onnx_reshape_rules.rules._arithmetic.inline_decided_if import InlineDecidedIf
 from onnx_reshape_rules.rules._general.sequences import UnpackSequence
-
-_OLDEST_OPSET = 7
 
 
 class Prepared(NamedTuple):
@@ -43,15 +41,7 @@ class Prepared(NamedTuple):
 def prepared(
     model: ir.Model, axes: Mapping[str, int], batch: int | str, assumptions: Assumptions
 ) -> Prepared:
-    copy, inputs, old_names = private_copy(model), {}, set()
-    prepare(copy, Assumptions())
-    if copy.opset_imports.get("", 0) < _OLDEST_OPSET:
-        raise ValueError(f"rebatch needs opset {_OLDEST_OPSET} or later; convert the model first")
-    if copy.functions:
-        try:
-            ir.passes.common.InlinePass()(copy)
-        except (ValueError, ir.passes.PassError) as error:
-            raise ValueError(f"rebatch cannot inline the model's functions: {error}") from error
+    copy, inputs, old_names = working_copy(model, "rebatch"), {}, set()
     for value in copy.graph.inputs:
         if (axis := axes.get(str(value.name))) is not None:
             old_names.add((declared_dims(value) or ())[axis])

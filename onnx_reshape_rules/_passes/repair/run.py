@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
+from onnx_reshape_rules._analysis.batch import is_batch_name
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.refusal import SamplesMix
 from onnx_reshape_rules._passes.rebatch.working_copy import followed
 from onnx_reshape_rules._passes.repair.baked import Baked, baked_sizes
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
 from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
-from onnx_reshape_rules._passes.resize.plan import ResizePlan, Wanted, inline
+from onnx_reshape_rules._passes.resize.plan import ResizePlan, Wanted
 from onnx_reshape_rules._requirements.run import dim_labels, solved_for
+from onnx_reshape_rules._runtimes.onnx_ir_inliner import inline_functions
 
 _MAX_ALONE = 4
 """Up to so many baked sizes are tried one by one, if they cannot all be freed."""
@@ -73,7 +75,7 @@ def _plan(
 ) -> ResizePlan:
     if not all(baked.runs_at for baked in chosen):
         raise CannotResize([_SHARED])
-    inline(model)
+    inline_functions(model)
     sizes = {name: n for baked in found for at in baked.runs_at[:1] for name, n in at.items()}
     freed = {name for baked in chosen for name in baked.runs_at[0]}
     changes = {
@@ -118,7 +120,7 @@ def _require_a_batch(model: ir.Model, name: str) -> None:
     """At a size of 1, masks and positions leave no trace, and code may rely on it unseen."""
     labels = dim_labels(model.graph.inputs).items()
     axes = {str(value.name): dims.index(name) for value, dims in labels if name in dims}
-    if 0 not in axes.values() and "batch" not in name.lower():
+    if 0 not in axes.values() and not is_batch_name(name):
         raise CannotResize(["at a length of 1, masks and positions leave no trace"])
     try:
         followed(model, axes, 2, Assumptions())

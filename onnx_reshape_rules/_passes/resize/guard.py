@@ -7,11 +7,11 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._emit.builder import Builder
+from onnx_reshape_rules._emit.nodes import nodes_of, store_constants_of_old_opsets
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._ops.facts import FLOAT_TYPES
 from onnx_reshape_rules._passes.resize.doubts import CannotResize
-from onnx_reshape_rules._passes.resize.writer import insert_drafts
 
 
 def guard(model: ir.Model, steps: dict[str, tuple[int, int]]) -> None:
@@ -39,7 +39,8 @@ def guard(model: ir.Model, steps: dict[str, tuple[int, int]]) -> None:
         user.replace_input_with(at, guarded)
     producer, nodes = value.producer(), list(model.graph)
     anchor = nodes[nodes.index(producer) + 1 if producer else 0]
-    insert_drafts(model, b, Names(graphs.all_graphs(model)), anchor)
+    model.graph.insert_before(anchor, nodes_of(b, Names(graphs.all_graphs(model))))
+    store_constants_of_old_opsets(model)
 
 
 def _first_float(model: ir.Model) -> tuple[ir.Value, ir.DataType]:

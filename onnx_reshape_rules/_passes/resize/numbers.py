@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._dims.poly import divide_exactly
 from onnx_reshape_rules._passes.resize.axes import Axis, fixed, merged, scaled, shifted
 from onnx_reshape_rules._passes.resize.doubts import Spot
 from onnx_reshape_rules._passes.resize.makers import (
@@ -129,7 +130,8 @@ class Numbers:
             if fits and (number > 0 or not meaning.function):
                 meaning = meaning if number > 0 else meaning.negated()
                 top, bottom = (self.sizes.final(axis).size for axis in meaning[:2])
-                found.setdefault((top, bottom, meaning.function), meaning)
+                ratio = divide_exactly(top, bottom) or (top, bottom)
+                found.setdefault((ratio, meaning.function), meaning)
         return {self.text(meaning): meaning for meaning in found.values()}
 
     def is_stride(self, number: float, axes: Iterable[Axis]) -> bool:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._model.graphs import READS_SHAPES_ONLY, qualified_op
 from onnx_reshape_rules._ops import ops_that
-from onnx_reshape_rules._ops.effects import PASSING, PRODUCTS, Effect
+from onnx_reshape_rules._ops.effects import COPYING, PASSING, PRODUCTS, Effect
 from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.resize.axes import Axis, merged
 from onnx_reshape_rules._passes.resize.walk import Visit, Walk
@@ -48,7 +48,8 @@ class Origins:
         result = self._walk.changing(node.outputs[0])
         if op == "Range":
             positions.update(dict.fromkeys(result))
-        elif visit.old.effect in _ALONG or (visit.old.effect is Effect.POOLS and not result):
+        elif visit.old.effect in _ALONG or not (result or visit.old.effect in COPYING):
+            # Any op that loses an axis may have summed along it, as a pool over the map does.
             along = self._along(visit)
             sums.update((axis, None) for axis in (*along, merged(along)) if axis.changes)
         elif op == "QuantizeLinear" and any(map(self._may_grow, positions)):
@@ -60,11 +61,14 @@ class Origins:
         return not (isinstance(size, int) and size <= axis.length)
 
     def _along(self, visit: Visit) -> list[Axis]:
-        axes = visit.axes() if visit.inputs[0] else ()
         if visit.roles is None:
-            return list(axes)
-        lanes = (lane for lane in visit.roles.lanes if lane.role is Role.ALONG)
-        return [axes[lane.inputs[0]] for lane in lanes if lane.inputs[0] is not None]
+            return [axis for i, axes in enumerate(visit.inputs) if axes for axis in visit.axes(i)]
+        return [
+            axis
+            for lane in visit.roles.lanes
+            if lane.role is Role.ALONG and (lane.inputs[0] is not None or lane.outputs[0] is None)
+            for axis in visit.on_lane(lane)[:1]
+        ]
 
     def _sources(self, visit: Visit) -> Iterator[Visit]:
         """The nodes that compute its inputs, behind any that only pass them on."""

@@ -14,6 +14,7 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.naming import dim_text, shape_text
 from onnx_reshape_rules._dims.poly import TooLarge
+from onnx_reshape_rules._emit.nodes import store_constants_of_old_opsets
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.names import Names
@@ -169,6 +170,7 @@ class ResizePlan:
                     self._doubts.refuse(Spot(node), str(cause))
                 writer.flush(node)
         self._doubts.raise_any()
+        store_constants_of_old_opsets(self._model)
 
     def _declare(self) -> None:
         # The body of another domain's op is not walked, and that op may need its declarations.
@@ -195,12 +197,3 @@ class ResizePlan:
                 name = text if is_input or text.isidentifier() else None
                 shape[at] = size if isinstance(size, int) else name
         return shape
-
-
-def inline(model: ir.Model) -> None:
-    """Each call of a function may need edits of its own."""
-    try:
-        if model.functions:
-            ir.passes.common.InlinePass()(model)
-    except (ValueError, ir.passes.PassError) as error:
-        raise CannotResize([f"its functions cannot be inlined: {error}"]) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions, InputShapes
-from onnx_reshape_rules._analysis.declared import declared_dims, declared_text, is_placeholder
+from onnx_reshape_rules._analysis.batch import is_batch_name, is_surely_a_batch
+from onnx_reshape_rules._analysis.declared import declared_dims, is_placeholder
 from onnx_reshape_rules._analysis.spelling import is_python_name
+from onnx_reshape_rules._engine.pinned_sizes import misfit_error
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._ops.types import INDEX_TYPES
 from onnx_reshape_rules._passes.resize.plan import Wanted
+from onnx_reshape_rules._requirements.run import axis_label
 
 
 @dataclass
@@ -35,14 +38,14 @@ def read_request(model: ir.Model, input_shapes: InputShapes) -> Request:
     inputs = {str(v.name): v for v in model.graph.inputs if not v.is_initializer()}
     taken = {dim for value in inputs.values() for dim in declared_dims(value) or ()}
     exported: dict[str, int] = {}
-    batches = set()
+    batches, misfit = set(), functools.partial(misfit_error, model, "input_shapes")
     for name, shape in shapes.items():
         if name not in inputs:
-            raise _misfit(model, f"the model has no input named {name!r}")
+            raise misfit(f"the model has no input named {name!r}")
         if (declared := declared_dims(inputs[name])) is None:
-            raise _misfit(model, f"{name!r} declares no shape, so its exported size is unknown")
+            raise misfit(f"{name!r} declares no shape, so its exported size is unknown")
         if len(declared) != len(shape):
-            raise _misfit(model, f"{name!r} has {len(declared)} axes, not {len(shape)}")
+            raise misfit(f"{name!r} has {len(declared)} axes, not {len(shape)}")
         request.changes[name] = {}
         for at, (was, size) in enumerate(zip(declared, shape)):
             if size == was and isinstance(was, int) and (at, len(shape)) == (1, 2):
@@ -50,54 +53,34 @@ def read_request(model: ir.Model, input_shapes: InputShapes) -> Request:
             if size is None or size == was:
                 continue
             if size == 0 or was == 0:
-                raise _misfit(model, f"axis {at} of {name!r} cannot change from or to 0")
+                raise misfit(f"axis {at} of {name!r} cannot change from or to 0")
             if isinstance(size, str) and (is_placeholder(size) or not is_python_name(size)):
-                raise _misfit(model, f"{size!r} is no name for a dim; give one such as 'height'")
+                raise misfit(f"{size!r} is no name for a dim; give one such as 'height'")
             if not isinstance(was, int):
                 request.pins.setdefault(name, [None] * len(shape))[at] = size
             elif isinstance(size, str) and exported.setdefault(size, was) != was:
-                raise _misfit(model, f"{size!r} is given for sizes of {exported[size]} and {was}")
-            elif _is_batch(inputs[name], at, size):
+                raise misfit(f"{size!r} is given for sizes of {exported[size]} and {was}")
+            elif is_batch_name(str(size)) or is_surely_a_batch(inputs[name], at):
                 batches.add((size, was))
                 request.batch_axes[name] = at
             elif size in taken and isinstance(size, str):
-                raise _misfit(model, f"{size!r} is the name of a dynamic dim already")
+                raise misfit(f"{size!r} is the name of a dynamic dim already")
             else:
-                owner = name if is_python_name(name) else f"inputs[{name!r}]"
-                label = size if isinstance(size, str) else f"{owner}.shape[{at}]"
+                label = size if isinstance(size, str) else axis_label(name, at, taken)
                 request.changes[name][at] = Wanted(label, was, None if label == size else int(size))
     if len(batches) > 1:
-        raise _misfit(model, "the inputs are given different batches")
+        raise misfit("the inputs are given different batches")
     for request.batch, was in batches:
         for name, value in inputs.items():
             follows = name not in shapes and (declared_dims(value) or ())[:1] == (was,)
             request.batch_axes.setdefault(name, 0 if follows else None)
         for name, axes in request.changes.items():
             for at, wanted in list(axes.items()):
-                if request.batch == wanted.name or (at, wanted.size, wanted.was) == (
-                    0,
-                    request.batch,
-                    was,
-                ):
+                is_alike = at == 0 and (wanted.size, wanted.was) == (request.batch, was)
+                if is_alike or wanted.name == request.batch:
                     request.batch_axes[name] = at
                     del axes[at]
     return request
-
-
-def _is_batch(value: ir.Value, at: int, size: int | str) -> bool:
-    """The first axis of `[T, 1, C]` or of `[T, C]` may be a length, unless it is named a batch."""
-    if isinstance(size, str) and "batch" in size.lower():
-        return True
-    first, *others = declared_dims(value) or ()
-    is_whole = value.dtype in INDEX_TYPES
-    are_tokens = is_whole and others[:1] not in ([], [1])
-    return at == 0 and (first == 1 or len(others) > 2 or are_tokens)
-
-
-def _misfit(model: ir.Model, problem: str) -> ValueError:
-    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
-    listed = ", ".join(f"{value.name} {declared_text(value)}" for value in inputs) or "none"
-    return ValueError(f"input_shapes: {problem}. The model's inputs are: {listed}")
 
 
 def place_names(model: ir.Model, option: str, given: Any) -> list[str]:

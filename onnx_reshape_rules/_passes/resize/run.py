@@ -8,25 +8,22 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions, InputShapes
 from onnx_reshape_rules._analysis.view import is_constant
-from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.protos import ModelT, private_copy, transformed
+from onnx_reshape_rules._model.protos import ModelT, transformed
 from onnx_reshape_rules._passes.annotate.run import annotate
 from onnx_reshape_rules._passes.cleanup import run_cleanup
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
+from onnx_reshape_rules._passes.rebuilding import adopt, why_onnx_refuses, working_copy
 from onnx_reshape_rules._passes.resize.doubts import CannotResize, Doubts, Spot
 from onnx_reshape_rules._passes.resize.guard import guard
-from onnx_reshape_rules._passes.resize.plan import ResizePlan, inline
+from onnx_reshape_rules._passes.resize.plan import ResizePlan
 from onnx_reshape_rules._passes.resize.request import Request, place_names, read_request
 from onnx_reshape_rules._requirements.run import solved_for_useful_sizes
-from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 from onnx_reshape_rules.rules._general.sequences import UnpackSequence
-
-_OLDEST_OPSET = 7
 
 
 def resize(
@@ -65,7 +62,7 @@ def run_resize(
 ) -> Outcome:
     """`as_exported` makes the same edits for the exported sizes, where they can be checked."""
     request = read_request(model, input_shapes)
-    result = private_copy(model)
+    result = working_copy(model, "resize")
     _simplify(result)
     follow, keep = place_names(result, "follow", follow), place_names(result, "keep", keep)
     for name in sorted({*follow} & {*keep}):
@@ -78,19 +75,12 @@ def run_resize(
     annotate(result, Assumptions())
     _require_sound(result, model)
     outcome.notices[:0] = notices
-    model.graph = result.graph
-    model.metadata_props.update(result.metadata_props)
-    model.functions.clear()
-    model.functions.update(result.functions)
+    adopt(model, result)
     return outcome
 
 
 def _simplify(model: ir.Model) -> None:
     """Leaves one graph of plain nodes to follow."""
-    prepare(model, Assumptions())
-    if model.opset_imports.get("", 0) < _OLDEST_OPSET:
-        raise ValueError(f"resize needs opset {_OLDEST_OPSET} or later; convert the model first")
-    inline(model)
     if any("Sequence" in node.op_type for node in graphs.all_nodes(model)):
         settle(model, [UnpackSequence()], Assumptions(), ANY_BACKEND)
     for value in dict.fromkeys(model.graph.outputs):
@@ -153,7 +143,5 @@ def _require_sound(result: ir.Model, original: ir.Model) -> None:
     """The last line of defence: no node may be known to fail, and onnx must take the result."""
     if (stated := solved_for_useful_sizes(result, Assumptions()).dead_end) is not None:
         raise CannotResize([f"{Spot(stated.node)}: at these sizes, {stated.reason}"])
-    checker, runtime, _ = readings(result)
-    reasons = [*checker.reasons.values(), *runtime.reasons.values()]
-    if reasons and readings(original).are_clean:
-        raise CannotResize([f"onnx would refuse the result: {reasons[0]}"])
+    if reason := why_onnx_refuses(result, original):
+        raise CannotResize([f"onnx would refuse the result: {reason}"])

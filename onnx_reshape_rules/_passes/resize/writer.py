@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._dims.poly import Dim, Poly, static
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.dims import DimWriter, Source
+from onnx_reshape_rules._emit.nodes import nodes_of
 from onnx_reshape_rules._emit.reshapes import reshape
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
@@ -55,7 +56,10 @@ class NodeWriter:
                 self._dims.add(Source(value, tuple(map(self._size_of, axes))))
 
     def flush(self, anchor: ir.Node) -> None:
-        insert_drafts(self._model, self._builder, self._names, anchor)
+        """Puts the new nodes in front of one."""
+        assert anchor.graph is not None
+        anchor.graph.insert_before(anchor, nodes_of(self._builder, self._names))
+        self._builder.drafts.clear()
 
     def set_formula(self, node: ir.Node, slot: int | str | None, make: Make) -> None:
         """Replaces an input, an attribute, or with None the node's result."""
@@ -172,11 +176,8 @@ class NodeWriter:
                 node.resize_outputs(1)
                 return _restate(node, _GLOBAL[node.op_type], node.inputs, kept, node.domain)
             reduction = _required(_REDUCTIONS.get(node.op_type), "kernel_shape")
-            data, axes, b = node.inputs[0], [2 + at for at in whole], self._builder
-            if call.opset >= 18:
-                node.replace_input_with(0, b.node(reduction, data, b.constant(axes)))
-            else:
-                node.replace_input_with(0, b.node(reduction, data, axes=axes))
+            axes = [2 + at for at in whole]
+            node.replace_input_with(0, self._builder.reduce(reduction, node.inputs[0], axes))
             kernel = tuple(fixed(1) if at in whole else axis for at, axis in enumerate(kernel))
         self.set_sizes(node, "kernel_shape", kernel)
         steps = [
@@ -184,25 +185,6 @@ class NodeWriter:
             for at, step in enumerate(strides)
         ]
         self.set_sizes(node, "strides", steps)
-
-
-def insert_drafts(model: ir.Model, builder: Builder, names: Names, anchor: ir.Node) -> None:
-    """Puts the builder's nodes in front of one."""
-    nodes = []
-    for draft in builder.drafts:
-        for value in draft.outputs:
-            value.name = names.new(f"resized_{draft.op_type.lower()}")
-        if draft.op_type == "Constant" and builder.opset < 9:  # it takes only floats
-            tensor = value.const_value = draft.attributes[0].as_tensor()
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-            model.graph.register_initializer(value)
-            model.graph.inputs.extend([value] * (model.ir_version < 4))
-        else:
-            given = draft.domain, draft.op_type, draft.inputs, draft.attributes
-            nodes.append(ir.Node(*given, outputs=draft.outputs))
-    builder.drafts.clear()
-    assert anchor.graph is not None
-    anchor.graph.insert_before(anchor, nodes)
 
 
 def _required(found: Any, attribute: str) -> Any:

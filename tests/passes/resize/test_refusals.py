@@ -16,10 +16,11 @@ from tests.passes.resize.tracing import (
     Trace,
     assert_round_trip,
     assert_runs_as,
+    feed_for,
     named_shapes,
     shapes_of,
 )
-from tests.support import parse, runs
+from tests.support import assert_outputs, parse, runs
 
 ONES = np.ones((4, 4, 3, 3))
 DOUBTS = {
@@ -43,6 +44,30 @@ def test_a_number_that_may_be_the_size(name):
         resize(following(12), {"x": [1, 20, 8]})
     assert_round_trip(following, [12], [20], follow=["it"])
     assert_round_trip(staying, [12], [20], keep=["it"])
+
+
+@pytest.mark.parametrize(
+    "summed",
+    [
+        "com.microsoft.FusedMatMul<transB=1>(h, h)",
+        'Einsum<equation="c,bct->b">(w, h)',
+        "com.microsoft.DynamicQuantizeMatMul(h, columns, scale)",
+        "DFT<onesided=1, axis=2>(signal)",
+    ],
+)
+def test_a_divisor_behind_any_op_that_sums_a_shortened_axis(summed):
+    def build(t):
+        return parse(f"""(float[1,2,{t}] x) => (y)
+            <float n = {{{t // 2}}}, float[2] w = {{1,2}}, float scale = {{1}},
+             int64[1] last = {{3}}> {{
+            h = MaxPool<kernel_shape=[2], strides=[2]>(x) signal = Unsqueeze(h, last)
+            turned = Transpose<perm=[0,2,1]>(h) columns = Cast<to=2>(turned)
+            s = {summed} y = Div(s, n) }}""")
+
+    with pytest.raises(ValueError, match=r"Div 'y': its number 14 may be x.shape\[2\]//2"):
+        resize(build(28), {"x": [1, 2, 40]})
+    (wanted,) = runs(build(40), [feed_for(build(40))])
+    assert_outputs(resize(build(28), {"x": [1, 2, 40]}, follow=["y"]), [wanted])
 
 
 def column(make):
@@ -188,6 +213,13 @@ def test_uneven_pads_may_hold_whether_a_side_is_even(padded):
     with pytest.raises(ValueError, match=r"multiple of 2.*keep 'it'.*try 10 or 12"):
         resize(build(16, 16), {"x": [1, 4, 11, 16]})
     assert_round_trip(build, [16, 16], [11, 16], keep=["it"])
+
+
+def test_the_uneven_pads_of_a_fused_conv():
+    model = parse("""(float[1,1,8,8] x) => (y) <float[1,1,1,1] w = {2}> {
+        y = com.microsoft.FusedConv<strides=[2,2], pads=[0,0,1,1], activation="Relu">(x, w) }""")
+    with pytest.raises(ValueError, match="must be a multiple of 2"):
+        resize(model, {"x": [1, 1, 11, 8]})
 
 
 def test_a_dynamic_result_fails_where_two_readings_part():

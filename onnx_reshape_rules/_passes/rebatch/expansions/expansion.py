@@ -12,11 +12,10 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Builder
+from onnx_reshape_rules._emit.nodes import describe_like, nodes_of
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._ops.call import Call, NotKnown
-from onnx_reshape_rules._passes.rebatch.writer import describe_like, nodes_of
 from onnx_reshape_rules.rules._general.fold_constants import Evaluated
 
 Outputs = Sequence[ir.Value] | None
@@ -97,6 +96,4 @@ def replace_nodes(
             node.graph, node, [node], nodes, node.outputs, outputs
         )
         successors.append(nodes[-1])
-    if planned and planned[0][0].opset < MIN_OPSET:  # A Constant held only floats.
-        ir.passes.common.LiftConstantsToInitializersPass(size_limit=0)(model)
     return successors

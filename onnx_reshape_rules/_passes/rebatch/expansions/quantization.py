@@ -21,15 +21,10 @@ def dynamic_quantize(at: Expansion) -> Outputs:
     # An axis of size 1 that is left alone can hold the samples.
     rank, axes = len(at.call.dims()), [a for a, dim in enumerate(at.call.dims()) if dim != 1]
 
-    def extreme(op_type: str) -> ir.Value:
-        if not axes:
-            return data
-        if at.opset < 18:
-            return at.node(op_type, data, axes=axes)
-        return at.node(op_type, data, at.constant(axes))
-
-    low = at.node("Min", extreme("ReduceMin"), zero)
-    high = at.node("Max", extreme("ReduceMax"), zero)
+    low, high = (
+        at.node(op, at.reduce(f"Reduce{op}", data, axes) if axes else data, zero)
+        for op in ("Min", "Max")
+    )
     scale = at.node("Div", at.node("Sub", high, low), steps)
     scale = at.node("Where", at.node("Equal", low, high), one, scale)
     zero_point = at.node("Round", at.node("Neg", at.node("Div", low, scale)))

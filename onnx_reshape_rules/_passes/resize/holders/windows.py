@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from onnx_reshape_rules._ops import ops_that
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.repeats import pads_of
-from onnx_reshape_rules._ops.windows import is_same_padded, windows_of
+from onnx_reshape_rules._ops.windows import is_channels_last, is_same_padded, windows_of
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled, shifted
 from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
 from onnx_reshape_rules._passes.resize.walk import Holder, Visit
@@ -19,7 +21,7 @@ def pool(visit: Visit) -> list[SizedAxes | None]:
     if not results or not (axes := results[0]) or is_same_padded(old):
         return results
     kernel, whole, result = old.attr("kernel_shape"), [], list(axes)
-    first = 1 if old.attr("channels_last", 0) else 2
+    first = 1 if is_channels_last(old) else 2
     spans = list(map(fixed, kernel))
     for at, (extent, stride, *pads) in enumerate(windows_of(old, kernel)):
         side = visit.axes()[first + at]
@@ -55,7 +57,7 @@ def windowed(visit: Visit) -> list[SizedAxes | None]:
     """Pads that differ on the two ends of a strided axis may be "same" padding for that size."""
     results, strides = by_shape_function(visit), visit.old.attr("strides", None) or ()
     pads = visit.old.attr("pads", None) or [0] * 2 * len(strides)
-    sides = visit.axes()[2:] if results and not visit.node.domain else ()
+    sides = visit.axes()[1 if is_channels_last(visit.old) else 2 :] if results else ()
     for side, stride, before, after in zip(sides, strides, pads, pads[len(strides) :]):
         if stride > 1 and side.changes and (after == before + 1 or side in visit.walk.uneven):
             visit.later(_keep_remainder, side, stride)
@@ -104,5 +106,5 @@ HOLDERS: dict[str, Holder] = {
     "CenterCropPad": center_crop_pad,
     "Pad": pad,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool", "com.microsoft.QLinearAveragePool"), pool),
-    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), windowed),
+    **dict.fromkeys(ops_that(Effect.CONVOLVES) - {"ConvTranspose"}, windowed),
 }
