@@ -15,6 +15,7 @@ def add_assumption_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--trust-annotations",
         action=argparse.BooleanOptionalAction,
+        default=False,
         help="believe declared shapes where the analysis knows nothing",
     )
     command.add_argument(
@@ -52,27 +53,27 @@ def add_input_shape_flag(command: argparse.ArgumentParser, meaning: str) -> None
 
 
 def input_shapes_of(arguments: argparse.Namespace) -> dict[str, Any]:
-    return _once_each("--input-shape", arguments.input_shape)
+    return once_each("--input-shape", arguments.input_shape)
 
 
 def assumption_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = {
+    return {
         **size_keywords(arguments),
         "trust_annotations": arguments.trust_annotations,
         "freeze_initializers": arguments.freeze_initializers,
     }
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def size_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
         "assume_nonempty": arguments.assume_nonempty,
         "input_shapes": input_shapes_of(arguments),
-        "dims": _once_each("--dim", arguments.dim),
+        "dims": once_each("--dim", arguments.dim),
     }
 
 
-def _once_each(flag: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def once_each(flag: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeatable flag's values by name. Two different values for one name are an error."""
     given: dict[str, Any] = {}
     for name, value in pairs:
         if given.setdefault(name, value) != value:

@@ -1,4 +1,4 @@
-"""What every command that writes a model does with its files."""
+"""What the commands that write a model share: reading it, --verify, and writing it."""
 
 from __future__ import annotations
 
@@ -11,36 +11,49 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.batch import has_default
 from onnx_reshape_rules._analysis.declared import declared_text
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
+from onnx_reshape_rules._cli.verify import Verifier, add_verify_flags, verdict
 from onnx_reshape_rules._model.descriptions import Descriptions
 from onnx_reshape_rules._model.protos import to_proto
 from onnx_reshape_rules._model.reading import Stored
 from onnx_reshape_rules._model.writing import check_destination, write_model
 from onnx_reshape_rules._verify.runner import Runner
 
-Verifier = Callable[[Runner, Runner], int]
-"""Takes the original and the result, says what it found, and returns an exit code."""
+ROUNDING_TOLERANCE = 1e-4
+"""The default for a command that may change the last bits of a float."""
 
 
-def add_file_arguments(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", type=Path, metavar="IN", help="binary ONNX, or text by its name")
+def add_edit_arguments(
+    command: argparse.ArgumentParser, verified: str, tolerance: str = str(ROUNDING_TOLERANCE)
+) -> None:
+    """`verified` and `tolerance` are for the help: what --verify tests, and the default."""
+    command.add_argument("model", type=Path, metavar="IN", help="the model")
     command.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT", help="may be IN"
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="where to write; may be IN"
     )
     command.add_argument(
         "--share-weights",
         action="store_true",
         help="leave external weights in IN's data file, which must then stay as it is",
     )
+    command.add_argument("--verify", action="store_true", help=f"write only if {verified}")
+    add_verify_flags(command, tolerance)
 
 
 class Edit:
     """A model on its way from one file to another. Change `model` in place, and then `save`."""
 
-    def __init__(self, arguments: argparse.Namespace) -> None:
+    def __init__(
+        self, arguments: argparse.Namespace, tolerance: float = ROUNDING_TOLERANCE
+    ) -> None:
+        self._verifier = Verifier(arguments, tolerance) if arguments.verify else None
+        flags = arguments.feeds, arguments.tolerance, arguments.timeout
+        if not arguments.verify and flags != (None, None, None):
+            raise ValueError("--feeds, --tolerance and --timeout go with --verify")
         self._source, self._output = arguments.model, arguments.output
         self._shares = arguments.share_weights
         self._stored, self.model = load(self._source)
@@ -51,18 +64,29 @@ class Edit:
         """A model that was made from this one, with the folder of its weights."""
         return Stored(to_proto(model, self._stored.proto), self._stored.folder)
 
-    def save(
-        self,
-        summary: Iterable[str] = (),
-        verify: Verifier | None = None,
-        original: Callable[[Path], Runner] = Runner,
-    ) -> int:
-        """Writes the model and prints the summary, unless `verify` objects. Gives the exit code."""
+    def same_as(
+        self, reference: Callable[[Path], Runner], promise: Assumptions
+    ) -> Callable[[Verifier], int]:
+        """The usual test for `save`: the result gives what `reference(IN)` expects of it."""
+
+        def verify(verifier: Verifier) -> int:
+            # IN is read again, since to rename an initializer also renames it in the loaded proto.
+            pair = reference(self._source), Runner(self.stored(self.model))
+            return verdict(verifier.compare(*pair, promise, verifier.feeds))
+
+        return verify
+
+    def save(self, summary: Iterable[str], verify: Callable[[Verifier], int]) -> int:
+        """Writes the model, prints the summary, and returns 0.
+
+        Under --verify, `verify` runs first. If its exit code is not 0, nothing is written.
+        """
         self._descriptions.restore()
-        # The original is read again: onnxscript's passes rename the tensors that it shares.
-        if verify and (code := verify(original(self._source), Runner(self.stored(self.model)))):
-            say(f"{self._output} was not written")
-            return code
+        if self._verifier:
+            progress("preparing to verify")
+            if code := verify(self._verifier):
+                say(f"{self._output} was not written")
+                return code
         with _tidy_on_sigterm():
             data_files = write_model(
                 self.model, self._stored, self._output, self._source, self._shares, progress

@@ -1,3 +1,5 @@
+"""The `onnx-reshape-rules` command: its subcommands, and errors as exit codes."""
+
 from __future__ import annotations
 
 import argparse
@@ -9,7 +11,7 @@ from collections.abc import Sequence
 
 from onnx_reshape_rules import __version__
 from onnx_reshape_rules._cli import check, clean, rebatch, relayout, resize, shapes, verify
-from onnx_reshape_rules._cli.terminal import say
+from onnx_reshape_rules._cli.terminal import say, ticking
 
 COMMANDS = {
     "clean": clean,
@@ -30,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 all is well, 1 something was found, 2 the command could not run.",
     )
     top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = top.add_subparsers(dest="command", required=True)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
@@ -49,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     collects = gc.isenabled()
     gc.disable()
     try:
-        return int(COMMANDS[arguments.command].run(arguments))
+        with ticking():
+            return int(COMMANDS[arguments.command].run(arguments))
     except KeyboardInterrupt:
         say("interrupted", stream=sys.stderr)
         return 130

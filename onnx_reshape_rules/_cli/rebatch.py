@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import argparse
 import functools
+import re
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._cli.editing import Edit, add_file_arguments, interface
+from onnx_reshape_rules._cli.assumption_flags import once_each
+from onnx_reshape_rules._cli.editing import Edit, add_edit_arguments, interface
 from onnx_reshape_rules._cli.terminal import progress, say
-from onnx_reshape_rules._cli.verify import (
-    ROUNDING_TOLERANCE,
-    add_verify_flags,
-    compare,
-    wants_verifying,
-)
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
 from onnx_reshape_rules._verify.samples import SampleBySample
 
+_WHOLE_NUMBER = r"\s*[-+]?\d+\s*"
+
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
-    add_file_arguments(command)
+    add_edit_arguments(command, "each sample gets what it got before")
     command.add_argument(
         "--batch",
         type=_name_or_size,
@@ -52,32 +50,26 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         action="store_true",
         help="believe declared shapes where the analysis knows nothing",
     )
-    command.add_argument(
-        "--verify", action="store_true", help="write only if each sample gets what it got before"
-    )
-    add_verify_flags(command, str(ROUNDING_TOLERANCE))
 
 
 def _name_or_size(text: str) -> str | int:
-    try:
+    if re.fullmatch(_WHOLE_NUMBER, text):
         return int(text)
-    except ValueError:
-        return text
+    if text[:1].isdigit():
+        raise argparse.ArgumentTypeError(f"expected a dim name or a whole number, not {text!r}")
+    return text
 
 
 def _axis(text: str) -> tuple[str, int | None]:
-    name, _, axis = text.rpartition(":")
-    if name and axis.lower() == "none":
-        return name, None
-    if not name or not isinstance(number := _name_or_size(axis), int):
-        raise argparse.ArgumentTypeError(f"{text!r} is not as in state:1 or rate:none")
-    return name, number
+    if not (match := re.fullmatch(rf"(.+):(?:({_WHOLE_NUMBER})|none)", text, re.IGNORECASE)):
+        raise argparse.ArgumentTypeError(
+            f"expected INPUT:AXIS, such as state:1 or rate:none, not {text!r}"
+        )
+    return match[1], int(match[2]) if match[2] else None
 
 
 def run(arguments: argparse.Namespace) -> int:
-    verifies, batch, axes = wants_verifying(arguments), arguments.batch, dict(arguments.axis)
-    if len(axes) < len(set(arguments.axis)):
-        raise ValueError("--axis gives one input two batch axes")
+    batch, axes = arguments.batch, once_each("--axis", arguments.axis)
     edit = Edit(arguments)
     progress("following the samples")
     assumptions = Assumptions(trust_annotations=arguments.trust_annotations)
@@ -86,13 +78,10 @@ def run(arguments: argparse.Namespace) -> int:
     )
     say(*rebatched.outcome.notices)
     promise = Assumptions(dims={batch: range(1, INT64_MAX)} if isinstance(batch, str) else None)
-    verify = functools.partial(
-        compare, arguments, default_tolerance=ROUNDING_TOLERANCE, promise=promise
-    )
-    original = functools.partial(
+    reference = functools.partial(
         SampleBySample,
         result=edit.model,
         rebatched=rebatched,
         whole_batch=arguments.from_batch is None,
     )
-    return edit.save(interface(edit.model), verify if verifies else None, original)
+    return edit.save(interface(edit.model), edit.same_as(reference, promise))

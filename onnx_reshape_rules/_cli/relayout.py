@@ -8,21 +8,16 @@ import functools
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._cli.editing import Edit, add_file_arguments, interface
-from onnx_reshape_rules._cli.terminal import say
-from onnx_reshape_rules._cli.verify import (
-    ROUNDING_TOLERANCE,
-    add_verify_flags,
-    compare,
-    wants_verifying,
-)
+from onnx_reshape_rules._cli.assumption_flags import once_each
+from onnx_reshape_rules._cli.editing import Edit, add_edit_arguments, interface
+from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.relayout import run_relayout
 from onnx_reshape_rules._verify.transposed import Transposed
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
-    add_file_arguments(command)
+    add_edit_arguments(command, "the outputs are the same, transposed")
     command.add_argument(
         "--layout",
         type=_layout,
@@ -31,34 +26,28 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         metavar="NAME:OLD:NEW",
         help="an input or output, its order of axes, and the wanted one: x:NHWC:NCHW; repeatable",
     )
-    command.add_argument(
-        "--verify", action="store_true", help="write only if the outputs are the same, transposed"
-    )
-    add_verify_flags(command, str(ROUNDING_TOLERANCE))
 
 
 def _layout(text: str) -> tuple[str, tuple[str, str]]:
     """A name may hold colons itself, as TensorFlow's do."""
     name, *orders = text.rsplit(":", 2)
     if len(orders) != 2 or not name:
-        raise argparse.ArgumentTypeError(f"{text!r} is not as in image:NHWC:NCHW")
+        raise argparse.ArgumentTypeError(
+            f"expected NAME:OLD:NEW, such as image:NHWC:NCHW, not {text!r}"
+        )
     return name, (orders[0], orders[1])
 
 
 def run(arguments: argparse.Namespace) -> int:
-    verifies, layouts = wants_verifying(arguments), dict(arguments.layout)
-    if len(layouts) < len(set(arguments.layout)):
-        raise ValueError("--layout gives one tensor two layouts")
+    layouts = once_each("--layout", arguments.layout)
     edit = Edit(arguments)
     before = _transposes(edit.model)
+    progress("moving the Transposes")
     relaid = run_relayout(edit.model, layouts)
     say(*relaid.outcome.notices)
     summary = [*interface(edit.model), f"Transposes: {before} -> {_transposes(edit.model)}"]
-    verify = functools.partial(
-        compare, arguments, default_tolerance=ROUNDING_TOLERANCE, promise=Assumptions()
-    )
-    original = functools.partial(Transposed, result=edit.model, perms=relaid.perms)
-    return edit.save(summary, verify if verifies else None, original)
+    reference = functools.partial(Transposed, result=edit.model, perms=relaid.perms)
+    return edit.save(summary, edit.same_as(reference, Assumptions()))
 
 
 def _transposes(model: ir.Model) -> int:

@@ -15,7 +15,12 @@ def _names(text: str) -> list[str]:
 
 
 def add_rule_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--backend", choices=list(PROFILES), help="the forms to aim for")
+    command.add_argument(
+        "--backend",
+        choices=list(PROFILES),
+        metavar="NAME",
+        help="write only forms that this backend takes: %(choices)s",
+    )
     command.add_argument(
         "--avoid",
         action="extend",

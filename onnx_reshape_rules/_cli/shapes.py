@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,8 @@ _LONGEST_FORMULA = 40
 
 @dataclass(frozen=True)
 class Row:
+    """One tensor. It is `explained` if its type and all its dims follow from the inputs' dims."""
+
     name: str
     op_type: str
     location: str
@@ -40,7 +43,7 @@ class Row:
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", type=Path, metavar="MODEL", help="binary ONNX, or text")
+    command.add_argument("model", type=Path, metavar="MODEL")
     command.add_argument("--json", action="store_true", help="print the same as JSON")
     command.add_argument(
         "--all", action="store_true", help="list every tensor of a large model too"
@@ -90,7 +93,7 @@ class _ShortShapes:
         return self._names.get(formula, formula)
 
     def legend(self) -> list[str]:
-        """For the names that are new since the last one."""
+        """Spells out the short names that no earlier legend has."""
         new, self._explained = list(self._names.items())[self._explained :], len(self._names)
         return [f"  where {name} = {formula}" for formula, name in new]
 
@@ -168,14 +171,16 @@ def _table(rows: list[Row], shapes: _ShortShapes) -> Iterator[str]:
 
 
 def _shortened(rows: list[Row], claims: Claims) -> int:
-    """How many formulas owe some of their length to empty tensors."""
+    """How many formulas would be shorter if no tensor were empty."""
+    rows = [row for row in rows if row.explained and re.search(r"min\(|max\(", str(row.shape))]
+    if not rows:
+        return 0
     analysis = claims.analysis
     nonempty = dataclasses.replace(analysis.assumptions, assume_nonempty=True)
     promised = {(r.name, r.location): r.shape for r in _rows(Claims(analysis.model, nonempty))}
     return sum(
         len(str(promised.get((row.name, row.location), row.shape))) < len(str(row.shape))
         for row in rows
-        if row.explained and ("min(" in str(row.shape) or "max(" in str(row.shape))
     )
 
 

@@ -10,11 +10,11 @@ from onnx_reshape_rules._cli.assumption_flags import add_size_flags, size_keywor
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._verify.comparison import SideBySide
+from onnx_reshape_rules._verify.feeds import Feeds, listed
+from onnx_reshape_rules._verify.result import Verification
 from onnx_reshape_rules._verify.runner import DEFAULT_TIMEOUT, Runner, require_onnxruntime
 from onnx_reshape_rules._verify.tolerance import Default
 
-ROUNDING_TOLERANCE = 1e-4
-"""The default for a command that may change the last bits of a float."""
 EXIT_CODES = {"same": 0, "different": 1, "not verified": 2}
 
 
@@ -35,6 +35,7 @@ def add_verify_flags(command: argparse.ArgumentParser, default: str) -> None:
     command.add_argument(
         "--tolerance",
         type=float,
+        metavar="X",
         help=f"for floats, as a share of an output's size (default: {default})",
     )
     command.add_argument(
@@ -45,42 +46,37 @@ def add_verify_flags(command: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def wants_verifying(arguments: argparse.Namespace) -> bool:
-    """Whether a command that rewrites was given --verify. Asked before the model is read."""
-    if arguments.verify:
-        require_onnxruntime()
-    elif (arguments.feeds, arguments.tolerance, arguments.timeout) != (None, None, None):
-        raise ValueError("--feeds, --tolerance and --timeout go with --verify")
-    return bool(arguments.verify)
-
-
 def run(arguments: argparse.Namespace) -> int:
-    require_onnxruntime()
-    paths = arguments.model, arguments.rewritten
-    original, rewritten = (Runner(load(path)[0]) for path in paths)
-    return compare(arguments, original, rewritten, 0)
+    verifier, promise = Verifier(arguments, 0), promise_of(arguments)
+    original, rewritten = (Runner(load(path)[0]) for path in (arguments.model, arguments.rewritten))
+    return verdict(verifier.compare(original, rewritten, promise, verifier.feeds))
 
 
-def comparison(
-    arguments: argparse.Namespace, original: Runner, rewritten: Runner, default_tolerance: float
-) -> SideBySide:
-    tolerance = Default(default_tolerance) if arguments.tolerance is None else arguments.tolerance
-    timeout = DEFAULT_TIMEOUT if arguments.timeout is None else arguments.timeout
-    return SideBySide(original, rewritten, tolerance, progress, timeout)
-
-
-def compare(
-    arguments: argparse.Namespace,
-    original: Runner,
-    rewritten: Runner,
-    default_tolerance: float,
-    promise: Assumptions | None = None,
-) -> int:
-    promise = promise or Assumptions(
+def promise_of(arguments: argparse.Namespace) -> Assumptions:
+    return Assumptions(
         **size_keywords(arguments), freeze_initializers=arguments.freeze_initializers
     )
-    result = comparison(arguments, original, rewritten, default_tolerance).run(
-        arguments.feeds, promise
-    )
-    say(*str(result).split("\n"))
+
+
+class Verifier:
+    """Compares models as the flags say. Make it first, so that bad feeds stop a command early."""
+
+    def __init__(self, arguments: argparse.Namespace, default_tolerance: float) -> None:
+        require_onnxruntime()
+        self.feeds = None if arguments.feeds is None else listed(arguments.feeds)
+        tolerance, timeout = arguments.tolerance, arguments.timeout
+        self._tolerance = Default(default_tolerance) if tolerance is None else tolerance
+        self._timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+
+    def compare(
+        self, original: Runner, rewritten: Runner, promise: Assumptions, feeds: Feeds | None
+    ) -> Verification:
+        progress("loading both models on onnxruntime")
+        both = SideBySide(original, rewritten, self._tolerance, progress, self._timeout)
+        return both.run(feeds, promise)
+
+
+def verdict(result: Verification, prefix: str = "") -> int:
+    """Prints the result, and returns its exit code."""
+    say(*f"{prefix}{result}".split("\n"))
     return EXIT_CODES[result.status]

@@ -1,10 +1,11 @@
-"""The options that every entry point spells alike. Each is listed here or in `Assumptions`."""
+"""The keywords of `cleanup`, `optimize` and `check`: `Assumptions`, and which rules run."""
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 
 ExtraRule = type[Rule] | Rule | RewriteRule
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_NAMES_SHOWN = 8
 
 
 class Keywords(AssumptionKeywords, total=False):
@@ -46,14 +48,14 @@ class Options(Assumptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "avoid", _avoided(self.avoid))
+        object.__setattr__(self, "avoid", _names("avoid", self.avoid, AVOIDABLE))
         profile_named(self.backend)
         if not isinstance(self.repair, bool):
             raise TypeError(f"repair must be True or False, not {self.repair!r}")
         object.__setattr__(self, "max_rank", _rank_limit(self.max_rank))
         object.__setattr__(self, "extra_rules", _extra_rules(self.extra_rules))
         known = RULE_NAMES.union(rule.name for rule in self._extra if rule.name)
-        object.__setattr__(self, "skip", _rule_names(self.skip, known))
+        object.__setattr__(self, "skip", _names("skip", self.skip, known))
 
     @property
     def _profile(self) -> Profile:
@@ -70,7 +72,7 @@ class Options(Assumptions):
 
     @property
     def own_rules(self) -> list[Rule]:
-        """The extra rules of our kind."""
+        """The extra rules that subclass `Rule`."""
         return [r for r in self._extra if isinstance(r, Rule) and r.name not in self.skip]
 
     @property
@@ -87,7 +89,10 @@ class Options(Assumptions):
         after: Sequence[type[Rule] | Rule] = (),
         with_patterns: bool = True,
     ) -> list[Proposer]:
-        """Fresh rules for one run. On each node, the first that applies is applied."""
+        """Fresh rules for one run, in the order in which they are tried on a node.
+
+        `before` and `after` go around the profile's rules. The user's extra rules come last.
+        """
         last = () if self.target.max_rank is None else RANK_RULES
         given = (*before, *self._profile.rules, *after, *last)
         listed = [rule() if isinstance(rule, type) else rule for rule in given]
@@ -97,6 +102,7 @@ class Options(Assumptions):
 
 
 def _for_the_engine(rule: RewriteRule) -> Proposer:
+    """Wraps a rule of onnxscript's, and unwraps one of ours that came through `Rule.rule()`."""
     if not isinstance(rule, Adapter):
         return ForeignRule(rule)
     if rule.run.assumptions != Assumptions():
@@ -104,13 +110,15 @@ def _for_the_engine(rule: RewriteRule) -> Proposer:
     return rule.rule
 
 
-def _avoided(names: Iterable[str]) -> tuple[str, ...]:
+def _names(option: str, names: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
     listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else None
     if listed is None or not all(isinstance(name, str) for name in listed):
-        raise TypeError(f"avoid must list names, as in ['Squeeze', 'Flatten'], not {names!r}")
+        raise TypeError(f"{option} must list names, as in {[min(known)]}, not {names!r}")
     for name in listed:
-        if name not in AVOIDABLE:
-            raise ValueError(f"cannot avoid {name!r}; what can be is {', '.join(AVOIDABLE)}")
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, _NAMES_SHOWN, cutoff=0)
+            which = "it takes only" if len(nearest) == len(known) else "the nearest names are"
+            raise ValueError(f"{option} does not take {name!r}; {which} {', '.join(nearest)}")
     return listed
 
 
@@ -135,17 +143,6 @@ def _extra_rules(rules: Iterable[ExtraRule]) -> tuple[ExtraRule, ...]:
         raise TypeError(
             f"extra_rules must list subclasses of Rule or onnxscript's RewriteRules, not {rules!r}"
         )
-    return listed
-
-
-def _rule_names(names: Iterable[str], known: frozenset[str]) -> tuple[str, ...]:
-    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else None
-    if listed is None or not all(isinstance(name, str) for name in listed):
-        raise TypeError(f"skip must list names of rules, as in ['FuseReshapes'], not {names!r}")
-    for name in listed:
-        if name not in known:
-            listing = ", ".join(sorted(known))
-            raise ValueError(f"skip: no rule is named {name!r}; the known ones are {listing}")
     return listed
 
 

@@ -20,7 +20,7 @@ from onnx_reshape_rules.rules import InlineDecidedIf
 
 logger = logging.getLogger("onnx_reshape_rules")
 
-# Finding the very option takes several more runs, which a log line is not worth.
+# To find the right option takes several more runs, so the log points to `check`, which makes them.
 _WAY_OUT = "check finds the mildest way out, such as --assume-nonempty or --input-shape"
 
 
@@ -39,6 +39,7 @@ class Outcome:
         self.changes += settled.changes
 
     def finished(self, analysis: Analysis, backend: Backend) -> Outcome:
+        """Records what the backend still refuses in the rewritten model."""
         self.refusals = list(Leftovers(analysis, backend).refused())
         return self
 
@@ -52,7 +53,7 @@ class Outcome:
 
 
 def start(model: ir.Model, options: Options, *, must_run: bool = True) -> Outcome:
-    """Prepares a model for the rules."""
+    """Does what comes before the rules: sorts the nodes, applies pins, and runs `repair`."""
     prunes = InlineDecidedIf.__name__ not in options.skip
     outcome = Outcome(prepare(model, options, must_run=must_run, prunes=prunes))
     if options.repair:

@@ -54,25 +54,23 @@ def run_relayout(model: ir.Model, layouts: Layouts) -> Relaid:
     perms = {name: _perm(name, orders) for name, orders in layouts.items()}
     options, graph = Options(), model.graph
     sort_nodes(model)
-    ends = {str(value.name): value for value in (*graph.inputs, *graph.outputs)}
-    for name in (name for name in perms if name not in ends):
-        listed = ", ".join(n for n, value in ends.items() if not value.is_initializer())
+    interface = {str(value.name): value for value in (*graph.inputs, *graph.outputs)}
+    for name in (name for name in perms if name not in interface):
+        listed = ", ".join(n for n, value in interface.items() if not value.is_initializer())
         raise ValueError(f"the model has no input or output {name!r}; it has {listed}")
     analysis = Analysis(model, options)
     for name, perm in perms.items():
-        _require_fit(analysis, ends[name], perm)
+        _require_transposable(analysis, interface[name], perm)
     outcome, names = start(model, options), Names(graphs.all_graphs(model))
     model.opset_imports.setdefault("", MIN_OPSET)
-    moved = {ends[name]: perm for name, perm in perms.items() if perm != tuple(sorted(perm))}
+    moved = {interface[name]: perm for name, perm in perms.items() if perm != tuple(sorted(perm))}
     # Outputs go first, while the analysis still knows what their producers read.
     for value, perm in sorted(moved.items(), key=lambda item: item[0].producer() is None):
         if value.producer() is None:
-            _turn_source(graph, value, perm, names)
+            _transpose_source(graph, value, perm, names)
         else:
-            _turn_output(analysis, value, perm, names)
+            _transpose_output(analysis, value, perm, names)
     sort_nodes(model)
-    if model.opset_imports[""] < MIN_OPSET:
-        outcome.notices.append(f"The Transposes stay: the rules need opset {MIN_OPSET} or later.")
     rules = options.rules(after=(PermuteWeights, PushTransposes))
     settled = settle(model, rules, options, options.target)
     outcome.add(settled)
@@ -90,7 +88,7 @@ def _perm(name: str, orders: Sequence[str]) -> Perm:
     return tuple(map(old.index, new))
 
 
-def _require_fit(analysis: Analysis, value: ir.Value, perm: Perm) -> None:
+def _require_transposable(analysis: Analysis, value: ir.Value, perm: Perm) -> None:
     if value.type is not None and not isinstance(value.type, ir.TensorType):
         raise ValueError(f"{value.name!r} is no tensor")
     for known in (value.shape, analysis.fact(value).dims):
@@ -101,7 +99,7 @@ def _require_fit(analysis: Analysis, value: ir.Value, perm: Perm) -> None:
         raise ValueError(f"{value.name!r} is {value.dtype}, which Transpose lacks at opset {opset}")
 
 
-def _turn_source(graph: ir.Graph, value: ir.Value, perm: Perm, names: Names) -> None:
+def _transpose_source(graph: ir.Graph, value: ir.Value, perm: Perm, names: Names) -> None:
     """An input or an initializer takes the new order, and its readers get it transposed back."""
     uses = list(value.uses())
     back = _transpose(value, inverted(perm), names)
@@ -114,20 +112,23 @@ def _turn_source(graph: ir.Graph, value: ir.Value, perm: Perm, names: Names) -> 
         value.const_value = ir.tensor(array, default.dtype, value.name)
 
 
-def _turn_output(analysis: Analysis, old: ir.Value, perm: Perm, names: Names) -> None:
+def _transpose_output(analysis: Analysis, old: ir.Value, perm: Perm, names: Names) -> None:
     """A new node gives the output. Any other readers keep the old tensor."""
-    graph, name, maker = analysis.model.graph, str(old.name), old.producer()
-    assert maker is not None
+    graph, name, producer = analysis.model.graph, str(old.name), old.producer()
+    assert producer is not None
     old.name = names.new(name)
-    if _dequantises_int8(analysis, maker):
+    if _dequantises_int8(analysis, producer):
         # onnxruntime fails to load an int8 DequantizeLinear that only a Transpose follows.
-        levels, *parameters = maker.inputs
-        turned, attributes = _transpose(levels, perm, names), dict(maker.attributes)
-        axis = maker.attributes.get_int("axis", 1)
+        levels, *parameters = producer.inputs
+        transposed, attributes = _transpose(levels, perm, names), dict(producer.attributes)
+        axis = producer.attributes.get_int("axis", 1)
         if graph.opset_imports[""] >= 13 and axis in range(-len(perm), len(perm)):
             attributes["axis"] = ir.AttrInt64("axis", perm.index(axis % len(perm)))
-        inputs = [*turned.outputs, *parameters]
-        nodes = [turned, ir.Node("", maker.op_type, inputs, attributes, name=names.new_node(name))]
+        inputs = [*transposed.outputs, *parameters]
+        nodes = [
+            transposed,
+            ir.Node("", producer.op_type, inputs, attributes, name=names.new_node(name)),
+        ]
     else:
         nodes = [_transpose(old, perm, names)]
     graph.extend(nodes)

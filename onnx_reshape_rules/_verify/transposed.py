@@ -21,11 +21,13 @@ class Transposed(Runner):
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         back = {name: inverted(perm) for name, perm in self._perms.items()}
-        outputs = super().run({name: _turned(x, back.get(name)) for name, x in feed.items()})
-        return [_turned(y, self._perms.get(name)) for name, y in zip(self.output_names, outputs)]
+        outputs = super().run({name: _transposed(x, back.get(name)) for name, x in feed.items()})
+        return [
+            _transposed(y, self._perms.get(name)) for name, y in zip(self.output_names, outputs)
+        ]
 
 
-def _turned(array: Any, perm: Perm | None) -> Any:
+def _transposed(array: Any, perm: Perm | None) -> Any:
     if perm is None:
         return array
     if np.ndim(array) != len(perm):

@@ -229,4 +229,32 @@ def test_a_rewrite_is_found_with_changes_and_left_out_with_skip(command, tmp_pat
     assert "Materialize" not in command(*clean, "--skip", "MaterializeReshapeShape")[1]
     assert targets(load(tmp_path / "o.onnx")) == [None]
     code, _, error = command(*clean, "--skip", "Materialise")
-    assert (code, "FuseReshapes" in error) == (2, True)
+    assert (code, "are MaterializeReshapeShape, " in error, len(error) < 300) == (2, True, True)
+
+
+def test_missing_feeds_stop_a_command_before_its_work(command, tmp_path):
+    flags = "-o", tmp_path / "o.onnx", "--changes", "--verify", "--feeds", tmp_path / "no.npz"
+    code, printed, error = command("clean", SMALL, *flags)
+    assert (code, printed, "no.npz: No such file" in error) == (2, "", True)
+
+
+@pytest.mark.parametrize(("shape", "is_idle"), [("x:1,3,-1,-1", True), ("x:1,3,-1,64", False)])
+def test_resize_says_when_no_size_changed(command, tmp_path, shape, is_idle):
+    model = DATA / "static" / "yolohead.dynamo.b1.onnx"
+    code, printed, _ = command("resize", model, "-o", tmp_path / "o.onnx", "--input-shape", shape)
+    assert (code, "no size changed" in printed) == (0, is_idle)
+
+
+@pytest.mark.parametrize(
+    ("words", "step"),
+    [
+        ("clean -o o.onnx --verify", "loading both models"),
+        ("relayout -o o.onnx --layout x:NC:CN", "moving the Transposes"),
+        ("check", "reading"),
+    ],
+)
+def test_a_terminal_shows_each_step_and_is_left_clear(command, monkeypatch, tmp_path, words, step):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    status = command(*words.split(), SMALL)[2]
+    assert (f" s: {step}" in status, status.endswith("\r\x1b[K")) == (True, True)

@@ -74,9 +74,10 @@ def test_verify_on_given_feeds_with_samples_inside_an_axis(command, files, tmp_p
         ((), "rate []. Give each one's batch axis, as in axes={'state': 1}"),
         ((*FLAGS, "--from-batch", "2"), "the inputs declare a batch of 1"),
         (("--axis", "rate:none"), "the batch axes differ in size"),
-        (("--axis", "state"), "'state' is not as in state:1"),
+        (("--axis", "state"), "such as state:1 or rate:none, not 'state'"),
         (("--axis", "z:0"), "no input named 'z'"),
-        ((*FLAGS, "--axis", "state:0"), "two batch axes"),
+        ((*FLAGS, "--axis", "state:0"), "--axis gives 'state' both 1 and 0"),
+        ((*FLAGS, "--batch", "1..8"), "a dim name or a whole number"),
         ((*FLAGS, "--batch", "0"), "batch must be 1 or more"),
     ],
 )
