@@ -63,13 +63,9 @@ def solve(
 ) -> Solution | None:
     """For the sizes from `least` up. None if there are too many cases to try."""
     cases = [case for stated in conditions for case in stated.any_of]
-    period, degree = _period_and_degree(solver, cases)
-    if period > _MAX_PERIOD:
+    if (tried := sizes_to_try(solver, unknown, cases)) is None:
         return None
-    top = 2 ** min(26, 46 // degree)  # so that products stay within int64
-    sizes = _telling_sizes(solver, unknown, cases, period, max(top // period, 4))
-    if sizes is None:
-        return None
+    sizes, period = tried
     sizes = sizes[sizes >= least]
     grid = Grid(solver, {unknown: sizes})
     holds = np.array([grid.holds(stated.any_of) for stated in conditions])
@@ -87,6 +83,18 @@ def solve(
     good = sizes[works]
     lines = _lines(name, sizes, works, period, blamed, is_bounded)
     return Solution(list(lines), good, period, int(good[-1]) if is_bounded else None)
+
+
+def sizes_to_try(
+    solver: Solver, unknown: int, cases: Sequence[Comparison]
+) -> tuple[np.ndarray, int] | None:
+    """Sizes that show all that the comparisons do, and their period. None if too many would."""
+    period, degree = _period_and_degree(solver, cases)
+    if period > _MAX_PERIOD:
+        return None
+    top = 2 ** min(26, 46 // degree)  # so that products stay within int64
+    sizes = _telling_sizes(solver, unknown, cases, period, max(top // period, 4))
+    return None if sizes is None else (sizes, period)
 
 
 def _turns_beyond(

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.arithmetic import floor_divide
+from onnx_reshape_rules._dims.conditions import equal
 from onnx_reshape_rules._dims.naming import dim_text
 from onnx_reshape_rules._dims.poly import Dim
 from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._passes.resize.axes import Axis
 from onnx_reshape_rules._passes.resize.equations import Equations
-
-_MAX_STEP = 512
+from onnx_reshape_rules._requirements.grid import Grid
+from onnx_reshape_rules._requirements.one_dim import sizes_to_try
 
 
 class WantedSizes(Equations):
@@ -59,21 +60,21 @@ class WantedSizes(Equations):
 
         False if no step makes them agree.
         """
-        gap, found = self.known(one).size - self.known(other).size, []
-        if not self.roots(gap) <= self.symbols.keys():
+        gap = self.known(one).size - self.known(other).size
+        if not self.roots(gap) <= self.symbols.keys() or self.as_exported(gap) != 0:
             return False
-        for index in sorted(self.roots(gap)):
-            given = {i: self._exported[i] for i in self.roots(gap)}
-            steps = (
-                step
-                for step in range(1, _MAX_STEP + 1)
-                if all(
-                    self.evaluate(gap, {**given, index: given[index] + step * count}) == 0
-                    for count in (1, 2, 3, 4, 5, 7, 16)
-                )
-            )
-            if (step := next(steps, None)) is None:
-                return False
-            found += [(index, step, node, reason)] * (step > 1)
-        self.steps += found
+        steps = {index: self._step(gap, index) for index in sorted(self.roots(gap))}
+        if not all(steps.values()):
+            return False
+        self.steps += [(index, step, node, reason) for index, step in steps.items() if step > 1]
         return True
+
+    def _step(self, gap: Dim, symbol: int) -> int:
+        """The least step from a symbol's exported value at which a gap stays 0. Or else 0."""
+        gap = self.replaced(gap, {i: self._exported[i] for i in self.roots(gap) - {symbol}})
+        is_closed = equal(gap, 0)
+        if (tried := sizes_to_try(self, symbol, [is_closed])) is None:
+            return 0
+        sizes, period = tried
+        apart = sizes[~Grid(self, {symbol: sizes}).holds([is_closed])] - self._exported[symbol]
+        return next((n for n in range(1, period + 1) if period % n == 0 and all(apart % n)), 0)

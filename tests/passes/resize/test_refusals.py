@@ -215,6 +215,21 @@ def test_uneven_pads_may_hold_whether_a_side_is_even(padded):
     assert_round_trip(build, [16, 16], [11, 16], keep=["it"])
 
 
+@pytest.mark.parametrize("depth", [4, 5, 10])
+def test_uneven_pads_in_a_row_ask_for_the_whole_stride(depth):
+    def halved(g, x, h, w):
+        for _ in range(depth):
+            x = g.Conv(x, g.weights(4, 4, 3, 3), strides=[2, 2], pads=[0, 1, 1, 1])
+        return x
+
+    build, stride = image(halved), 2**depth
+    with pytest.raises(ValueError, match=f"must be a multiple of {stride}"):
+        resize(build(2 * stride, 2), {"x": [1, 4, stride * 5 // 2, 2]})
+    assert_round_trip(build, [2 * stride, 2], [3 * stride, 2])
+    result = resize(build(2 * stride, 2), {"x": [1, 4, "h", 2]})
+    assert not runs(result, [{"x": np.ones((1, 4, stride * 5 // 2, 2), np.float32)}])
+
+
 def test_the_uneven_pads_of_a_fused_conv():
     model = parse("""(float[1,1,8,8] x) => (y) <float[1,1,1,1] w = {2}> {
         y = com.microsoft.FusedConv<strides=[2,2], pads=[0,0,1,1], activation="Relu">(x, w) }""")

@@ -99,7 +99,9 @@ def _keep_remainder(visit: Visit, side: Axis, step: int) -> None:
     if sizes.known(side).changes and visit.walk.doubts.answer(spot, True, {}) is None:
         even = shifted(side, -(side.length % step))
         reason = f"the pads may have been computed for that (if not, keep {spot.names[0]!r})"
-        sizes.assume_equal(even, scaled(sizes.divided(even, step), step), visit.node, reason)
+        whole_steps = scaled(sizes.divided(even, step), step)
+        if not sizes.assume_equal(even, whole_steps, visit.node, reason):
+            visit.doubt("its pads may have been computed from its input's size")
 
 
 HOLDERS: dict[str, Holder] = {
