@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import shlex
 
@@ -14,9 +15,11 @@ from onnx_reshape_rules._dims.poly import variable
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
+from onnx_reshape_rules._passes.repair.baked import baked_sizes
 from onnx_reshape_rules._passes.repair.empty_caches import KeepComputedZeros
 from onnx_reshape_rules._passes.repair.run import Repairs, free_baked_sizes
-from onnx_reshape_rules._requirements.run import dim_labels
+from onnx_reshape_rules._requirements.run import dim_labels, solved_for_useful_sizes
+from onnx_reshape_rules._requirements.solved import Solved
 
 REPAIR = "run clean with --repair, which frees that size"
 
@@ -27,8 +30,16 @@ class Cures:
         self._advice: dict[tuple[int, int | None], str | None] = {}
 
     @functools.cached_property
+    def solved(self) -> Solved:
+        """What the model as it stands requires of its inputs."""
+        any_size = dataclasses.replace(self._assumptions, assume_nonempty=False)
+        return solved_for_useful_sizes(self._model, any_size)
+
+    @functools.cached_property
     def repairs(self) -> Repairs:
         """Its nodes are the model's own, but for those inside functions."""
+        if not self._assumptions.assume_nonempty and not baked_sizes(self.solved):
+            return Repairs()  # which spares the copy
         copy = private_copy(self._model)
         originals = dict(zip(graphs.all_nodes(copy), graphs.all_nodes(self._model)))
         made = free_baked_sizes(copy, self._assumptions)

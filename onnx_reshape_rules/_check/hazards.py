@@ -175,7 +175,7 @@ class Hazards:
         if solver.origin([dim]) & FROM_DATA:
             severity = self._severity(node)
             advice = "data can make this tensor empty: write the sizes out (clean does if it can)"
-        if node in self.cures.emptied:
+        if -1 not in (view.entries or ()) and node in self.cures.emptied:
             advice = "if it must run on an empty tensor, run clean with --repair"
             return "empty-tensor", severity, message, advice, "repair"
         return "empty-tensor", severity, message, advice, None

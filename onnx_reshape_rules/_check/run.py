@@ -38,14 +38,14 @@ def check(model: onnx.ModelProto | ir.Model, **options: Unpack[Keywords]) -> lis
 
     The model is not changed: the real rules run on a copy, and their reasons are reported.
     """
-    return run_check(model, Options(**options), lambda _: None)
+    chosen = Options(**options)
+    return run_check(private_copy(model), chosen, lambda _: None)
 
 
-def run_check(
-    model: onnx.ModelProto | ir.Model, chosen: Options, progress: Callable[[str], None]
-) -> list[Finding]:
+def run_check(copy: ir.Model, chosen: Options, progress: Callable[[str], None]) -> list[Finding]:
+    """The rules rewrite `copy`."""
     progress("looking for hazards")
-    rules, copy = chosen.rules(), private_copy(model)
+    rules = chosen.rules()
     start(copy, chosen, must_run=False)
     locations = dict(graphs.located_nodes(copy))
     hazards, original = Hazards(copy, chosen), Analysis(copy, chosen)

@@ -6,7 +6,6 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -17,7 +16,6 @@ from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import divide_exactly, product, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._requirements.result import Requirement
-from onnx_reshape_rules._requirements.run import solved_for_useful_sizes
 from onnx_reshape_rules._requirements.solved import Solved
 
 _UNBAKE = "export again with that size dynamic, or pin the input"
@@ -29,8 +27,7 @@ def size_findings(analysis: Analysis, known: Sequence[Finding], cures: Cures) ->
     """Those that add to the `known` findings."""
     if any(finding.severity == "error" for finding in known):
         return
-    model = analysis.model
-    solved = solved_for_useful_sizes(model, replace(analysis.assumptions, assume_nonempty=False))
+    model, solved = analysis.model, cures.solved
     locations = dict(graphs.located_nodes(model))
     baked = [finding for finding in known if finding.code == "baked-size"]
     for requirement, stated in solved.found:

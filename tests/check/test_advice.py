@@ -10,6 +10,7 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import check, cleanup, verify
+from onnx_reshape_rules._check.advice import choice, trials
 from tests.rules.models import reshape
 from tests.support import DATA, load, parse
 
@@ -115,3 +116,15 @@ def test_trying_optimize_leaves_no_trace_on_the_model():
     before = ir.to_proto(model)
     assert left(model)[0].option == left(proto)[0].option == "optimize"
     assert (ir.to_proto(model), proto) == (before, TENSORDOT)
+
+
+@pytest.mark.parametrize("backend", [None, "constant"])
+def test_a_large_model_gets_the_same_advice_from_fewer_copies(backend, monkeypatch):
+    copied, copy = [], trials.scratch_copy
+    monkeypatch.setattr(trials, "scratch_copy", lambda m: copied.append(m) or copy(m))
+    models = TENSORDOT, WINDOWS, UNNAMED, SWAP
+    thorough, copies = [left(model, backend=backend) for model in models], len(copied)
+    copied.clear()
+    monkeypatch.setattr(choice, "_MANY_NODES", 0)
+    assert [left(model, backend=backend) for model in models] == thorough
+    assert len(models) <= len(copied) < copies

@@ -93,13 +93,13 @@ class _Choice:
         strongest += [self._dims.pinned(self._dims.batches, batch=1), self._dims.pinned(batch=1)]
         hopeless = set(self._pending)
         for remedy in strongest:
-            hopeless = hopeless and hopeless - self._cleared(remedy)
-        if not self._trials.failed(strongest[0]):
-            self._give_up(hopeless)
+            hopeless = hopeless and hopeless - self._trials.hopeful(remedy)
+        self._give_up(hopeless, strongest)
         for remedy in filter(self._affords, self._refinements()):
             self._offer(remedy)
         for remedy in strongest:
             self._offer(remedy)
+        self._give_up(set(self._pending), strongest)
         self._record(self._pending, _NO_SIZES)
         return self._found
 
@@ -117,7 +117,7 @@ class _Choice:
         """What lies between one switch and everything."""
         pins = {u: self._dims.pinned([u]) for u in self._dims.around(self._pending)}
         for unknown, pin in pins.items():
-            if self._affords(pin) and self._cleared(pin):
+            if self._affords(pin) and self._may_clear(pin):
                 yield from self._dims.ranges(unknown)
         if OPTIMIZE in self._switches and self._cleared(Remedy(self._switches)):
             yield from (Remedy((switch, OPTIMIZE)) for switch in self._switches[:-1])
@@ -137,15 +137,24 @@ class _Choice:
 
     def _cleared(self, remedy: Remedy) -> set[Leftover]:
         """Those that still lack advice, and that the remedy clears."""
+        cleared = self._trials.cleared(remedy) if self._may_clear(remedy) else set()
+        return cleared.intersection(self._pending)
+
+    def _may_clear(self, remedy: Remedy) -> bool:
         if not (pending := self._pending) or remedy == Remedy():
-            return set()
-        return self._trials.cleared(remedy).intersection(pending)
+            return False
+        return not self._trials.hopeful(remedy).isdisjoint(pending)
 
     def _offer(self, remedy: Remedy) -> None:
         if cleared := self._cleared(remedy):
             self._record(cleared, Advice(str(remedy), remedy.option))
 
-    def _give_up(self, left: Iterable[Leftover]) -> None:
+    def _give_up(self, left: set[Leftover], strongest: Sequence[Remedy]) -> None:
+        """That nothing helps is said only after real trials, at sizes at which the model runs."""
+        for remedy in strongest:
+            left = left and left - self._trials.cleared(remedy)
+        if self._trials.failed(strongest[0]):
+            return
         inputs = (value for value in self._model.graph.inputs if not value.is_initializer())
         lacks_rank = any(v.shape is None and isinstance(v.type, ir.TensorType) for v in inputs)
         self._record(left, _NO_RANK if lacks_rank else _NO_OPTION)

@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._check.advice.forecast import Forecast, forecast
 from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, UNSKIP, Remedy
 from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import settle
@@ -19,14 +20,16 @@ from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules.rules._layouts.cancel_layouts import CancelLayouts
+from onnx_reshape_rules.rules._products.cancel_around_products import CancelAroundProducts
 
+_SEARCHES = frozenset({CancelLayouts.__name__, CancelAroundProducts.__name__})
+"""The rules that search for layouts that cancel, which take over half of a run."""
 _TAG = "onnx_reshape_rules.leftover"
 _OF_TENSORS = frozenset({Form.HIGH_RANK, Form.DYNAMIC_SIZE})
 
 
 class Trials:
-    """With `hurries`, the search for layouts that cancel is left out. It takes half of a run, and
-    seldom clears anything that it did not clear without the remedy."""
+    """With `hurries`, a forecast says which trials to run, and which searches they need."""
 
     def __init__(
         self,
@@ -44,6 +47,21 @@ class Trials:
             v.name for graph in graphs.all_graphs(model) for v in graphs.values_of(graph)
         }
         self._cleared: dict[Remedy, set[Leftover] | None] = {}
+        self._forecasts: dict[Remedy, Forecast] = {}
+
+    def hopeful(self, remedy: Remedy) -> set[Leftover]:
+        """Those for which a trial is worth its time."""
+        if self._hurries and remedy not in self._cleared:
+            return self._forecast(remedy).hopeful
+        return self.cleared(remedy)
+
+    def _forecast(self, remedy: Remedy) -> Forecast:
+        if remedy not in self._forecasts:
+            self._progress(f"weighing advice: {remedy}")
+            self._forecasts[remedy] = forecast(
+                self._model, self._left, self._under(remedy), optimizes=OPTIMIZE in remedy.switches
+            )
+        return self._forecasts[remedy]
 
     def cleared(self, remedy: Remedy) -> set[Leftover]:
         if remedy not in self._cleared:
@@ -55,13 +73,16 @@ class Trials:
         return self._cleared[remedy] or set()
 
     def __contains__(self, remedy: Remedy) -> bool:
-        return remedy in self._cleared
+        return remedy in self._cleared or remedy in self._forecasts
 
     def failed(self, remedy: Remedy) -> bool:
-        return remedy in self and self._cleared[remedy] is None
+        return self._cleared.get(remedy, ()) is None
 
     def _survivors(self, remedy: Remedy) -> list[Leftover]:
         copy, options = scratch_copy(self._model), self._under(remedy)
+        if self._hurries:
+            idle = _SEARCHES - self._forecast(remedy).rules
+            options = dataclasses.replace(options, skip=(*options.skip, *idle))
         # A rewrite hands a node's metadata to its successor, whatever becomes of its name.
         for node, twin in zip(graphs.all_nodes(self._model), graphs.all_nodes(copy)):
             if node in self._tags:
@@ -70,16 +91,10 @@ class Trials:
             run_optimize(copy, options, Iterations())
             analysis = Analysis(copy, options)
         else:
-            prepare(copy, options, must_run=not self._is_known_to_run(remedy), prunes=True)
+            prepare(copy, options, prunes=True)
             analysis = settle(copy, options.rules(), options, options.target).analysis
         leftovers = Leftovers(analysis, options.target)
         return [*leftovers.refused(), *leftovers.tolerated()]
-
-    def _is_known_to_run(self, remedy: Remedy) -> bool:
-        """Whether the model has run with these pins and more. Judging a pin takes several walks."""
-        pins = {*remedy.dims, *remedy.shapes}
-        tried = (other for other, cleared in self._cleared.items() if cleared is not None)
-        return self._hurries and any(pins <= {*other.dims, *other.shapes} for other in tried)
 
     def _under(self, remedy: Remedy) -> Options:
         """The pins that were given are already in the model."""
@@ -87,8 +102,6 @@ class Trials:
         switches: dict[str, Any] = {name: True for name in remedy.switches if name != OPTIMIZE}
         if UNSKIP in switches:
             switches[UNSKIP] = ()
-        elif self._hurries:
-            switches[UNSKIP] = (*self._options.skip, CancelLayouts.__name__)
         dims = {**ranges, **dict(remedy.dims)}
         return dataclasses.replace(
             self._options, dims=dims, input_shapes=dict(remedy.shapes), **switches

@@ -18,6 +18,7 @@ from onnx_reshape_rules._engine.budget import Budget
 from onnx_reshape_rules._engine.engine import Engine, proposal
 from onnx_reshape_rules._engine.foreign import Bounded
 from onnx_reshape_rules._engine.rule import Rule
+from onnx_reshape_rules._engine.site import Proposer
 from onnx_reshape_rules._engine.sweep import Settled, settle
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
@@ -93,9 +94,7 @@ def run_optimize(
     outcome = start(model, options)
     if iterations.inline:
         inline_functions(model)
-    folder = fold_constants.FoldConstants(iterations.input_size_limit, iterations.output_size_limit)
-    general: list[type[Rule] | Rule] = [*GENERAL_RULES, folder] if iterations.num_iterations else []
-    rules = options.rules(before=ROUNDING_RULES, after=(*general, *LATE_RULES), with_patterns=False)
+    rules = optimize_rules(options, iterations)
 
     def run_rules() -> Analysis:
         settled = settle(model, rules, options, options.target, explains=explains)
@@ -118,6 +117,12 @@ def run_optimize(
     if len(model.opset_imports) > 1:
         passes.RemoveUnusedOpsetsPass()(model)
     return outcome.finished(analysis, options.target)
+
+
+def optimize_rules(options: Options, iterations: Iterations) -> list[Proposer]:
+    folder = fold_constants.FoldConstants(iterations.input_size_limit, iterations.output_size_limit)
+    general: list[type[Rule] | Rule] = [*GENERAL_RULES, folder] if iterations.num_iterations else []
+    return options.rules(before=ROUNDING_RULES, after=(*general, *LATE_RULES), with_patterns=False)
 
 
 def _forget_made_up_names(graph: ir.Graph) -> None:

@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._requirements.grid import Grid
-from onnx_reshape_rules._requirements.run import solved_for
 from onnx_reshape_rules._requirements.solved import Solutions, Solved
 from onnx_reshape_rules._requirements.stated import Stated, Statements
 
@@ -27,8 +24,7 @@ class Baked(NamedTuple):
     """By dim name. There are several behind a stride, and the likeliest export comes first."""
 
 
-def baked_sizes(model: ir.Model, assumptions: Assumptions) -> list[Baked]:
-    solved = solved_for(model, assumptions)
+def baked_sizes(solved: Solved) -> list[Baked]:
     if solved.dead_end:
         return []
     found = {baked.condition: baked for baked in (*_single(solved), *_in_every_branch(solved))}

@@ -45,7 +45,7 @@ def repair(model: ir.Model, assumptions: Assumptions) -> tuple[bool, list[str]]:
 def free_baked_sizes(model: ir.Model, assumptions: Assumptions) -> Repairs:
     """A size is freed everywhere or nowhere. One may hide another, so the search is repeated."""
     repairs, assumptions = Repairs(), dataclasses.replace(assumptions, input_shapes=None)
-    while found := baked_sizes(model, assumptions):
+    while found := baked_sizes(solved_for(model, assumptions)):
         declined, alone = [], [[baked] for baked in found] * (1 < len(found) <= _MAX_ALONE)
         for chosen in (found, *alone):
             condition = " and ".join(baked.condition for baked in chosen)
