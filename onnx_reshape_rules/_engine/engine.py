@@ -54,7 +54,7 @@ class Engine:
         return self._journal.changes if self._journal else []
 
     @functools.cached_property
-    def _names(self) -> Names:
+    def names(self) -> Names:
         return Names(self.analysis.all_graphs)
 
     @functools.cached_property
@@ -71,7 +71,7 @@ class Engine:
             editor.flush()
 
     def separate_names(self) -> None:
-        rename_shadowing_values(self.analysis.model, lambda name: self._names.new(name))
+        rename_shadowing_values(self.analysis.model, lambda name: self.names.new(name))
 
     def mend(self) -> bool:
         """Puts right what the changes so far would cost on onnxruntime, and says if it did."""
@@ -84,7 +84,7 @@ class Engine:
                     break
                 self.flush()
         main = self.editor(self.analysis.model.graph)
-        is_isolated = self.analysis.derived(DoubtfulOutputs).isolate(main, self._names)
+        is_isolated = self.analysis.derived(DoubtfulOutputs).isolate(main, self.names)
         return is_isolated or self.rewrites > rewrites
 
     def site(self, node: ir.Node) -> Site:
@@ -141,7 +141,7 @@ class Engine:
         anchors: dict[Draft, ir.Node],
         nodes: Sequence[ir.Node],
     ) -> list[ir.Node]:
-        added = [] if patch.hoists is None else editor.hoist(patch.hoists, site.node, self._names)
+        added = [] if patch.hoists is None else editor.hoist(patch.hoists, site.node, self.names)
         restated = {draft.like for draft in anchors}
         producers = ((new, old.producer()) for old, new in patch.replacements.items())
         replaced = {new: node for new, node in producers if node not in restated}
@@ -150,7 +150,7 @@ class Engine:
             stem = (draft.like or anchor).outputs[0].name or "value"
             for value in node.outputs:
                 if value.name is None:
-                    value.name = self._names.new(f"{stem}_{node.op_type.lower()}")
+                    value.name = self.names.new(f"{stem}_{node.op_type.lower()}")
             self._succeed(draft.like or _sole(replaced.get(node.outputs[0])), node)
             if node.domain:
                 site.analysis.model.opset_imports.setdefault(node.domain, 1)
@@ -161,18 +161,18 @@ class Engine:
 
     def _succeed(self, old: ir.Node | None, new: ir.Node) -> None:
         if old is None:
-            new.name = self._names.new_node(f"node_{new.outputs[0].name}")
+            new.name = self.names.new_node(f"node_{new.outputs[0].name}")
             return
         new.name, new.doc_string = old.name or "", old.doc_string
         new.metadata_props.update(old.metadata_props)
-        old.name = old.name and self._names.new_node(f"{old.name}_old")
+        old.name = old.name and self.names.new_node(f"{old.name}_old")
 
     def _alias(
         self, editor: Editor, output: ir.Value, value: ir.Value, added: list[ir.Node]
     ) -> ir.Value:
         """A graph output needs a value of its own, to carry its name."""
         node = ir.Node("", "Identity", [value])
-        node.outputs[0].name = self._names.new(f"{output.name}_identity")
+        node.outputs[0].name = self.names.new(f"{output.name}_identity")
         self._succeed(_sole(output.producer()), node)
         places = [n for n in (output.producer(), value.producer()) if n and n.graph is editor.graph]
         editor.order.learn(places)
@@ -184,7 +184,7 @@ class Engine:
         """Gives a value the name, the declaration and the facts of the one that it replaces."""
         self.analysis.inherit(old, new)
         constant, old.const_value, new.const_value = old.const_value, None, None
-        new.name, old.name = old.name, self._names.new(f"{old.name}_old")
+        new.name, old.name = old.name, self.names.new(f"{old.name}_old")
         new.const_value = constant
         if old.is_graph_output() or old.type is not None:
             new.type, new.shape = old.type, old.shape

@@ -51,8 +51,12 @@ def settle(
     *,
     explains: bool = False,
     original: Analysis | None = None,
+    after_sweep: Callable[[Engine], bool] = lambda engine: False,
 ) -> Settled:
-    """Ends only when a fresh analysis finds nothing to do, so a second run changes nothing."""
+    """Ends only when a fresh analysis finds nothing to do, so a second run changes nothing.
+
+    `after_sweep` may edit the model too, and says whether the rules should look at it again.
+    """
     modified, believed, tensors = False, assumptions, TensorFacts()
     analysis = Analysis(model, believed, tensors=tensors)
     engine = Engine(analysis, backend, explains=explains, original=original)
@@ -65,6 +69,7 @@ def settle(
         # With no outputs all nodes are dead, and onnxruntime loads no graph that has neither.
         for root in graphs.roots(model) if model.graph.outputs else ():
             changed |= sweeper.sweep(root)
+        changed |= after_sweep(engine)
         if not changed and not ((modified or is_new) and engine.mend()):
             if modified:
                 engine.separate_names()

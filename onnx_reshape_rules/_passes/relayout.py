@@ -74,7 +74,7 @@ def run_relayout(model: ir.Model, layouts: Layouts) -> Relaid:
     rules = options.rules(after=(PermuteWeights, PushTransposes))
     settled = settle(model, rules, options, options.target)
     outcome.add(settled)
-    share_initializers(settled.analysis)
+    share_initializers(settled.analysis, Names(settled.analysis.all_graphs))
     return Relaid(perms, outcome)
 
 

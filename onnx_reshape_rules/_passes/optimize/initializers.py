@@ -14,7 +14,7 @@ from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._general.merge_equal_nodes import tensor_key
 
 
-def share_initializers(analysis: Analysis) -> None:
+def share_initializers(analysis: Analysis, names: Names) -> None:
     """Functions hold no initializers, and before IR 4 each would have to be an input."""
     model = analysis.model
     if model.ir_version < 4:
@@ -30,7 +30,7 @@ def share_initializers(analysis: Analysis) -> None:
             node, [value and replacements.get(value, value) for value in node.inputs]
         )
     if replacements:
-        rename_shadowing_values(model, Names(graphs.all_graphs(model)).new)
+        rename_shadowing_values(model, names.new)
 
 
 def _share(graph: ir.Graph, model: ir.Model) -> dict[ir.Value, ir.Value]:

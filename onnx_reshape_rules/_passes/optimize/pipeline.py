@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from onnx_reshape_rules._engine.engine import Engine, proposal
 from onnx_reshape_rules._engine.foreign import Bounded
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Proposer
-from onnx_reshape_rules._engine.sweep import Settled, settle
+from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import ModelT, transformed
@@ -33,6 +34,9 @@ from onnx_reshape_rules.rules._general.merge_equal_nodes import MergeEqualNodes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_MAX_MERGES = 8
+"""Sweeps after which equal nodes are merged. A mend may need equal nodes, and has the last word."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,8 @@ def optimize(
 
     Args:
         model: A ModelProto, which is left alone, or an ir.Model, which is changed in place.
-        num_iterations: How often equal nodes are merged and onnxscript's kind of `extra_rules`
-            run, each time followed by all other rules. At 0, nothing is folded or fused either.
+        num_iterations: How often onnxscript's kind of `extra_rules` run, each time followed by all
+            other rules. At 0, nothing is folded, fused or merged either.
         onnx_shape_inference: Show proven shapes to onnxscript's kind of `extra_rules`.
         stop_if_no_change: End at the first iteration that changes nothing.
         input_size_limit: Fold no node that reads a tensor with more elements.
@@ -96,18 +100,22 @@ def run_optimize(
         inline_functions(model)
     rules = optimize_rules(options, iterations)
 
+    merges = iterations.num_iterations > 0 and MergeEqualNodes.__name__ not in options.skip
+
     def run_rules() -> Analysis:
-        settled = settle(model, rules, options, options.target, explains=explains)
+        sweeps = itertools.count()
+
+        def tidy(engine: Engine) -> bool:
+            share_initializers(engine.analysis, engine.names)
+            return merges and next(sweeps) < _MAX_MERGES and _merge_equal_nodes(engine)
+
+        settled = settle(model, rules, options, options.target, explains=explains, after_sweep=tidy)
         outcome.add(settled)
-        share_initializers(settled.analysis)
         return settled.analysis
 
     analysis = run_rules()
     for _ in range(iterations.num_iterations):
-        merged = _merge_equal_nodes(analysis, options, explains)
-        outcome.add(merged)
-        matched = _run_patterns(model, options, iterations.onnx_shape_inference)
-        if merged.modified or matched:
+        if _run_patterns(model, options, iterations.onnx_shape_inference):
             analysis = run_rules()
         elif iterations.stop_if_no_change:
             break
@@ -134,19 +142,16 @@ def _forget_made_up_names(graph: ir.Graph) -> None:
             value.shape = ir.Shape(dims)
 
 
-def _merge_equal_nodes(analysis: Analysis, options: Options, explains: bool) -> Settled:
+def _merge_equal_nodes(engine: Engine) -> bool:
     """Goes from inputs to outputs, so that two equal chains merge in one pass."""
-    engine, rule = Engine(analysis, options.target, explains=explains), MergeEqualNodes()
-    for node in () if rule.name in options.skip else list(graphs.all_nodes(analysis.model)):
+    rule, before = MergeEqualNodes(), engine.rewrites
+    for node in list(graphs.all_nodes(engine.analysis.model)):
         if not graphs.is_unused(node) and rule.repeats(node):
             with contextlib.suppress(Declined):
                 site = engine.site(node)
                 engine.apply(rule, site, proposal(rule, site))
     engine.flush()
-    if engine.rewrites:
-        engine.mend()
-        engine.separate_names()
-    return Settled(bool(engine.rewrites), analysis, engine.changes)
+    return engine.rewrites > before
 
 
 def _run_patterns(model: ir.Model, options: Options, shows_shapes: bool) -> bool:
