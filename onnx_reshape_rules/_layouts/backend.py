@@ -65,6 +65,12 @@ class Backend:
     def refusing(self, forms: Forms) -> Backend:
         return dataclasses.replace(self, refused=self.refused | forms) if forms else self
 
+    @functools.cached_property
+    def sparing_ggmlr(self) -> Backend:
+        """For a model that ggmlR may run: a computed target stays where it would go wrong."""
+        spared = *self.spared, ("ggmlR", frozenset({Form.COPY_AND_INFERRED}))
+        return dataclasses.replace(self, spared=spared)
+
     def without_spared(self) -> Backend:
         """For a rewrite that this backend needs, whatever it costs the others."""
         return dataclasses.replace(self, spared=())

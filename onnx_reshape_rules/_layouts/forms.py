@@ -18,6 +18,7 @@ class Form(enum.Enum):
     ZERO_ENTRY = "a 0 in the target"
     LITERAL_ZERO = "a 0 in the target under allowzero=1"
     COPY_BEHIND_ONE = "a 0 in the target of a tensor whose dim 0 can be 1"
+    COPY_AND_INFERRED = "a 0 beside a -1 in the target of a tensor whose dim 0 can be 1"
     INFERRED_STATIC_SIZE = "a -1 in place of a known size"
     DYNAMIC_MERGE = "a Reshape that merges dynamic dims and changes others too"
     DYNAMIC_RESHAPE = "a Reshape of a dynamic tensor"
@@ -113,12 +114,14 @@ def forms_text(forms: Forms) -> str:
 def _of_reshape(step: Step) -> _Found:
     source, result, entries = step.source, step.result, step.entries or ()
     sizes, leading = static(result), None if source is None else static(source[:1])
+    copies = 0 in entries and not step.allowzero and leading in (None, (1,))
     return {
         Form.COMPUTED_TARGET: step.entries is None,
         Form.ALLOWZERO: step.allowzero is not False,
         Form.ZERO_ENTRY: 0 in entries,
         Form.LITERAL_ZERO: 0 in entries and step.allowzero is not False,
-        Form.COPY_BEHIND_ONE: 0 in entries and not step.allowzero and leading in (None, (1,)),
+        Form.COPY_BEHIND_ONE: copies,
+        Form.COPY_AND_INFERRED: copies and -1 in entries,
         Form.INFERRED_STATIC_SIZE: -1 in entries and sizes and 0 not in sizes,
         Form.DYNAMIC_MERGE: entries and 0 not in entries and _merges_and_more(source, result),
         Form.DYNAMIC_RESHAPE: static(source) is None,

@@ -12,7 +12,9 @@ from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._runtimes.onnx_blind_spots import BlindSpots
 from onnx_reshape_rules._runtimes.onnx_checker import Rehearsal
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import require_kernels, require_same_packing
-from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
+from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import KeepSumsUnfused
+from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import require_undecided
+from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs, SeparateViews
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import TieLooseEnds
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import WrapTargets, require_wrapped
 
@@ -27,7 +29,7 @@ class Mend(Protocol):
 
 
 def mends_for(original: Analysis) -> list[Mend]:
-    return [WrapTargets(original), TieLooseEnds(original)]
+    return [mend(original) for mend in (WrapTargets, TieLooseEnds, KeepSumsUnfused, SeparateViews)]
 
 
 def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch) -> None:
@@ -35,6 +37,7 @@ def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch
     require_kernels(analysis, node, opset, patch)
     require_same_packing(analysis, patch)
     require_wrapped(analysis, patch)
+    require_undecided(analysis, patch)
     analysis.derived(BlindSpots).require_blind(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)
     analysis.derived(Rehearsal).require_passing(node, patch)  # last: it takes the patch as applied

@@ -16,7 +16,9 @@ from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._runtimes.onnx_blind_spots import empty_scans, misled
 from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrongly_inferred
+from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import wrongly_fused
 from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, Readings, Serialiser, readings
+from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import taken_branches
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import loose_ends
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import data_read_by_names
 
@@ -52,7 +54,7 @@ def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> 
         for node, _ in _fatal(pinned, is_cleaned) - old:
             name = f"{node.op_type} {graphs.label(node)}"
             return f"the model would not load, as onnxruntime trips over {name}"
-    taken = _taken_branches(pinned)
+    taken = taken_branches(pinned)
     is_pruned = is_cleaned and not culprits and (taken or pinned.dead)
     pruning = Pruning(pinned.dead, taken) if is_pruned else None
     # An optimiser that folds the pinned sizes may learn the shapes that these nodes are given.
@@ -64,12 +66,18 @@ def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> 
     }
     with _declared(pinned, revealed):
         now = readings(model, pruning)
-    if now.are_clean and not culprits:
+    sums = [] if is_cleaned else wrongly_fused(pinned)
+    if now.are_clean and not culprits and not sums:
         return None
     with _declared(pinned, unpinned):
         before = readings(model, pruning)
     if fault := now.new_fault(before):
         return f"the model would not load, since onnx's shape inference refuses it: {fault}"
+    for add in now.propagating.with_equal_operands(sums):
+        if not before.runtime.with_equal_operands([add]):
+            return (
+                f"onnxruntime would fuse Add {graphs.label(add)} wrongly; `cleanup` prevents that"
+            )
     wrong = _wrongly_sized(pinned, now) - _wrongly_sized(pinned, before)
     for node in graphs.all_nodes(model):
         if node.op_type in ("Shape", "Size") and not wrong.isdisjoint(node.inputs):
@@ -106,16 +114,6 @@ def _declared(analysis: Analysis, shapes: DeclaredShapes) -> Iterator[None]:
             value.type, value.shape = kept[value]
 
 
-def _taken_branches(analysis: Analysis) -> dict[ir.Node, ir.Graph]:
-    """Each If that always takes one branch, with that branch."""
-    taken = {}
-    for call in analysis.calls_of(["If"]):
-        entered = [branch for _, branch in graphs.subgraphs(call.node) if analysis.scope(branch)]
-        if len(entered) == 1:
-            taken[call.node] = entered[0]
-    return taken
-
-
 def declare_what_loads(
     analysis: Analysis,
     values: list[ir.Value],
@@ -127,9 +125,9 @@ def declare_what_loads(
     `declare(values, False)` takes shapes back. They are then added by halves, for as long as no
     inference does worse than without any.
     """
-    fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed]
-    # onnxruntime may lose a value when it inlines an If inside a body (seen in 1.23 to 1.32).
-    inner = (*analysis.failures, *_taken_branches(analysis))
+    sums = wrongly_fused(analysis)
+    fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed, *sums]
+    inner = (*analysis.failures, *taken_branches(analysis))
     fragile += [node for node in inner if node.graph is not analysis.model.graph]
     kept_dynamic = _folded_before(analysis, set(fragile))
     kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
@@ -141,6 +139,7 @@ def declare_what_loads(
 
     def risks(read: Readings) -> set[object]:
         found: set[object] = {*_wrongly_sized(analysis, read)}
+        found.update(read.runtime.with_equal_operands(sums))
         for index, shapes in enumerate((read.runtime.shapes(), read.propagating.shapes())):
             found.update((index, v) for v in kept_dynamic if static(shapes.get(str(v.name))))
             found.update((index, value, shapes.get(str(value.name))) for value in scans)

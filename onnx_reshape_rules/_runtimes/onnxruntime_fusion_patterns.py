@@ -5,7 +5,7 @@ They match op for op, so one node fewer in a mask costs the user every fused Att
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection
 from typing import Protocol
 
 import onnx_ir as ir
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._model.graphs import constant_tensor, is_hub
+from onnx_reshape_rules._runtimes.paths import after, before, ends
 
 # From the mask to the scores, as transformers 5 exports them, with and without a mask input.
 _MASK_PATHS = (
@@ -35,8 +36,6 @@ _VALUES = ("Transpose", "Reshape", "Add", "MatMul")
 _WIDENINGS = ([(1,), (2,)], [(0,), (1,)])
 """`mask[:, None, None, :]` and `mask[None, None, :, :]`, with which all older masks begin."""
 
-_Neighbours = Callable[[ir.Node], Iterable[ir.Node]]
-
 
 class Neighbourhood(Protocol):
     analysis: Analysis
@@ -48,16 +47,16 @@ def shapes_a_mask(site: Neighbourhood, node: ir.Node) -> bool:
     places = _PLACES.get(node.op_type)
     if not places or not site.backend.keeps_landmarks:
         return False
-    earlier = {other.op_type for other in _before(node)}
+    earlier = {other.op_type for other in before(node)}
     if (node.op_type != "Unsqueeze" and earlier.isdisjoint(_IN_A_PATH)) or is_hub(node):
         return False
     if node.op_type == "Unsqueeze" and _widens_a_matrix(site, node):
         return True
     return any(
-        before[0] in earlier
-        and _ends(node, before, _before)
-        and any(map(_is_fusable, _ends(node, after, _after)))
-        for before, after in places
+        head[0] in earlier
+        and ends(node, head, before)
+        and any(map(_is_fusable, ends(node, tail, after)))
+        for head, tail in places
     )
 
 
@@ -66,23 +65,23 @@ def expands_a_mask_input(site: Neighbourhood) -> bool:
     node = site.node
     if not site.backend.keeps_landmarks:
         return False
-    *before, expand, after = _MASK_PATHS[0]
-    starts = _ends(node, before[::-1], _before) if node.op_type == expand else []
-    reads_an_input = any(not _before(start) for start in starts)
-    return reads_an_input and any(map(_is_fusable, _ends(node, [after], _after)))
+    *head, expand, tail = _MASK_PATHS[0]
+    starts = ends(node, head[::-1], before) if node.op_type == expand else []
+    reads_an_input = any(not before(start) for start in starts)
+    return reads_an_input and any(map(_is_fusable, ends(node, [tail], after)))
 
 
 def masks_a_softmax(site: Neighbourhood) -> bool:
     """Most of its patterns for a mask list the Expand before the Where or the Add."""
     paths = (("Where", "Softmax"), ("Add", "Softmax"), ("Where", "Add", "Softmax"))
-    return site.backend.keeps_landmarks and any(_ends(site.node, path, _after) for path in paths)
+    return site.backend.keeps_landmarks and any(ends(site.node, path, after) for path in paths)
 
 
 def follows_a_normalised_gemm(site: Neighbourhood, node: ir.Node) -> bool:
     """The pass for GPT-2 crashes unless a Reshape stands between such a Gemm and this node."""
-    starts = _ends(node, ("Reshape", "Gemm", "Reshape"), _before)
+    starts = ends(node, ("Reshape", "Gemm", "Reshape"), before)
     return site.backend.keeps_landmarks and any(
-        _ends(start, normalisation, _before)
+        ends(start, normalisation, before)
         for start in starts
         for normalisation in (("LayerNormalization",), ("Add", "Mul", "Div"))
     )
@@ -93,8 +92,8 @@ def splits_a_gelu(nodes: Collection[ir.Node]) -> bool:
     reverse. The runtime's own optimiser fuses a Gelu only if nothing stands between the two."""
     for node in nodes:
         if node.op_type == "Mul":
-            pairs = [(node, user) for user in _ends(node, ["Mul"], ir.Node.successors)]
-            pairs += [(maker, node) for maker in _ends(node, ["Mul"], ir.Node.predecessors)]
+            pairs = [(node, user) for user in ends(node, ["Mul"], ir.Node.successors)]
+            pairs += [(maker, node) for maker in ends(node, ["Mul"], ir.Node.predecessors)]
             if any(not (a in nodes and b in nodes) and _ends_a_gelu(a, b) for a, b in pairs):
                 return True
     return False
@@ -103,55 +102,24 @@ def splits_a_gelu(nodes: Collection[ir.Node]) -> bool:
 def _ends_a_gelu(product: ir.Node, scaling: ir.Node) -> bool:
     factors = [constant_tensor(value) for value in scaling.inputs if value is not None]
     return any(factor is not None and factor.size == 1 for factor in factors) and any(
-        _ends(product, ("Add", curve), _before) for curve in ("Erf", "Tanh")
+        ends(product, ("Add", curve), before) for curve in ("Erf", "Tanh")
     )
 
 
 def _is_fusable(mask: ir.Node) -> bool:
     """It fuses only an attention whose values come straight from a projection with a bias."""
-    return any(_ends(end, _VALUES, _before) for end in _ends(mask, _TO_THE_VALUES, _after))
+    return any(ends(end, _VALUES, before) for end in ends(mask, _TO_THE_VALUES, after))
 
 
 def _widens_a_matrix(site: Neighbourhood, node: ir.Node) -> bool:
-    pairs = [(first, node) for first in _ends(node, ["Unsqueeze"], ir.Node.predecessors)]
-    pairs += [(node, second) for second in _ends(node, ["Unsqueeze"], ir.Node.successors)]
+    pairs = [(first, node) for first in ends(node, ["Unsqueeze"], ir.Node.predecessors)]
+    pairs += [(node, second) for second in ends(node, ["Unsqueeze"], ir.Node.successors)]
     for pair in pairs:
         first, second = (site.analysis.view(one) for one in pair)
         if first and second and [first.entries, second.entries] in _WIDENINGS:
-            is_start = not _ends(first.node, ["Unsqueeze"], ir.Node.predecessors)
+            is_start = not ends(first.node, ["Unsqueeze"], ir.Node.predecessors)
             return is_start and len(first.source or ()) == 2
     return False
-
-
-def _ends(node: ir.Node, op_types: Sequence[str], neighbours: _Neighbours) -> list[ir.Node]:
-    """The last node of each path that leads away from `node` through these ops."""
-    ends = [node]
-    for op_type in op_types:
-        beside: dict[ir.Node, None] = {}
-        for end in ends:
-            for other in neighbours(end):
-                if other.op_type == op_type and not other.domain:
-                    beside[other] = None
-        if not beside:
-            return []
-        ends = list(beside)
-    return ends
-
-
-def _before(node: ir.Node) -> list[ir.Node]:
-    return _past_casts(node, ir.Node.predecessors)
-
-
-def _after(node: ir.Node) -> list[ir.Node]:
-    return _past_casts(node, ir.Node.successors)
-
-
-def _past_casts(node: ir.Node, neighbours: _Neighbours) -> list[ir.Node]:
-    """It removes idle Casts before it looks."""
-    found: list[ir.Node] = []
-    for other in neighbours(node):
-        found += neighbours(other) if other.op_type == "Cast" else (other,)
-    return found
 
 
 def keep_quantised_sums_unfused(model: ir.Model) -> None:

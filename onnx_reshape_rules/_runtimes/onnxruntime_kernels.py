@@ -15,11 +15,12 @@ from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.opsets import schema_of
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 
 _T = ir.DataType
 _FLOAT = frozenset({_T.FLOAT, _T.FLOAT16})  # onnxruntime computes float16 in float32
 _REAL = _FLOAT | {_T.DOUBLE}
-_INDEX = frozenset({_T.INT32, _T.INT64})
+_INDEX = frozenset(INDEX_TYPES)
 _WIDE = _REAL | _INDEX | {_T.UINT32, _T.UINT64}
 _BYTES = frozenset({_T.INT8, _T.UINT8})
 _NUMBERS = _WIDE | _BYTES | {_T.INT16, _T.UINT16, _T.BOOL}

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.inference import InferenceFault, infer
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 
 Serialiser = Callable[[ir.Model], onnx.ModelProto]
 
@@ -42,6 +43,15 @@ class Reading(NamedTuple):
         """For each value, the names among its dims that the model's inputs have too."""
         given = {dim.dim_param for v in self.graph.input for dim in v.type.tensor_type.shape.dim}
         return {name: {d.dim_param for d in s.dim} & given - {""} for name, s in self._shapes()}
+
+    def with_equal_operands(self, nodes: Collection[ir.Node]) -> list[ir.Node]:
+        """Those of the nodes whose two inputs have the same sizes or names on every axis."""
+        known = {
+            name: [dim.dim_param or dim.dim_value for dim in shape.dim]
+            for name, shape in (self._shapes() if nodes else ())
+        }
+        shapes = {node: [known.get(str(v and v.name), [0]) for v in node.inputs] for node in nodes}
+        return [node for node, (first, second) in shapes.items() if first == second and all(first)]
 
     def _shapes(self) -> Iterator[tuple[str, onnx.TensorShapeProto]]:
         pending = [self.graph]
@@ -209,7 +219,7 @@ def _stand_in(value: ir.Value, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 
 def _may_hold_sizes(value: ir.Value, tensor: ir.TensorProtocol) -> bool:
-    return tensor.dtype in (ir.DataType.INT32, ir.DataType.INT64) or any(
+    return tensor.dtype in INDEX_TYPES or any(
         user.op_type in _SIZED_BY_FLOATS for user in value.consumers()
     )
 

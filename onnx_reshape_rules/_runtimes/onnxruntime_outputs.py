@@ -7,7 +7,7 @@ It also carries their quantisation back to the output. An Identity before the ou
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
@@ -15,12 +15,14 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
+from onnx_reshape_rules._emit.builder import Builder, Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.private import has_uses
-from onnx_reshape_rules._runtimes.onnxruntime_quantisation import MAY_BE_IDLE, may_get_quantised
+from onnx_reshape_rules._runtimes.onnxruntime_quantisation import may_get_quantised
+from onnx_reshape_rules._runtimes.paths import MAY_BE_IDLE
 
 _VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
 _SEEN_THROUGH = (*_VIEWS, *MAY_BE_IDLE)
@@ -30,7 +32,7 @@ _REACH, _MAX_RUN = 3, 32
 class DoubtfulOutputs:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._graph = analysis, analysis.model.graph
-        self._stale = {value.name for value in _doubtful(analysis)}
+        self.stale = {value.name for value in _doubtful(analysis)}
 
     def _is_output(self, value: ir.Value) -> bool:
         return value.is_graph_output() and value.graph is self._graph
@@ -40,7 +42,7 @@ class DoubtfulOutputs:
         for output in filter(self._is_output, patch.replacements):
             maker = output.producer()
             if maker and maker.op_type == "Identity" and (inner := maker.inputs[0]):
-                if output.name in self._stale and len(inner.uses()) > 1:
+                if output.name in self.stale and len(inner.uses()) > 1:
                     raise Declined(
                         f"the declared shape of {output.name!r} may be stale, and would spread"
                     )
@@ -48,10 +50,10 @@ class DoubtfulOutputs:
                     raise Declined(
                         f"onnxruntime's optimiser would quantise the output {output.name!r}"
                     )
-        values = list(patch.replacements) if self._stale else []
+        values = list(patch.replacements) if self.stale else []
         for _ in range(_REACH):
-            for output in (v for v in values if v.name in self._stale and self._is_output(v)):
-                if _ends_two_views(output, patch) and not _ends_two_views(output, Patch((), {})):
+            for output in (v for v in values if v.name in self.stale and self._is_output(v)):
+                if _two_views(output, patch) and not _two_views(output, Patch((), {})):
                     raise Declined(
                         f"the declared shape of {output.name!r} may be stale, "
                         "and onnxruntime's optimiser would take it for a target"
@@ -66,7 +68,7 @@ class DoubtfulOutputs:
             value
             for value in dict.fromkeys(outputs)
             if value.producer() is not None and has_uses(value)
-            if value.name in self._stale or may_get_quantised(self._analysis, value)
+            if value.name in self.stale or may_get_quantised(self._analysis, value)
         ]
         for inner in read:
             producer = inner.producer()
@@ -84,16 +86,52 @@ class DoubtfulOutputs:
         return bool(read)
 
 
-def _ends_two_views(value: ir.Value | None, patch: Patch) -> bool:
-    """The optimiser fuses them into a Reshape to the declared shape."""
+class SeparateViews:
+    """Puts a Concat between two views before such an output, once their other readers are gone."""
+
+    name = "SeparateViews"
+
+    def __init__(self, original: Analysis) -> None:
+        self._fused_before = {output.name for output, _ in _fused_views(original, ())}
+
+    def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
+        for output, node in _fused_views(analysis, analysis.dead):
+            data, *others = node.inputs
+            if output.name not in self._fused_before and data and analysis.current_fact(data).dims:
+                builder = Builder(0)
+                (new,) = builder.restated(node, [builder.node("Concat", data, axis=0), *others])
+                yield node, Patch(builder.drafts, {node.outputs[0]: new})
+
+
+def _fused_views(
+    analysis: Analysis, gone: Collection[ir.Node]
+) -> Iterator[tuple[ir.Value, ir.Node]]:
+    """Each doubtful output behind two views that nothing else reads, and the second of those."""
+    for output in list(analysis.model.graph.outputs):
+        run = _two_views(output, Patch((), {}))
+        if run and output.name in analysis.derived(DoubtfulOutputs).stale:
+            second = next(node for node in run if node.op_type in _VIEWS)
+            inner = run[run.index(second) + 1 :]
+            readers = [n for node in inner for n in node.outputs[0].consumers() if n not in gone]
+            if isinstance(second, ir.Node) and len(readers) == len(inner):
+                yield output, second
+
+
+def _two_views(value: ir.Value | None, patch: Patch) -> list[ir.Node | Draft]:
+    """The nodes back to the second view before a value, or none.
+
+    The optimiser fuses them into a Reshape to the declared shape (seen in 1.32).
+    """
+    run: list[ir.Node | Draft] = []
     views, drafts = 0, {value: draft for draft in patch.drafts for value in draft.outputs}
-    for _ in range(_MAX_RUN):
+    while views < 2 and len(run) < _MAX_RUN:
         value = value and patch.replacements.get(value, value)
         node = drafts.get(value) or value.producer() if value else None
-        if views == 2 or node is None or node.op_type not in _SEEN_THROUGH or not node.inputs:
+        if node is None or node.op_type not in _SEEN_THROUGH or not node.inputs:
             break
+        run.append(node)
         value, views = node.inputs[0], views + (node.op_type in _VIEWS)
-    return views == 2
+    return run if views == 2 else []
 
 
 def _doubtful(analysis: Analysis) -> Iterator[ir.Value]:

@@ -16,12 +16,10 @@ from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._runtimes.paths import live_readers
 
 _FIRST_OPSET = 21
 _MOVERS = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
-MAY_BE_IDLE = ("Cast", "Dropout", "Identity")
-"""The optimiser removes these first where they change nothing, and `x * 1` and the like too."""
-_NEUTRAL = {"Add": (0,), "Sub": (0,), "Mul": (1,), "Div": (1,)}
 _REACH = 32
 
 
@@ -64,7 +62,7 @@ def loose_ends(analysis: Analysis) -> dict[ir.Node, ir.Node]:
     """Each node at which the optimiser would fail, and the DequantizeLinear that leads there."""
     ends: dict[ir.Node, ir.Node] = {}
     for source in _int8_sources(analysis):
-        for node in _readers(analysis, source.outputs[0]):
+        for node in live_readers(analysis, source.outputs[0]):
             if add := _fused_add(analysis, node):
                 ends[add] = source
             elif node.op_type in _MOVERS and not _is_quantised(analysis, node, _REACH):
@@ -90,7 +88,7 @@ def _fused_add(analysis: Analysis, product: ir.Node) -> ir.Node | None:
     if product.op_type != "MatMul" or len(product.inputs) != 2:
         return None
     data, weights = (static(analysis.current_fact(v).dims) if v else None for v in product.inputs)
-    users = list(_readers(analysis, product.outputs[0]))
+    users = list(live_readers(analysis, product.outputs[0]))
     is_fused = data and weights and len(data) != 2 == len(weights) and len(users) == 1
     return users[0] if is_fused and users[0].op_type == "Add" else None
 
@@ -100,7 +98,7 @@ def may_get_quantised(analysis: Analysis, value: ir.Value) -> bool:
     maker = value.producer()
     if maker is None or maker.op_type == "DequantizeLinear" or graphs.is_crowded(value):
         return False
-    movers = (node for node in _readers(analysis, value) if node.op_type in _MOVERS)
+    movers = (node for node in live_readers(analysis, value) if node.op_type in _MOVERS)
     return any(_is_quantised(analysis, node, _REACH) for node in movers)
 
 
@@ -108,24 +106,5 @@ def _is_quantised(analysis: Analysis, mover: ir.Node, reach: int) -> bool:
     return any(
         node.op_type == "QuantizeLinear"
         or (node.op_type in _MOVERS and reach and _is_quantised(analysis, node, reach - 1))
-        for node in _readers(analysis, mover.outputs[0])
+        for node in live_readers(analysis, mover.outputs[0])
     )
-
-
-def _readers(analysis: Analysis, value: ir.Value) -> Iterator[ir.Node]:
-    """The nodes that read a value once the idle ones are gone."""
-    pending = [value]
-    while pending:
-        for node in (value := pending.pop()).consumers():
-            if _is_idle(analysis, node, value):
-                pending.append(node.outputs[0])
-            elif node not in analysis.dead:
-                yield node
-
-
-def _is_idle(analysis: Analysis, node: ir.Node, data: ir.Value) -> bool:
-    fact = analysis.current_fact
-    if node.op_type in _NEUTRAL:
-        others = [fact(value).elements for value in node.inputs if value and value is not data]
-        return others == [_NEUTRAL[node.op_type]]
-    return node.op_type in MAY_BE_IDLE and fact(node.outputs[0]).dtype == fact(data).dtype

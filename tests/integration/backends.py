@@ -1,6 +1,7 @@
 """Running a model on real backends. Each takes a ModelProto and a feed, and gives the outputs."""
 
 import contextlib
+import faulthandler
 import functools
 import importlib.util
 import json
@@ -29,6 +30,7 @@ def in_a_child(test, *arguments):
     """Whether a test holds. Backends print, hang and abort, so it runs in a process of its own."""
 
     def child():
+        faulthandler.disable()  # pytest's would print a crash that is only a verdict
         silence = os.open(os.devnull, os.O_WRONLY)
         os.dup2(silence, 1)
         os.dup2(silence, 2)

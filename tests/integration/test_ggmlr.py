@@ -1,5 +1,6 @@
 """ggmlR, at a batch of 1. It needs Rscript, with the packages ggmlR and jsonlite."""
 
+import numpy as np
 import pytest
 
 from onnx_reshape_rules import cleanup
@@ -13,11 +14,12 @@ PROFILE = {"backend": "ggmlr"}
 
 @pytest.mark.parametrize("name", ["ggmlr-flatten-batch1", "ggmlr-copy-from-leading-one"])
 def test_what_ran_still_runs(name):
-    assert all(verdicts(run_ggmlr, fault(name), PROFILE, {"backend": "explicit"}, B=1))
+    assert all(verdicts(run_ggmlr, fault(name), {}, PROFILE, {"backend": "explicit"}, B=1))
 
 
-def test_the_default_brings_in_no_copy_that_buys_nothing():
-    assert all(verdicts(run_ggmlr, fault("ggmlr-flatten-batch1"), {}))
+def test_a_copy_beside_a_minus_one_is_wrong_with_no_error():
+    outputs = run_ggmlr(reshape("B,6,3,4", [0, 6, -1]), {"x": np.ones((1, 6, 3, 4))})
+    assert outputs[0].shape == (6, 6, 2)
 
 
 @pytest.mark.parametrize(

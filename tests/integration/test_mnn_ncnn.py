@@ -61,3 +61,16 @@ def test_a_whole_export_runs(run, backend, name):
     pins = {key: np.shape(array) for key, array in feed.items()}
     fitted = optimize(load(path), backend=backend, input_shapes=pins)
     assert in_a_child(is_right, run, fitted, *runs(path, [feed])[0])
+
+
+def test_ncnn_takes_attention_only_in_pytorchs_layouts_and_the_default_keeps_them():
+    path = DATA / "exports" / "mha.ts17.onnx"
+    feed = {"x": stored_feeds(path)[0]["x"][:1]}
+    pins, (run,) = {"x": feed["x"].shape}, runs(path, [feed])
+    versions = [entry_point(load(path), input_shapes=pins) for entry_point in (cleanup, optimize)]
+    versions.append(cleanup(load(path), input_shapes=pins, backend="iree"))
+    assert [in_a_child(is_right, run_ncnn, model, *run) for model in versions] == [
+        True,
+        True,
+        False,
+    ]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnx_reshape_rules.rules import MaterializeReshapeShape
-from tests.rules.models import reshape
+from tests.rules.models import chain, reshape
 from tests.support import allowzeros, applied, case, parse, refusal, targets
 
 
@@ -56,7 +56,8 @@ def test_a_baked_size_is_fine_while_no_minus_one_hides_it():
 
 
 def test_a_minus_one_may_stay_where_the_original_has_it():
-    assert targets(applied(MaterializeReshapeShape, reshape("B,H,W", ["d0", -1]))) == [[0, -1]]
+    model = chain("B,H,W", ("Reshape", ["d0", -1]), ("Tan",))  # an op that ggmlR lacks
+    assert targets(applied(MaterializeReshapeShape, model)) == [[0, -1]]
 
 
 def test_a_default_is_no_constant():

@@ -65,8 +65,9 @@ NEW_BUGS = (
     *("Mul", "DFT", "Range", "Reshape", "TopK"),
     *("a target gets a -1", "an int8 pair does not load"),
     *("two views take a stale output for their target", "nor does one before a Gemm of its own"),
+    *("an Add is fused with a normalisation of two axes", "or with one that has a single scale"),
 )
-"""onnx 1.22 and onnxruntime 1.23 do not have these."""
+"""onnx 1.22 and onnxruntime 1.23 do not have these, or do not run the model at all."""
 
 
 def each(name, bugs):
@@ -179,7 +180,13 @@ ONLY_WRONG_WHEN_OPTIMISED = {
             k = Shape(i) e = Equal(k, two)
             q = If(e) <then_branch = b () => (float[?] w) { w = Exp(i) },
                 else_branch = a () => (float[?] z) { z = Neg(x) }> }> }""",
+    "an Add is fused with a normalisation of two axes": """(float[2,3,2] x, float[2,3,2] z)
+        => (float[2,3,2] y) <float[2] row = {1,2}> {
+        s = Add(x, z) y = LayerNormalization<axis=1>(s, row) }""",
+    "or with one that has a single scale": """(float[2,3,2] x, float[2,3,2] z) => (float[2,3,2] y)
+        <float[1] one = {2}> { s = Add(x, z) y = LayerNormalization(s, one) }""",
 }
+NESTED_IFS = ONLY_WRONG_WHEN_OPTIMISED["nested Ifs lose a value"]
 
 
 @each("bug", ONLY_WRONG_WHEN_OPTIMISED)

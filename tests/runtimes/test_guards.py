@@ -360,3 +360,23 @@ def test_one_odd_node_does_not_keep_optimize_from_fusing_before_it():
         c = Conv(x, w) n = BatchNormalization(c, k, k, k, k) y = Resize(n, , scales) }""")
     assert op_types(optimize(model)) == ["Conv", "Resize"]
     assert_unharmed(model, optimize(model), feeds_at(model), tolerance=1e-5)
+
+
+def test_no_copy_comes_beside_a_minus_one_where_ggmlr_may_run_the_model():
+    model = load(DATA / "faults" / "ggmlr-copy-from-leading-one.onnxtxt")
+    assert targets(cleanup(model)) == targets(optimize(model)) == [None]
+    assert "ggmlR refuses a 0 beside a -1" in refusal(rules.MaterializeReshapeShape, model)
+    assert targets(cleanup(model, backend="constant")) == [[0, 6, -1]]
+    model.graph.node[-1].attribute[0].i = 1  # a Softmax that it gets wrong anyway
+    assert targets(cleanup(model)) == [[0, 6, -1]]
+
+
+@each_entry_point
+def test_multihead_attention_keeps_the_layouts_by_which_pnnx_finds_it(entry_point):
+    def perms(model):
+        return sorted(a.ints[:] for n in model.graph.node for a in n.attribute if a.name == "perm")
+
+    model = load(path := DATA / "exports" / "mha.ts17.onnx")
+    pins = {"x": (1, *stored_feeds(path)[0]["x"].shape[1:])}
+    assert perms(entry_point(model, input_shapes=pins)) == perms(model)
+    assert perms(entry_point(model, input_shapes=pins, max_rank=4)) != perms(model)

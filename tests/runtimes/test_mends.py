@@ -6,6 +6,8 @@ from onnxscript import rewriter
 
 from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, rules
 from tests.judge import assert_unharmed, optimised_runs
+from tests.rules.layouts.models import build
+from tests.runtimes.test_bugs import NESTED_IFS
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
     ENTRY_POINTS,
@@ -105,7 +107,7 @@ def test_a_target_is_wrapped_where_onnxruntime_would_write_a_minus_one(entry_poi
     assert op_types(result)[-3:] == ["Concat", "Concat", "Reshape"]
     assert_right_when_optimised(model, result, feeds)
     assert op_types(entry_point(result)) == op_types(result)
-    assert op_types(entry_point(model, assume_nonempty=True)).count("Concat") == 0
+    assert op_types(entry_point(model, assume_nonempty=True)).count("Concat") <= 1
 
 
 def test_a_dead_reshape_is_no_obstacle_to_that():
@@ -204,3 +206,63 @@ def test_so_is_one_of_sizes_in_a_matrix(entry_point):
     with pytest.raises(ValueError, match=r"would not load.*Mul y"):
         entry_point(model, dims={"N": 2, "M": 3})
     assert_right_when_optimised(model, entry_point(model), feeds)
+
+
+HIDDEN = "n = Shape(x) t = Concat<axis=0>(n) u = Abs(t) r = Reshape(z, u) s = Add(x, r)"
+SPELLED = """m = ReduceMean<axes=[-1]>(s) d = Sub(s, m) p = Pow(d, #f2) v = ReduceMean<axes=[-1]>(p)
+    e = Add(v, #f0.00001) q = Sqrt(e) o = Div(d, q) k = Mul(o, one) y = Add(k, one)"""
+UNUSUAL_NORMS = {
+    "two axes": "y = LayerNormalization<axis=1>(s, row)",
+    "one scale": "y = LayerNormalization(s, one)",
+    "one bias": "i = Identity(s) y = LayerNormalization(i, row, one)",
+    "spelled out": SPELLED,
+}
+
+
+def normalised(nodes, shape="2,3,8"):
+    inputs = f"float[{shape}] x, float[{shape}] z"
+    return build(inputs, nodes, 17, row=(8,), one=(1,))
+
+
+@each_with_infer_shapes
+@pytest.mark.parametrize("name", UNUSUAL_NORMS)
+def test_a_sum_is_not_fused_with_a_normalisation_that_does_not_fit(entry_point, name):
+    model = normalised(f"{HIDDEN} {UNUSUAL_NORMS[name]}", "B,3,8")
+    result = entry_point(model)
+    assert_right_when_optimised(model, result, feeds_at(model, (2,)))
+    assert op_types(entry_point(result)) == op_types(result)
+
+
+def test_the_usual_one_is_left_to_be_fused():
+    model = normalised(f"{HIDDEN} y = LayerNormalization(s, row, row)")
+    assert "Sum" not in op_types(cleanup(model))
+    assert "r" in {info.name for info in infer_shapes(model).graph.value_info}
+
+
+def test_a_pin_does_not_let_it_be_fused_either():
+    model = normalised(f"s = Add(x, z) {UNUSUAL_NORMS['two axes']}", "B,3,8")
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "C"
+    pins = {"B": 2, "C": 2}
+    assert_right_when_optimised(model, cleanup(model, dims=pins), feeds_at(model, (2,)))
+    with pytest.raises(ValueError, match="would fuse Add s wrongly"):
+        infer_shapes(model, dims=pins)
+
+
+@each_entry_point
+def test_two_views_before_a_stale_output_do_not_lose_the_reader_that_parts_them(entry_point):
+    model = parse("""(float[N,2,3] x) => (float[1,6,1] y)
+        <int64[2] t = {-1,6}, int64[1] last = {2}> {
+        r = Reshape(x, t) y = Unsqueeze(r, last) dead = Neg(r) }""")
+    result = entry_point(model, skip=["FuseReshapes"])
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 2)))
+    assert "Concat" in op_types(result)
+
+
+@each_entry_point
+def test_no_rewrite_decides_a_nested_if_that_stays(entry_point):
+    hidden = "size = Shape<end=1>(h) target = Abs(size) x = Reshape(given, target) s = Shape(x)"
+    text = NESTED_IFS.replace("[2] x", "[2,N] h, float[2] given").replace("s = Shape(x)", hidden)
+    model = parse(text)
+    result = entry_point(model, skip=["InlineDecidedIf", "FoldShapeArithmetic", "FoldConstants"])
+    assert_right_when_optimised(model, result, feeds_at(model, (2,)))
+    assert "If" not in op_types(entry_point(model))

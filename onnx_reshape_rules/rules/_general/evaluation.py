@@ -16,6 +16,7 @@ from onnx.reference import ReferenceEvaluator
 
 from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._ops.types import INDEX_TYPES
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import data_index, has_kernel
 
 Arrays = Sequence[np.ndarray | None]
@@ -39,7 +40,7 @@ class Folding(NamedTuple):
 _T = ir.DataType
 _BOOL, _FLOAT = frozenset({_T.BOOL}), frozenset({_T.FLOAT})
 _REAL = _FLOAT | {_T.FLOAT16, _T.DOUBLE}
-_INDEX = frozenset({_T.INT32, _T.INT64})
+_INDEX = frozenset(INDEX_TYPES)
 _PLAIN = _REAL | _INDEX | _BOOL | {_T.INT8, _T.UINT8}
 _SUMMED = _FLOAT | _INDEX | {_T.DOUBLE}  # numpy would sum float16 in float16
 

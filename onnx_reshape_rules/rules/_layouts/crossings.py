@@ -16,6 +16,7 @@ from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.elementwise import broadcasting_roles
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.roles import Role, Roles, aligned, unchanged
+from onnx_reshape_rules._runtimes.onnxruntime_zeros import signs_zeros_by_layout
 from onnx_reshape_rules.rules._layouts import resizes
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
@@ -156,6 +157,8 @@ def _is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, lane_fram
     data = node.inputs[0]
     dtype = fact(data).dtype if data else None
     op = call.op if (call := around.call(node)) else None
+    if signs_zeros_by_layout(around.site.analysis, node, node.inputs):
+        return is_in_order(lane_frame)
     if (op and op.any_order) or (dtype is not None and not dtype.is_floating_point()):
         return True
     if node.op_type == "Gemm" or not is_in_order(lane_frame):

@@ -12,6 +12,7 @@ from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import masks_a_softmax
+from onnx_reshape_rules._runtimes.onnxruntime_zeros import signs_zeros_by_layout
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import users_of
 
@@ -45,7 +46,8 @@ def _broadcasts_alike(site: Site, reader: ir.Node, data: ir.Value) -> bool:
         return False
     if any(v is expanded and i not in roles.broadcasts for i, v in enumerate(reader.inputs)):
         return False
-    if _may_divide_by_zero(site, reader, data):
+    inputs = [data if value is expanded else value for value in reader.inputs]
+    if _may_divide_by_zero(site, reader, data) or signs_zeros_by_layout(analysis, reader, inputs):
         return False
     others = [value for value in reader.inputs if value is not None and value is not expanded]
     # A computed shape may be what makes the result follow a batch that is static for now.

@@ -16,6 +16,7 @@ from onnx_reshape_rules._layouts.steps import Step, step_of
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import shapes_a_mask
+from onnx_reshape_rules._runtimes.pnnx_attention import attention_values
 
 LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 MAX_RUN = 12
@@ -83,8 +84,12 @@ class Surroundings:
         analysis = self.site.analysis
         if node is None or node.graph is not self.site.node.graph or node in analysis.failures:
             return None
-        is_kept = node.op_type in self.site.backend.kept_ops or shapes_a_mask(self.site, node)
-        return None if is_kept else analysis.call(node)
+        backend = self.site.backend
+        if node.op_type in backend.kept_ops or shapes_a_mask(self.site, node):
+            return None
+        if backend.keeps_landmarks and node.outputs[0].name in analysis.derived(attention_values):
+            return None
+        return analysis.call(node)
 
     def link(self, node: ir.Node | None) -> Link | None:
         return self.read(Surroundings._link, node) if node and is_layout(node) else None

@@ -172,8 +172,8 @@ PROJECTED = "p = MatMul(h, w) y = Unsqueeze(p, #[0])"
 
 def test_optimize_moves_nothing_for_a_target_that_is_constant_anyway():
     body = f"""n = Shape<end=2>(x) t = Concat<axis=0>(n, #[-1]) r = Reshape(x, t)
-        a = Transpose<perm=[0,2,1]>(r) {GELU} {PROJECTED}"""
-    model = build("float[N,3,H,W] x", body, w=(3, 5))
+        a = Transpose<perm=[0,2,1]>(r) {GELU} {PROJECTED} beyond_ggmlr = Tan(y)"""
+    model = build("float[N,3,H,W] x", body, outputs="beyond_ggmlr", w=(3, 5))
     assert op_types(after(optimize, model, 1e-5))[:3] == ["Reshape", "Transpose", "Div"]
 
 
@@ -214,7 +214,7 @@ def long_way(length, link="v$ = Neg(v@)"):
         {" ".join(links)} y = Transpose<perm=[0,2,1]>(v{length}) }}""")
 
 
-@pytest.mark.parametrize("link", ["v$ = Neg(v@)", "n@ = Relu(v@) v$ = Min(v@, n@)"])
+@pytest.mark.parametrize("link", ["v$ = Neg(v@)", "n@ = Relu(v@) v$ = Sub(v@, n@)"])
 def test_transposes_cancel_at_any_distance(link):
     result = cleanup(model := long_way(1100, link))
     assert "Transpose" not in op_types(result)
