@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import replace
 
 from onnx_reshape_rules._dims.poly import Dims
@@ -36,13 +37,19 @@ def reduce(call: Call) -> Fact:
     op, dtype = ELEMENT_REDUCTIONS.get(call.node.op_type), call.fact().dtype
     if op and dtype in INTEGER_RANGES and set(dims) <= {1} and (elements := call.elements()):
         result = functools.reduce(functools.partial(scalars.INTEGER_OPS[op], call.solver), elements)
-        if scalars.fits(result, dtype):
+        if scalars.fits(result, dtype) and _is_exact_in_float64(op, elements):
             return Fact(dims, (result,), dtype)
     return Fact(dims)
 
 
 def takes_axes_as_input(op_type: str, opset: int) -> bool:
     return opset >= (13 if op_type == "ReduceSum" else 18)
+
+
+def _is_exact_in_float64(op: str, elements: tuple[object, ...]) -> bool:
+    """Runtimes sum and multiply int64 in float64, so no partial result may pass 2^53."""
+    numbers = [abs(element) for element in elements if isinstance(element, int) and element]
+    return (math.prod(numbers) if op == "Mul" else sum(numbers) if op == "Add" else 0) <= 2**53
 
 
 def reduction_roles(call: Call) -> Roles:

@@ -1,4 +1,7 @@
-"""True shapes that a runtime goes wrong with. Such a pin is refused, an annotation held back."""
+"""True shapes that a runtime goes wrong with. Such a pin is refused, an annotation held back.
+
+The bugs, and the versions that have them, are in the modules that this one imports.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """The nodes by which onnxruntime and its `transformers.optimizer` find their way in a model.
 
-They match op for op, so one node fewer in a mask costs the user every fused Attention.
+They match op for op, so one node fewer in a mask costs the user every fused Attention. Seen
+in 1.32. tests/integration/test_onnxruntime_tools.py shows what each guard is worth.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ _PLACES = {
 """For each op that a rewrite could remove, the ops that lead away from it on both sides."""
 _TO_THE_VALUES = ("Add", "Softmax", "MatMul")
 _VALUES = ("Transpose", "Reshape", "Add", "MatMul")
+_NORMALISATIONS = ("LayerNormalization", "SimplifiedLayerNormalization", "ReduceMean", "Pow")
 _WIDENINGS = ([(1,), (2,)], [(0,), (1,)])
 """`mask[:, None, None, :]` and `mask[None, None, :, :]`, with which all older masks begin."""
 
@@ -84,6 +86,15 @@ def follows_a_normalised_gemm(site: Neighbourhood, node: ir.Node) -> bool:
         ends(start, normalisation, before)
         for start in starts
         for normalisation in (("LayerNormalization",), ("Add", "Mul", "Div"))
+    )
+
+
+def is_skip_connection(site: Neighbourhood, node: ir.Node) -> bool:
+    """It finds attention, and fuses its normalisation, from an Add of rank 3 before the latter."""
+    return (
+        node.op_type == "Add"
+        and any(user.op_type in _NORMALISATIONS for user in node.successors())
+        and all(len(site.analysis.current_fact(v).dims or ()) == 3 for v in node.inputs if v)
     )
 
 

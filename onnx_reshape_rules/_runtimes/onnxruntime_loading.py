@@ -1,4 +1,7 @@
-"""onnx's shape inference on a whole model, as its checker and as onnxruntime apply it at load."""
+"""onnx's shape inference on a whole model, as its checker and as onnxruntime apply it at load.
+
+The differences were seen in onnx 1.22 with onnxruntime 1.23, and in 1.24 with 1.32.
+"""
 
 from __future__ import annotations
 

@@ -1,9 +1,12 @@
 """onnxruntime's transformer optimiser and its quantiser do as much after us as before."""
 
+import sys
+
 import onnx
 import pytest
 
-from onnx_reshape_rules import cleanup
+from onnx_reshape_rules import cleanup, optimize
+from onnx_reshape_rules._runtimes import onnxruntime_fusion_patterns
 from tests.integration.tools import fused, op_counts, quantised
 from tests.support import DATA, ENTRY_POINTS, assert_outputs, load, parse, runs, stored_feeds
 
@@ -48,10 +51,7 @@ def test_every_attention_is_still_fused(entry_point, is_older):
 @pytest.mark.parametrize("is_older", [False, True])
 def test_also_under_static_sizes(entry_point, is_older):
     """Only at level 0: at its default, the tool folds a static mask away before it looks."""
-    model = with_the_older_mask(load(BERT)) if is_older else load(BERT)
-    for value in model.graph.input:
-        batch, length = value.type.tensor_type.shape.dim
-        batch.dim_value, length.dim_value = 2, 3
+    model = static(with_the_older_mask(load(BERT)) if is_older else load(BERT))
     assert_both_attentions_fuse(model, entry_point(model), stored_feeds(BERT)[:1], opt_level=0)
 
 
@@ -69,3 +69,44 @@ def test_the_quantiser_reaches_as_many_products(name):
     before, after = quantised(load(path)), quantised(cleanup(load(path)))
     assert op_counts(before)["MatMulInteger"] == op_counts(after)["MatMulInteger"] > 0
     assert_outputs(after, runs(before, stored_feeds(path)[:2]), 1e-2)  # within a step of 8 bits
+
+
+def static(model):
+    for value in model.graph.input:
+        batch, length = value.type.tensor_type.shape.dim
+        batch.dim_value, length.dim_value = 2, 3
+    return model
+
+
+def without(guard, monkeypatch):
+    """Switches a guard off wherever it is used. The tests below fail once it is not needed."""
+    real = getattr(onnxruntime_fusion_patterns, guard)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("onnx_reshape_rules.") and vars(module).get(guard) is real:
+            monkeypatch.setattr(module, guard, lambda *_: False)
+
+
+@pytest.mark.parametrize(
+    ("guard", "variant"),
+    [
+        ("shapes_a_mask", lambda model: model),
+        ("shapes_a_mask", lambda model: static(with_the_older_mask(model))),
+        ("masks_a_softmax", lambda model: model),
+        ("expands_a_mask_input", static),
+    ],
+)
+def test_the_optimiser_needs_the_nodes_that_a_guard_keeps(guard, variant, monkeypatch):
+    def attentions():
+        return op_counts(fused(optimize(variant(load(BERT))), "bert", 4, 64, opt_level=0))[
+            "Attention"
+        ]
+
+    assert attentions() == 2
+    without(guard, monkeypatch)
+    assert attentions() < 2
+
+
+def test_the_pass_for_gpt2_crashes_without_the_reshape_behind_a_gemm(monkeypatch):
+    without("follows_a_normalised_gemm", monkeypatch)
+    with pytest.raises((AttributeError, IndexError, TypeError)):
+        fused(cleanup(load(DATA / "exports" / "gpt2.ts17.onnx")), "gpt2", 4, 32)

@@ -202,6 +202,27 @@ def test_onnxruntime_has_no_unsqueeze_for_float8():
         session(model)
 
 
+def test_onnxruntime_gathers_only_the_first_string_of_a_row():
+    model = parse("(string[2,2] x, int64[1] i) => (string[1,2] y) { y = Gather(x, i) }")
+    feed = {"x": np.array([["a", "b"], ["c", "d"]], object), "i": np.array([1])}
+    assert session(model).run(None, feed)[0].tolist() != [["c", "d"]]
+
+
+@needs_recent_onnxruntime
+def test_onnxruntime_sums_int64_in_float64():
+    model = build("int64[2] x", "y = ReduceSum(x)")
+    assert session(model).run(None, {"x": np.array([2**53, 1])})[0] == 2**53
+
+
+@needs_recent_onnxruntime
+def test_onnxruntime_rounds_differently_once_it_fuses_a_sum_and_a_normalisation():
+    model = parse("""(float[2,3,64] x, float[2,3,64] z, float[64] g) => (float[2,3,64] y) {
+        s = Add(x, z) y = LayerNormalization(s, g) }""")
+    x, z = np.random.default_rng(0).normal(size=(2, 2, 3, 64)).astype("f")
+    feed = {"x": x, "z": z, "g": x[0, 0]}
+    assert not np.array_equal(*(session(model, is_on).run(None, feed) for is_on in (False, True)))
+
+
 def test_onnxruntime_rounds_differently_with_constant_weights():
     x, w = np.split(np.random.default_rng(0).normal(size=180).astype("f"), [20])
     results = []
@@ -212,14 +233,25 @@ def test_onnxruntime_rounds_differently_with_constant_weights():
     assert not np.array_equal(*results)
 
 
+def fused_ops(model, folder):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(folder / "fused.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return op_types(onnx.load(folder / "fused.onnx"))
+
+
+@pytest.mark.parametrize("shape", ["6,4", "2,3,4"])
+def test_onnxruntime_finds_a_skip_connection_only_at_rank_3(shape, tmp_path):
+    inputs = f"float[{shape}] x, float[{shape}] z, float[4] g"
+    model = build(inputs, "s = Add(x, z) y = LayerNormalization(s, g)", 17)
+    assert ("Add" in fused_ops(model, tmp_path)) == (shape == "6,4")
+
+
 @pytest.mark.parametrize("between", ["Identity(p)", "Transpose(p)"])
 def test_onnxruntime_finds_no_gelu_across_a_layout_node(between, tmp_path):
     nodes = f"d = Div(x, #f1.4142135) e = Erf(d) a = Add(e, #f1) p = Mul(x, a) t = {between}"
     model = build("float[2,3] x", f"{nodes} h = Mul(t, #f0.5) y = Flatten<axis=0>(h)")
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    onnxruntime.InferenceSession(model.SerializeToString(), options)
-    assert ("Erf" in op_types(onnx.load(tmp_path / "fused.onnx"))) == ("Transpose" in between)
+    assert ("Erf" in fused_ops(model, tmp_path)) == ("Transpose" in between)
 
 
 def test_onnxscript_renames_after_a_rewrite():
@@ -238,6 +270,12 @@ def test_onnx_ir_names_an_omitted_output_when_it_inlines():
         n, "", d = LayerNormalization(a, s) b = Mul(n, d) }""")
     inlined = InlinePass()(ir.from_proto(model)).model
     assert all(value.name for value in inlined.graph[0].outputs)
+
+
+def test_onnx_ir_renames_an_input_that_a_function_returns():
+    model = parse("""(float[2] x) => (float[2] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 18]> f (a) => (a) { unused = Neg(a) }""")
+    assert InlinePass()(ir.from_proto(model)).model.graph.inputs[0].name != "x"
 
 
 @needs_recent_onnxruntime

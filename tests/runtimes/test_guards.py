@@ -380,3 +380,14 @@ def test_multihead_attention_keeps_the_layouts_by_which_pnnx_finds_it(entry_poin
     pins = {"x": (1, *stored_feeds(path)[0]["x"].shape[1:])}
     assert perms(entry_point(model, input_shapes=pins)) == perms(model)
     assert perms(entry_point(model, input_shapes=pins, max_rank=4)) != perms(model)
+
+
+@each_entry_point
+@pytest.mark.parametrize(
+    ("op", "numbers"), [("ReduceSum", [2**53 + 1, -(2**53)]), ("ReduceProd", [3**17, 3**18])]
+)
+def test_an_int64_reduction_that_float64_would_round_is_not_folded(entry_point, op, numbers):
+    text = "(float[1] x) => (int64[1] y) <int64[2] c = {%d,%d}> { y = %s(c) }"
+    model = parse(text % (*numbers, op))
+    assert_unharmed(model, entry_point(model), feeds_at(model))
+    assert op_types(entry_point(parse(text % (3, 4, op)))) == []

@@ -7,8 +7,8 @@ from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._runtimes.onnx_evaluator import evaluate
 from onnx_reshape_rules.rules._general.constants import sole_producer
-from onnx_reshape_rules.rules._general.evaluation import evaluate
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 

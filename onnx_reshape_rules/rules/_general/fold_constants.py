@@ -15,9 +15,9 @@ from onnx_reshape_rules._layouts.batch_size import carries_batch_to_a_target
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.opsets import is_understood
-from onnx_reshape_rules.rules._general import evaluation
+from onnx_reshape_rules._runtimes import onnx_evaluator as evaluation
+from onnx_reshape_rules._runtimes.onnx_evaluator import FOLDED, Kind
 from onnx_reshape_rules.rules._general.constants import has_one_reader, known_array
-from onnx_reshape_rules.rules._general.evaluation import FOLDED, Kind
 
 INPUT_SIZE_LIMIT, OUTPUT_SIZE_LIMIT = 8192, 512 * 512
 """In elements. They are onnxscript's defaults."""

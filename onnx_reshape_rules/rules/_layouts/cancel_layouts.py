@@ -18,6 +18,7 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import (
     follows_a_normalised_gemm,
+    is_skip_connection,
     splits_a_gelu,
 )
 from onnx_reshape_rules.rules._layouts import crossings
@@ -168,7 +169,7 @@ class CancelLayouts(Rule):
         return (
             crossings.may_cross(node, products=self.rounds)
             and around.site.analysis.current_fact(node.outputs[0]).elements is None
-            and not crossings.is_skip_connection(around, node)
+            and not is_skip_connection(around.site, node)
             and (self.rounds or not follows_a_normalised_gemm(around.site, node))
         )
 

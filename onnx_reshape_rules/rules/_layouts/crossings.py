@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._dims.remembering import remembered
-from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot, frame_dims, is_in_order
+from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import HAS_ROLES, OPS, roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.elementwise import broadcasting_roles
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.roles import Role, Roles, aligned, unchanged
-from onnx_reshape_rules._runtimes.onnxruntime_zeros import signs_zeros_by_layout
+from onnx_reshape_rules._runtimes.onnxruntime_bits import keeps_bits
 from onnx_reshape_rules.rules._layouts import resizes
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 _PRODUCTS = ("Gemm", "MatMul")
-_NORMALISATIONS = ("LayerNormalization", "SimplifiedLayerNormalization", "ReduceMean", "Pow")
 
 
 def may_cross(node: ir.Node, *, products: bool) -> bool:
@@ -107,15 +105,6 @@ def _as_slice(call: Call, gather: Roles) -> Roles:
     return Roles(aligned(call, (0,), {axis or 0 for axis in along}))
 
 
-def is_skip_connection(around: Surroundings, node: ir.Node) -> bool:
-    """onnxruntime finds attention and fuses its normalisation from such an Add, at rank 3."""
-    return (
-        node.op_type == "Add"
-        and any(is_op(user, *_NORMALISATIONS) for user in node.successors())
-        and all(len(around.dims(value) or ()) == 3 for value in node.inputs if value)
-    )
-
-
 def turns_inward(node: ir.Node, crossing: Crossing, lane_frame: Frame) -> int:
     """1 for a Softmax that leaves the last axis, and -1 for one that gets there."""
     if node.op_type not in ("Softmax", "LogSoftmax", "Hardmax"):
@@ -132,7 +121,7 @@ def can_take(
     With `rounds`, the last bits of a float may change.
     """
     if node.op_type not in resizes.RESIZES or node.domain:
-        return rounds or _is_exact(around, node, crossing, lane_frame)
+        return rounds or keeps_bits(around.site.analysis, node, crossing, lane_frame)
     call, order = around.call(node), resizes.new_order(crossing, lane_frame)
     if call is None or order is None or graphs.has_reference(node):
         return False
@@ -149,42 +138,3 @@ def takes_the_batch_axis(crossing: Crossing, lane_frame: Frame) -> bool:
         and crossing.has_leading_one
         and any(lanes[piece.axis].role is Role.ALONG for piece in lane_frame[0])
     )
-
-
-def _is_exact(around: Surroundings, node: ir.Node, crossing: Crossing, lane_frame: Frame) -> bool:
-    """Whether onnxruntime does the same arithmetic for each element under a lane frame."""
-    fact = around.site.analysis.current_fact
-    data = node.inputs[0]
-    dtype = fact(data).dtype if data else None
-    op = call.op if (call := around.call(node)) else None
-    if signs_zeros_by_layout(around.site.analysis, node, node.inputs):
-        return is_in_order(lane_frame)
-    if (op and op.any_order) or (dtype is not None and not dtype.is_floating_point()):
-        return True
-    if node.op_type == "Gemm" or not is_in_order(lane_frame):
-        return False
-    if node.op_type == "Pow":
-        return _keeps_cubes(around, node, crossing, lane_frame)
-    lanes = crossing.roles.lanes
-    if node.op_type.startswith("Reduce"):  # the order of summing follows the runs of reduced axes
-        new = (bool(group) and lanes[group[0].axis].role is Role.ALONG for group in lane_frame)
-        return _runs(lane.role is Role.ALONG for lane in lanes) == _runs(new)
-    return True
-
-
-def _keeps_cubes(
-    around: Surroundings, power: ir.Node, crossing: Crossing, lane_frame: Frame
-) -> bool:
-    """A cube is multiplied out if one exponent serves a last axis that is longer than 1."""
-    exponent, base = power.inputs[1], Slot(False, 0)
-    if exponent is None or not set(around.dims(exponent) or ()) <= {1}:
-        return False
-    exponents = around.site.analysis.current_fact(exponent).elements
-    if exponents and isinstance(exponents[0], int | float) and exponents[0] != 3:
-        return True
-    shapes = crossing.dims[base], frame_dims(crossing.frames_under(lane_frame)[base])
-    return all(dims and around.solver.lower(dims[-1]) > 1 for dims in shapes)
-
-
-def _runs(flags: Iterable[bool]) -> list[bool]:
-    return [flag for flag, _ in itertools.groupby(flags)]

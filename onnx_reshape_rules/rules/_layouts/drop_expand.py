@@ -11,8 +11,8 @@ from onnx_reshape_rules._layouts.batch_size import has_unpinned_static_batch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import roles_of
+from onnx_reshape_rules._runtimes.onnxruntime_bits import signs_zeros_by_layout
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import masks_a_softmax
-from onnx_reshape_rules._runtimes.onnxruntime_zeros import signs_zeros_by_layout
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import users_of
 
