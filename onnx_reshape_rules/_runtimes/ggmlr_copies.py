@@ -23,7 +23,13 @@ _KNOWN = frozenset(_OPS.split())
 
 
 def may_run_on_ggmlr(analysis: Analysis) -> bool:
-    """False where an op or a form shows that ggmlR cannot get the model right as it is."""
+    """False where an op or a form shows that ggmlR cannot get the model right as it is.
+
+    False too under a promise about sizes, by which the user asks for just such targets.
+    """
+    assumed = analysis.assumptions
+    if assumed.assume_nonempty or any(isinstance(s, range) for s in (assumed.dims or {}).values()):
+        return False
     nodes = (node for node in analysis.model.graph if node not in analysis.dead)
     return not any(_is_beyond_ggmlr(analysis, node) for node in nodes)
 

@@ -107,7 +107,7 @@ def test_a_target_is_wrapped_where_onnxruntime_would_write_a_minus_one(entry_poi
     assert op_types(result)[-3:] == ["Concat", "Concat", "Reshape"]
     assert_right_when_optimised(model, result, feeds)
     assert op_types(entry_point(result)) == op_types(result)
-    assert op_types(entry_point(model, assume_nonempty=True)).count("Concat") <= 1
+    assert op_types(entry_point(model, assume_nonempty=True)).count("Concat") == 0
 
 
 def test_a_dead_reshape_is_no_obstacle_to_that():
