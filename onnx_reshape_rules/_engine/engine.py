@@ -22,7 +22,6 @@ from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
-from onnx_reshape_rules._runtimes.ggmlr_copies import may_run_on_ggmlr
 from onnx_reshape_rules._runtimes.guards import Mend, mends_for, require_harmless
 from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_doubtful_sizes
 from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
@@ -89,8 +88,7 @@ class Engine:
         return is_isolated or self.rewrites > rewrites
 
     def site(self, node: ir.Node) -> Site:
-        spares = bool(self.backend.spared) and self.analysis.derived(may_run_on_ggmlr)
-        return Site(self.analysis, node, self.backend.sparing_ggmlr if spares else self.backend)
+        return Site(self.analysis, node, self.backend)
 
     def apply(
         self, rule: Proposer | Mend, site: Site, patch: Patch, spare: ir.Node | None = None

@@ -18,6 +18,7 @@ from onnx_reshape_rules._layouts.backend import ANY_BACKEND, Backend
 from onnx_reshape_rules._layouts.forms import Form, Forms, forms_of
 from onnx_reshape_rules._layouts.steps import Declined, Step, step_of
 from onnx_reshape_rules._model.limits import MIN_OPSET
+from onnx_reshape_rules._runtimes.ggmlr_copies import may_run_on_ggmlr
 from onnx_reshape_rules._runtimes.onnxruntime_annotations import confusable_dims
 
 
@@ -45,6 +46,8 @@ class Site:
             raise Declined(f"the node is invalid: {analysis.failures[node]}")
         if analysis.has_failing_body:
             raise Declined("a body fails whenever it runs, and a rewrite could expose that at load")
+        if backend.spared and analysis.derived(may_run_on_ggmlr):
+            backend = backend.sparing_ggmlr
         self.analysis, self.node, self.call, self.backend = analysis, node, call, backend
         self.solver, self.refused = call.solver, backend.refused
         self._view: View | None = None
