@@ -46,7 +46,7 @@ class Site:
             raise Declined(f"the node is invalid: {analysis.failures[node]}")
         if analysis.has_failing_body:
             raise Declined("a body fails whenever it runs, and a rewrite could expose that at load")
-        if backend.spared and analysis.derived(may_run_on_ggmlr):
+        if bool(backend.spared) and analysis.derived(may_run_on_ggmlr):
             backend = backend.sparing_ggmlr
         self.analysis, self.node, self.call, self.backend = analysis, node, call, backend
         self.solver, self.refused = call.solver, backend.refused
