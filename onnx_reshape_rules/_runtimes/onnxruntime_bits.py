@@ -2,9 +2,9 @@
 
 A vectorised loop may round otherwise in its tail, and a reduction sums in the order of memory.
 
-Max and Min choose between 0 and -0 by the element's place in memory, and so does Relu in float16.
-Where turns a -0 into 0: in its first branch, or in its second if that and the condition are both
-broadcast along the last axis. A later division makes that +inf or -inf.
+Max and Min choose between 0 and -0 by the element's place in memory, and by how they broadcast.
+So does Relu in float16. Where turns a -0 into 0: in its first branch, or in its second if that and
+the condition are both broadcast along the last axis. A later division makes that +inf or -inf.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from onnx_reshape_rules._ops.roles import Role
 def keeps_bits(analysis: Analysis, node: ir.Node, crossing: Crossing, lane_frame: Frame) -> bool:
     """Whether onnxruntime does the same arithmetic for each element under a lane frame."""
     if signs_zeros_by_layout(analysis, node, node.inputs):
-        return is_in_order(lane_frame)
+        return is_in_order(lane_frame) and len(set(crossing.dims.values())) == 1  # no broadcast
     if (call := analysis.call(node)) is None:
         return False
     dtype = call.fact().dtype if call.has(0) else None

@@ -47,10 +47,11 @@ def test_it_crosses_where_no_sign_can_change(nodes):
     assert signs(cleanup(model)) == signs(model)
 
 
-def test_a_reshape_crosses_them_all():
-    nodes = "r = Reshape(x, #[3,21]) m = Max(r, #f0) y = Reshape(m, #[9,7])"
+@pytest.mark.parametrize(("other", "count"), [("r", 1), ("#f0", 3)])
+def test_a_reshape_crosses_only_where_nothing_is_broadcast(other, count):
+    nodes = f"r = Reshape(x, #[9,7,1]) m = Min({other}, r) y = Reshape(m, #[9,7])"
     model = build("float[9,7] x", nodes)
-    assert op_types(cleanup(model)) == ["Max"]
+    assert len(op_types(cleanup(model))) == count
     assert signs(cleanup(model)) == signs(model)
 
 
