@@ -11,6 +11,7 @@ from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.rule_flags import add_rule_flags, rule_keywords
 from onnx_reshape_rules._cli.terminal import progress, say, say_json
 from onnx_reshape_rules._passes.options import Options
+from onnx_reshape_rules._passes.outcome import opset_notices
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -26,5 +27,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         say_json({"findings": findings})
     else:
-        say(*report.finding_lines(findings, list_all=arguments.all))
+        say(*opset_notices(model), *report.finding_lines(findings, list_all=arguments.all))
     return int(any(finding.severity != "note" for finding in findings))

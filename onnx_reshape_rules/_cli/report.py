@@ -30,7 +30,10 @@ def finding_lines(findings: Sequence[Finding], *, list_all: bool) -> Iterator[st
     yield from group_lines(findings, list_all=list_all)
     tally = Counter(finding.severity for finding in findings)
     totals = [f"{tally[s]} {s}{'s' * (tally[s] != 1)}" for s in SEVERITIES]
-    is_brief = len(findings) > len(_grouped(findings)) and not list_all
+    is_brief = not list_all and any(
+        len(group) > min(len({finding.message for finding in group}), _EXAMPLES_PER_GROUP)
+        for group in _grouped(findings).values()
+    )
     yield ", ".join(totals) + "; --all lists each" * is_brief
 
 

@@ -86,7 +86,8 @@ def _at_new_sizes(verifier: Verifier, edit: Edit) -> int:
         feed = {name: array for name, array in arrays.items() if name not in outputs}
     stored, promise = edit.stored(edit.model), Assumptions(assume_nonempty=True)
     found = verifier.compare(WithExpected(stored, expected), Runner(stored), promise, feed)
-    sizes = "; ".join(dict.fromkeys(map(shapes_text, found.compared)))
+    tried = list(dict.fromkeys(map(shapes_text, found.compared)))
+    sizes = "; ".join(tried[:3]) + (f"; and {len(tried) - 3} more" if tried[3:] else "")
     if not found:
         say(*f"at the new sizes: {found}".replace("the original", "the result").split("\n"))
     elif expected:

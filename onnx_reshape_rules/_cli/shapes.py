@@ -6,9 +6,11 @@ import argparse
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -28,6 +30,7 @@ _WIDEST_NAME = 60
 _LOSSES_SHOWN = 10
 _ROWS_SHOWN = 60
 _LONGEST_FORMULA = 40
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -119,10 +122,19 @@ def _requirements(needed: Requirements) -> Iterator[str]:
         yield f"  for {one.op_type} {one.node}: {one.reason}"
     if not needed:
         yield "no requirement on the inputs' dims was found"
-    for place in needed.unseen[:_LOSSES_SHOWN]:
-        yield f"may require more at {place.op_type} {place.node}: {place.reason}"
-    if more := needed.unseen[_LOSSES_SHOWN:]:
-        yield f"and at {len(more)} more places; --json lists them"
+    for place, more in _alike(needed.unseen, lambda place: (place.op_type, place.reason)):
+        yield f"may require more at {place.op_type} {place.node}{more}: {place.reason}"
+    if len(needed.unseen) > _LOSSES_SHOWN:
+        yield f"--json lists all {len(needed.unseen)} such places"
+
+
+def _alike(places: Sequence[_T], key: Callable[[_T], Hashable]) -> Iterator[tuple[_T, str]]:
+    """The first place of each of the first few kinds, with words such as " and 6 more"."""
+    kinds = defaultdict(list)
+    for place in places:
+        kinds[key(place)].append(place)
+    for first, *others in itertools.islice(kinds.values(), _LOSSES_SHOWN):
+        yield first, f" and {len(others)} more" if others else ""
 
 
 def _rows(claims: Claims) -> Iterator[Row]:
@@ -190,9 +202,9 @@ def _summary(rows: list[Row], lost: list[Loss], shortened: int) -> Iterator[str]
     yield f"{explained} of {len(inner)} tensors follow from the inputs' dims"
     if shortened:
         yield f"{shortened} of them would be shorter with --assume-nonempty, if no tensor is empty"
-    for loss in lost[:_LOSSES_SHOWN]:
+    for loss, more in _alike(lost, lambda loss: (loss.op_type, loss.reason, loss.advice)):
         where = f", in {loss.location}" if loss.location else ""
-        yield f"first lost at {loss.op_type} {loss.node}{where}: {loss.reason}"
+        yield f"first lost at {loss.op_type} {loss.node}{where}{more}: {loss.reason}"
         yield f"  what would help: {loss.advice}"
-    if more := lost[_LOSSES_SHOWN:]:
-        yield f"and at {len(more)} more places; --json lists them"
+    if len(lost) > _LOSSES_SHOWN:
+        yield f"--json lists all {len(lost)} such places"

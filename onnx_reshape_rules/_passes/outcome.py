@@ -59,9 +59,14 @@ def start(model: ir.Model, options: Options, *, must_run: bool = True) -> Outcom
     if options.repair:
         is_repaired, outcome.notices = repair(model, options)
         outcome.modified |= is_repaired
-    if (opset := model.opset_imports.get("", MIN_OPSET)) < MIN_OPSET:
-        outcome.notices.append(
-            f"No rule ran: the model is at opset {opset}, and the rules need {MIN_OPSET} or later. "
-            "Convert it first, as with onnx.version_converter."
-        )
+    outcome.notices += opset_notices(model)
     return outcome
+
+
+def opset_notices(model: ir.Model) -> list[str]:
+    if (opset := model.opset_imports.get("", MIN_OPSET)) >= MIN_OPSET:
+        return []
+    return [
+        f"No rule ran to tidy the model: it is at opset {opset}, and the rules need {MIN_OPSET} or "
+        "later. Convert it first, as with onnx.version_converter."
+    ]

@@ -1,4 +1,4 @@
-"""Running two models side by side, and weighing what that shows."""
+"""Runs two models on the same inputs, and decides: same, different or not verified."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ class _Concluded(Exception):
 
 
 class SideBySide:
+    """One comparison. `Search` chooses the inputs and calls `trial`, unless the user gave feeds."""
+
     def __init__(
         self,
         original: Runner,
@@ -66,13 +68,15 @@ class SideBySide:
         self._first_refusal = ""
         self._timeouts = 0
         self._unproven = dict.fromkeys(self._original.output_names, "empty")
+        """The outputs that have given no evidence yet, each with what it was throughout."""
         self._has_varied = False
         self._covered: set[tuple[int, str]] = set()
+        """The branches that were compared, each with 0 for the original or 1 for the other."""
         self._tolerances = [
             Tolerance(self._tolerance, name in self._float16)
             for name in self._original.output_names
         ]
-        self._doubts: list[Callable[[], object]] = []
+        self._postponed: list[Callable[[], object]] = []
         """Comparisons to make again, once the typical sizes of the outputs are known."""
 
     def run(self, feeds: Feeds | None, promise: Assumptions) -> Verification:
@@ -86,6 +90,8 @@ class SideBySide:
             return result
 
     def _pairs_random_ops_by_name(self) -> bool:
+        """Pairs the models' random ops by name, not by order. Returns whether that is new."""
+
         def pairs() -> set[tuple[int, int]]:
             return set(zip(map(id, self._original.unseeded), map(id, self._rewritten.unseeded)))
 
@@ -116,9 +122,9 @@ class SideBySide:
             return Verification(detail=str(error))
         if not self._result.detail:
             with contextlib.suppress(_Concluded):
-                for compare_again in self._doubts:
+                for compare_again in self._postponed:
                     compare_again()
-                self._weigh(has_feeds=feeds is not None)
+                self._conclude(has_feeds=feeds is not None)
         return self._result
 
     def _try_made_inputs(self, promise: Assumptions) -> None:
@@ -174,7 +180,10 @@ class SideBySide:
         where: str,
         is_extreme: bool,
     ) -> bool:
-        """A difference ends the search. False is for an extreme input that shows nothing."""
+        """Raises `_Concluded` at a difference.
+
+        Returns False if an extreme input differs only by magnified rounding, and so shows nothing.
+        """
         step, agrees = max((one.share for one in self._tolerances), default=0), True
 
         @functools.cache
@@ -204,12 +213,12 @@ class SideBySide:
                 continue
             elif is_extreme and is_rounding(index, 0):
                 agrees = False
-            elif tolerance.is_faint(wanted, given) and any(
+            elif tolerance.passes_at_size_1(wanted, given) and any(
                 is_rounding(index, seed) for seed in range(_NUDGES)
             ):
                 continue
-            elif getattr(wanted, "size", 0) <= _FEW_ELEMENTS:  # they say little of a typical size
-                self._doubts.append(functools.partial(require_same, index))
+            elif getattr(wanted, "size", 0) <= _FEW_ELEMENTS:  # too few to give a typical size
+                self._postponed.append(functools.partial(require_same, index))
             else:
                 require_same(index)
         return agrees
@@ -259,7 +268,8 @@ class SideBySide:
         new = [p for p in branches.outermost(other) if branches.innermost_step(p) not in known]
         return branches.outermost(own) + [f"{place}, in the rewritten model" for place in new]
 
-    def _weigh(self, has_feeds: bool) -> None:
+    def _conclude(self, has_feeds: bool) -> None:
+        """No difference was found. That is "same" only if the outputs gave evidence."""
         result, unproven = self._result, self._unproven
         advice = "" if has_feeds else " Give it feeds of your own."
         if not result.compared:
@@ -271,7 +281,7 @@ class SideBySide:
         lacking = [name for name in unproven if name not in self._always_empty]
         if len(unproven) == len(set(self._original.output_names)):
             lacking = list(unproven)
-        # Like a branch that no input takes, this is reported. A count of 0 beside it would not do.
+        # An empty output beside floats that vary is only reported, like a branch never taken.
         if lacking and self._has_varied and all(unproven[name] == "empty" for name in lacking):
             names = ", ".join(map(repr, lacking))
             self._notes.append(f"outputs that were always empty, and so not verified: {names}")

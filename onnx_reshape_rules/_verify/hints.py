@@ -23,7 +23,7 @@ from onnx_reshape_rules._ops.scalars import COMPARISONS
 _CLIPS = frozenset({"Clip", "Max", "Min"})
 MOVES = ops_that(*COPYING) | {"Cast", "CastLike"}
 """Ops whose output holds values of their first input."""
-# Given one value throughout, these give that value, or one on the same side of it.
+# If their input is one number throughout, these give that number or one close to it.
 _KEEPS = MOVES | frozenset(
     """Abs AveragePool Ceil Clip Concat Floor Max MaxPool Min Pad ReduceL1 ReduceL2 ReduceMax
     ReduceMean ReduceMin ReduceProd ReduceSum Relu Resize Round Upsample""".split()  # noqa: SIM905
@@ -61,13 +61,16 @@ class Hint:
 
 
 class Hints:
-    """What it takes for inputs to reach the constants of some models."""
+    """The input values at which the models' comparisons and Clips switch.
+
+    For `Equal(rate / 1000, 16)`, they are `rate` at 16000, and just above and below that.
+    """
 
     def __init__(self, analyses: Iterable[Analysis]) -> None:
         compared: list[Hint] = []
         clipped: list[Hint] = []
         self.largest_bound = 0.0
-        """Of what is clipped or compared, also as traced back to an input of floats."""
+        """The largest constant that a value is compared with or clipped at."""
         for analysis in analyses:
             constant = functools.partial(_constant, analysis)
             for node in graphs.all_nodes(analysis.model):

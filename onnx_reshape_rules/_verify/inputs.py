@@ -1,4 +1,4 @@
-"""Making inputs for a model that we know nothing about."""
+"""Chooses sizes for a model's dynamic dims, and makes inputs of those sizes."""
 
 from __future__ import annotations
 
@@ -56,6 +56,7 @@ class Inputs:
         self._model = model = private_copy(model)
         apply_input_options(model, promise, must_run=False)
         self._axes: dict[ir.Value, list[Hashable]] = {}
+        """Each input's dims: an int if static, and else a name by which `Sizes` knows the dim."""
         self._dynamic: dict[Hashable, int] = {}
         """The first axis at which each dynamic dim appears."""
         self.pinned: Sizes = {}
@@ -108,6 +109,7 @@ class Inputs:
         return nearest(self._ranges.get(key), size)
 
     def _kept(self, sizes: Sizes) -> Sizes:
+        """The nearest sizes that keep the promise."""
         return {key: self._allowed(key, sizes.get(key, 0)) for key in self._dynamic}
 
     def shapes(self, sizes: Sizes) -> Shapes | None:
@@ -129,7 +131,7 @@ class Inputs:
         return shapes if fits else None
 
     def broken_promise(self, shapes: Shapes) -> str | None:
-        """How shapes of the user's own go against a size that was promised."""
+        """Which dim of the user's feeds has a size that the promise rules out, if any."""
         for value, keys in self._axes.items():
             for axis, (key, size) in enumerate(zip(keys, shapes.get(str(value.name), ()))):
                 if size != (key if isinstance(key, int) else self._allowed(key, size)):

@@ -23,7 +23,7 @@ def is_random(node: onnx.NodeProto) -> bool:
 
 
 def mark(proto: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
-    """The random ops without a seed, each by a doc string that it is given here."""
+    """Seeds each random op that has no seed, and returns them by a mark in their doc string."""
     marked: dict[str, onnx.NodeProto] = {}
     for node in filter(is_random, weights.nodes_in(proto)):
         if all(attr.name != "seed" for attr in node.attribute):
@@ -35,7 +35,7 @@ def mark(proto: onnx.ModelProto) -> dict[str, onnx.NodeProto]:
 
 
 def seed(nodes: Sequence[onnx.NodeProto]) -> None:
-    """By position. Neighbouring numbers would give nearly the same first draws."""
+    """Seeds by position, scrambled: seeds of 1 and 2 would give nearly the same first draws."""
     for position, node in enumerate(nodes):
         number = random.Random(position).randrange(2**24)
         value = number if node.op_type == "Dropout" else float(number)
@@ -68,18 +68,12 @@ def paired_by_name(
     original: Sequence[onnx.NodeProto], rewritten: Sequence[onnx.NodeProto]
 ) -> tuple[list[onnx.NodeProto], list[onnx.NodeProto]]:
     """Both lists, with the ops that kept their name first."""
-    left, right = list(range(len(original))), list(range(len(rewritten)))
-    pairs = []
+    left, right, pairs = dict(enumerate(original)), dict(enumerate(rewritten)), []
     for index, node in enumerate(original):
-        twins = (other for other in right if _is_namesake(node, rewritten[other]))
+        twins = (at for at, other in right.items() if _is_namesake(node, other))
         if (twin := next(twins, None)) is not None:
-            pairs.append((index, twin))
-            left.remove(index)
-            right.remove(twin)
-    return (
-        [original[index] for index in (*(pair[0] for pair in pairs), *left)],
-        [rewritten[index] for index in (*(pair[1] for pair in pairs), *right)],
-    )
+            pairs.append((left.pop(index), right.pop(twin)))
+    return [*(a for a, _ in pairs), *left.values()], [*(b for _, b in pairs), *right.values()]
 
 
 def _is_namesake(node: onnx.NodeProto, other: onnx.NodeProto) -> bool:

@@ -10,7 +10,7 @@ from onnx_reshape_rules._verify.runner import Runner
 
 
 class WithExpected(Runner):
-    """Stands in for a model at sizes where the user knows some of its outputs."""
+    """Expects the outputs that the user gave, and for the rest what the model itself gives."""
 
     def __init__(self, source: Stored, expected: Mapping[str, Any]) -> None:
         super().__init__(source)

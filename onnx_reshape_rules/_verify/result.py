@@ -1,6 +1,8 @@
+"""What `verify` returns, and how it prints."""
+
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -50,12 +52,9 @@ def _inputs(listed: list[Shapes]) -> str:
     return f"{len(listed)} input{'s' * (len(listed) != 1)}"
 
 
-def _listing(title: str, items: Iterable[str], limit: int | None = None) -> Iterator[str]:
-    yield title
-    for number, item in enumerate(items):
-        yield "  ..." if number == limit else f"  {item}"
-        if number == limit:
-            return
+def _listing(title: str, items: Iterable[str], limit: int | None = None) -> list[str]:
+    lines = [f"  {item}" for item in items]
+    return [title, *lines[:limit], *["  ..."] * (len(lines) > (limit or len(lines)))]
 
 
 def shapes_text(shapes: Shapes) -> str:

@@ -1,3 +1,5 @@
+"""The public `verify`."""
+
 from __future__ import annotations
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions, DimSizes, InputShapes

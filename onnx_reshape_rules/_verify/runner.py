@@ -44,6 +44,8 @@ def require_onnxruntime() -> None:
 
 
 class Runner:
+    """Loads a model in a worker process, and runs it there with a time limit."""
+
     def __init__(self, source: ModelSource | reading.Stored) -> None:
         proto, self._folder = _stored(source)
         self.output_names = [output.name for output in proto.graph.output]
@@ -91,7 +93,10 @@ class Runner:
         return outputs
 
     def expectations(self, feed: Mapping[str, Any]) -> dict[str, list[Any]]:
-        """The outputs that a rewrite of this model must give, each under words for a report."""
+        """The outputs that a rewrite of this model must give.
+
+        There may be several references. Each key says which, and is added to a difference's report.
+        """
         return {"": self.run(feed)}
 
     def close(self) -> None:
@@ -142,7 +147,10 @@ def _stored(source: ModelSource | reading.Stored) -> reading.Stored:
 
 
 def _probed_copy(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy if seeds or probes will go in. Each call of a function needs its own of both."""
+    """Copies a model that will get seeds or branch probes, and returns any other as it is.
+
+    Functions are inlined, since each call needs its own seeds and probes.
+    """
 
     def is_probed(node: onnx.NodeProto) -> bool:
         return random_ops.is_random(node) or node.op_type in graphs.CONTROL_FLOW

@@ -1,4 +1,9 @@
-"""Choosing the inputs to compare on: one that runs, then others that reach further."""
+"""Chooses the inputs on which two models are compared.
+
+A `Recipe` says how to make one set of inputs. The search first finds a recipe that the original
+runs. It then tries the constants that the models compare their inputs with, other values, and other
+sizes. A recipe that takes a new branch of an If or a Loop is a *route*, and is varied in turn.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +39,8 @@ class Trial(NamedTuple):
 
 
 class Judge(Protocol):
+    """What the search needs of `SideBySide`."""
+
     @property
     def is_satisfied(self) -> bool:
         """Whether each output has given evidence, and each branch was taken."""
@@ -46,8 +53,10 @@ class Judge(Protocol):
 class Recipe:
     sizes: Sizes
     fill: str = "random"
+    """A key of `values.FILLS`."""
     hints: tuple[Hint, ...] = ()
     share: float = 1
+    """The part of an input's elements that its hint overwrites."""
     seed: int = 0
     factors: tuple[tuple[str, float], ...] = ()
     """Inputs to multiply once they are filled, each with its factor."""
@@ -71,27 +80,27 @@ class Search:
         self._first_trials: list[Trial] = []
 
     def run(self) -> None:
-        self._start()
+        self._find_first_route()
         for route in self._each_route():
-            self._steer(route)
-            self._vary(self._best_fill(route))
+            self._try_thresholds(route)
+            self._vary_sizes(self._best_fill(route))
         for route in self._routes[:1]:
             for defaults in self._inputs.other_defaults():
                 self._try(route, defaults)
 
     def _each_route(self) -> Iterable[Recipe]:
-        """The list grows meanwhile. Routes past the limit are run once, and not varied."""
+        """The first few routes, including those that are found while they are being varied."""
         yield from itertools.islice(self._routes, _MAX_ROUTES)
         if done := len(self._routes):
             self._try_at_random()
             yield from itertools.islice(self._routes, done, _MAX_ROUTES)
 
-    def _start(self) -> None:
+    def _find_first_route(self) -> None:
         fills = values.INTEGER_FILLS if self._inputs.has_integers else ("random", "lengths")
-        magic = {hint.name: hint for hint in reversed(self._hints) if not hint.side}
+        exact = {hint.name: hint for hint in reversed(self._hints) if not hint.side}
         for sizes in self._inputs.first_guesses():
             recipes = [Recipe(sizes, fill) for fill in fills]
-            recipes.insert(1, Recipe(sizes, hints=tuple(magic.values())))
+            recipes.insert(1, Recipe(sizes, hints=tuple(exact.values())))
             if any(map(self._try_once, recipes)):
                 return
         usual = Recipe(next(self._inputs.first_guesses()))
@@ -99,7 +108,7 @@ class Search:
             if self._try_once(recipe):
                 return
 
-    def _steer(self, route: Recipe) -> None:
+    def _try_thresholds(self, route: Recipe) -> None:
         """Tries the values and the sizes that the models compare their inputs with."""
         is_first = route is self._routes[0]
         for hint in self._hints:
@@ -108,7 +117,7 @@ class Search:
             recipe = route.with_hint(hint)
             if recipe == route or self._try_once(recipe):
                 self._try_once(recipe.but(share=0.5))
-                if not hint.side:  # a Where opens no route, so nothing else varies what it picks
+                if not hint.side:  # a Where is no branch, so try other values behind it here
                     self._try_once(recipe.but(fill="negative"))
             elif not hint.side and not self._judge.is_satisfied:  # a branch may need other sizes
                 guesses = itertools.islice(self._inputs.first_guesses(), _GUESSES_PER_HINT)
@@ -117,7 +126,7 @@ class Search:
             self._try_once(route.but(sizes=sizes))
 
     def _best_fill(self, route: Recipe) -> Recipe:
-        """Tries every fill, and keeps the one that tells the most on the same branches."""
+        """Tries every fill. Returns the one with the most finite output on the same branches."""
         fills = *values.FURTHER_FILLS, *values.EXTREME_FILLS
         recipes = [route, *self._fills_of(route, fills), *self._rescaled(route)]
         trials = [self._first_trials[self._routes.index(route)], *map(self._try, recipes[1:])]
@@ -142,12 +151,12 @@ class Search:
     def _fills_of(self, route: Recipe, fills: Iterable[str]) -> list[Recipe]:
         return [route.but(fill=fill, seed=next(self._seeds)) for fill in fills]
 
-    def _vary(self, route: Recipe) -> None:
+    def _vary_sizes(self, route: Recipe) -> None:
         for sizes in self._inputs.variations(route.sizes):
             self._try_once(route.but(sizes=sizes))
 
     def _try_at_random(self) -> None:
-        """For what takes several inputs at once."""
+        """Mixes hints and sizes, for a branch that needs several inputs to be right at once."""
         rng = random.Random(0)
         around = self._inputs.around_thresholds(self._routes[0].sizes)
         thresholds = functools.cache(lambda: list(itertools.islice(around, _MAX_THRESHOLDS)))
@@ -167,14 +176,7 @@ class Search:
 
     def _try_once(self, recipe: Recipe) -> Trial | None:
         shapes = self._inputs.shapes(recipe.sizes)
-        key = (
-            str(shapes),
-            recipe.fill,
-            frozenset(recipe.hints),
-            recipe.share,
-            recipe.seed,
-            recipe.factors,
-        )
+        key = str(shapes), recipe.but(sizes=None, hints=frozenset(recipe.hints))
         if key in self._tried:
             return None
         self._tried.add(key)

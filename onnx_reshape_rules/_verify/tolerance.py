@@ -30,7 +30,7 @@ class Tolerance:
         self._sizes: list[float] = []
 
     def learn(self, expected: Any) -> None:
-        """Notes an ordinary run's output, since another may be near 0 by chance."""
+        """Records the output's size in an ordinary run, for runs where it is near 0 by chance."""
         if self.share and (size := typical_size(expected)):
             self._sizes.append(size)
 
@@ -43,8 +43,8 @@ class Tolerance:
         floor = min(_MARGIN * _grain(expected) / self.share, 1)
         return max(typical_size(expected), statistics.median(self._sizes or [0]), floor)
 
-    def is_faint(self, expected: Any, actual: Any) -> bool:
-        """Whether a difference would pass in an output of size 1, which this may derive from."""
+    def passes_at_size_1(self, expected: Any, actual: Any) -> bool:
+        """A tiny output may be computed from numbers near 1, and so carry their rounding."""
         return not self.is_float16 and difference(expected, actual, self.share, 1) is None
 
     def may_be_rounding(self, expected: Any, actual: Any, nudged: Any) -> bool:
@@ -72,9 +72,9 @@ class Tolerance:
 
 
 def _grain(output: Any) -> float:
-    """The spacing of floats at 1, if the values are no finer, as where a Sigmoid is near 0.
+    """The spacing of floats at 1 if the output's small values are about that coarse, and else 0.
 
-    They are then differences of numbers near 1, and carry the rounding of those.
+    Such values are differences of numbers near 1, as where onnxruntime's Sigmoid is near 0.
     """
     if not isinstance(output, np.ndarray) or output.dtype not in (np.float32, np.float64):
         return 0

@@ -30,14 +30,14 @@ FILLS = {
     "faint": Fill((-0.01, 0.01)),
 }
 ANY_FILL = "any"
-"""Each input takes one of the others."""
+"""Stands for a fill that is drawn at random for each input."""
 
 INTEGER_FILLS = ("random", "ones", "target")
 """Tried in turn until the model runs."""
 FURTHER_FILLS = ("random", "random", "ones", "zeros", "lengths", "counts", "negative")
 """All tried at one size, so that a switch or a mask takes both of its values."""
 EXTREME_FILLS = ("wide", "pixels", "faint")
-"""They can magnify rounding, so a difference on them is weighed by `nudged` inputs."""
+"""These can magnify rounding, so a difference on them is checked against `nudged` inputs."""
 
 
 def filled(
@@ -97,7 +97,7 @@ def scaled(array: Any, factor: float) -> Any:
 
 
 def _natural_limit(value: ir.Value) -> int | None:
-    """Token ids stay within their table, and bytes take all their values."""
+    """The rows of the table that an integer input indexes, or else 256 for bytes."""
     rows, pending = [], [value]
     while pending:
         for user, index in pending.pop().uses():

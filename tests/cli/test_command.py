@@ -258,3 +258,23 @@ def test_a_terminal_shows_each_step_and_is_left_clear(command, monkeypatch, tmp_
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     status = command(*words.split(), SMALL)[2]
     assert (f" s: {step}" in status, status.endswith("\r\x1b[K")) == (True, True)
+
+
+def test_check_says_that_an_old_opset_was_not_tidied(command, tmp_path):
+    model = parse("(float[2,3] x) => (float[2,3] y) { y = Relu(x) }")
+    model.opset_import[0].version = 8
+    onnx.save(model, tmp_path / "m.onnx")
+    assert command("check", tmp_path / "m.onnx")[1].startswith("No rule ran")
+
+
+def test_check_offers_all_only_if_it_left_something_out(command):
+    assert "--all" in command("check", BERT)[1]
+    assert "--all" not in command("check", DATA / "wanted" / "unet-skip-needs-multiple.onnxtxt")[1]
+
+
+def test_shapes_groups_places_that_are_alike(command, tmp_path):
+    model = parse("""(float[N] x) => (int64[1,?] a, int64[1,?] b)
+        { a = NonZero(x) n = Relu(x) b = NonZero(n) }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    printed = command("shapes", tmp_path / "m.onnx")[1]
+    assert (printed.count("first lost at"), "lost at NonZero a and 1 more" in printed) == (1, True)

@@ -14,7 +14,6 @@ from onnx_reshape_rules import (
     Declined,
     ReshapeCleanupPass,
     Rule,
-    __version__,
     check,
     cleanup,
     optimize,
@@ -219,25 +218,6 @@ def test_a_skipped_rule_does_not_run(entry_point):
 def test_a_wrong_name_to_skip(skip, error, text):
     with pytest.raises(error, match=text):
         reshape_rules(skip=skip)
-
-
-def test_the_command_lists_changes_and_skips(command, tmp_path):
-    arguments = (
-        "clean",
-        DATA / "cases" / "computed-target-opset13.onnxtxt",
-        "-o",
-        tmp_path / "o.onnx",
-    )
-    first = command(*arguments, "--changes")[1].splitlines()[0]
-    assert first.startswith("MaterializeReshapeShape at y: ")
-    assert first.endswith("Reshape computed [N, 3, 4] => Reshape [-1, 3, 4]")
-    assert (
-        "Materialize"
-        not in command(*arguments, "--changes", "--skip", "MaterializeReshapeShape")[1]
-    )
-    code, _, error = command(*arguments, "--skip", "Nothing")
-    assert (code, "FuseReshapes" in error) == (2, True)
-    assert command("--version")[1].split()[-1] == __version__
 
 
 @pytest.mark.parametrize(
