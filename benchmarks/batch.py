@@ -11,13 +11,11 @@ from types import SimpleNamespace
 import onnx
 import onnx_ir as ir
 
-from benchmarks.common import CORPUS, corpus_parser, models_in, print_header, print_row
+from benchmarks.common import CORPUS, VERDICTS, corpus_parser, models_in, print_header, print_row
 from onnx_reshape_rules import cleanup, rebatch
 from tests.passes.rebatch.judge import fault
 from tests.passes.rebatch.programs import dynamic_verdict, parts_verdict, verdict
 from tests.support import op_types, session, targets
-
-VERDICTS = ("right", "refused", "fails", "wrong")
 
 
 def batch_dims(model, axes):

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 CORPUS = Path(__file__).parent / "corpus"
+VERDICTS = ("right", "refused", "fails", "wrong")
 
 
 def corpus_parser(description):

@@ -11,6 +11,7 @@ import onnx
 
 from benchmarks.common import (
     CORPUS,
+    VERDICTS,
     corpus_parser,
     models_in,
     print_header,
@@ -20,8 +21,6 @@ from benchmarks.common import (
 from onnx_reshape_rules import requirements, resize
 from tests.passes.resize.programs import verdict
 from tests.support import session, stored_feeds
-
-VERDICTS = ("right", "refused", "fails", "wrong")
 
 
 def shapes_in(feed):

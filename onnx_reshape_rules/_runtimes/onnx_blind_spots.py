@@ -22,26 +22,9 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._runtimes.onnx_wrong_shapes import wrongly_inferred
 from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 
-_INFERRED_EXACTLY = frozenset(
-    [
-        "Add",
-        "BatchNormalization",
-        "Cast",
-        "Clip",
-        "Constant",
-        "Conv",
-        "ConvTranspose",
-        "Div",
-        "Dropout",
-        "Identity",
-        "Max",
-        "Min",
-        "Mul",
-        "Pad",
-        "Relu",
-        "Sub",
-    ]
-)
+_EXACT_OPS = """Add BatchNormalization Cast Clip Constant Conv ConvTranspose Div Dropout Identity
+    Max Min Mul Pad Relu Sub"""
+_INFERRED_EXACTLY = frozenset(_EXACT_OPS.split())
 """The inference follows these ops exactly, so fusing them tells it nothing new."""
 
 

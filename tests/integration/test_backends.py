@@ -4,7 +4,7 @@ import pytest
 
 from onnx_reshape_rules import cleanup, optimize
 from tests.integration.backends import import_into_tvm, is_right, run_opencv, run_tract, run_tvm
-from tests.integration.small import chains, verdicts
+from tests.integration.small import chains, sample, verdicts
 from tests.ops.op_models import build
 from tests.rules.models import chain, reshape
 from tests.support import DATA, feeds_at, load, parse, runs
@@ -32,6 +32,14 @@ def test_refused_before_and_right_after(run, model, size, backend):
     ((_, expected),) = runs(model, [feed]) or runs(cleaned, [feed])
     assert not is_right(run, model, feed, expected, tolerance=0)
     assert is_right(run, cleaned, feed, expected, tolerance=0)
+
+
+def test_tract_refuses_a_name_for_a_size_that_depends_on_the_data():
+    model = parse("""(float[N] x) => (int64[?,?] y) <int64[1,u0] b> {
+        b = NonZero(x) y = Add(b, b) }""")
+    feed, expected = sample(model)
+    assert not is_right(run_tract, model, feed, expected)
+    assert is_right(run_tract, optimize(model), feed, expected)
 
 
 @pytest.mark.parametrize("run", [run_tract, run_opencv])

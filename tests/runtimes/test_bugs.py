@@ -202,6 +202,12 @@ def test_onnxruntime_has_no_unsqueeze_for_float8():
         session(model)
 
 
+@needs_recent_onnxruntime
+def test_onnxruntime_refuses_a_divisor_of_0_with_nothing_to_divide():
+    model = build("int64[0] x, int64[1] z", "y = Div(x, z)")
+    assert [len(runs(model, feeds_at(model, z=[divisor]))) for divisor in (0, 1)] == [0, 1]
+
+
 def test_onnxruntime_gathers_only_the_first_string_of_a_row():
     model = parse("(string[2,2] x, int64[1] i) => (string[1,2] y) { y = Gather(x, i) }")
     feed = {"x": np.array([["a", "b"], ["c", "d"]], object), "i": np.array([1])}

@@ -29,6 +29,7 @@ from onnx_reshape_rules._passes.optimize.initializers import share_initializers
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import Outcome, start
 from onnx_reshape_rules._runtimes.onnx_ir_inliner import inline_functions
+from onnx_reshape_rules._runtimes.tract_names import forget_made_up_names
 from onnx_reshape_rules.rules._general import fold_constants
 from onnx_reshape_rules.rules._general.merge_equal_nodes import MergeEqualNodes
 
@@ -119,7 +120,7 @@ def run_optimize(
             analysis = run_rules()
         elif iterations.stop_if_no_change:
             break
-    _forget_made_up_names(model.graph)
+    forget_made_up_names(model.graph)
     if model.functions:
         passes.RemoveUnusedFunctionsPass()(model)
     if len(model.opset_imports) > 1:
@@ -131,15 +132,6 @@ def optimize_rules(options: Options, iterations: Iterations) -> list[Proposer]:
     folder = fold_constants.FoldConstants(iterations.input_size_limit, iterations.output_size_limit)
     general: list[type[Rule] | Rule] = [*GENERAL_RULES, folder] if iterations.num_iterations else []
     return options.rules(before=ROUNDING_RULES, after=(*general, *LATE_RULES), with_patterns=False)
-
-
-def _forget_made_up_names(graph: ir.Graph) -> None:
-    """PyTorch calls a size that depends on the data `u0`, and tract refuses that beside its own."""
-    known = {dim for value in graph.inputs for dim in value.shape or ()}
-    for value in (value for node in graph if not node.domain for value in node.outputs):
-        dims = [dim if isinstance(dim, int) or dim in known else None for dim in value.shape or ()]
-        if None in dims and not value.is_graph_output():
-            value.shape = ir.Shape(dims)
 
 
 def _merge_equal_nodes(engine: Engine) -> bool:

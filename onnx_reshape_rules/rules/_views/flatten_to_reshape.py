@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import dataclasses
-
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
@@ -48,7 +46,7 @@ class Flatten2Reshape(Rule):
 
     def _choice(self, site: Site, plans: list[Plan]) -> Plan:
         # Whoever asks for this rule wants the Reshape, whatever other backends make of it.
-        return dataclasses.replace(site.backend, spared=()).choose(plans, [site.step])
+        return site.backend.without_spared().choose(plans, [site.step])
 
 
 class DynamicFlatten2Reshape(Flatten2Reshape):
