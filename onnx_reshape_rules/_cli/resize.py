@@ -91,7 +91,7 @@ def _at_new_sizes(verifier: Verifier, edit: Edit) -> int:
     if not found:
         say(*f"at the new sizes: {found}".replace("the original", "the result").split("\n"))
     elif expected:
-        say(f"at {sizes}: the expected values of {', '.join(expected)}")
+        say(f"at {sizes}: it gives the expected values of {', '.join(expected)}")
     else:
         say(f"it runs at {sizes}", "the values at new sizes had no reference, and were not checked")
     return EXIT_CODES[found.status]
