@@ -74,3 +74,12 @@ def test_ncnn_takes_attention_only_in_pytorchs_layouts_and_the_default_keeps_the
         True,
         False,
     ]
+
+
+def test_ncnn_fails_on_an_op_that_works_along_axis_0():
+    joins = "j = Concat<axis=0>(a, b) y = Transpose<perm=[1,0,2,3]>(j)", "y = Concat<axis=1>(a, b)"
+    models = (
+        build("float[1,1,4,6] x", f"a = Conv(x, w) b = Sigmoid(a) {join}", 13, w=(1, 1, 1, 1))
+        for join in joins
+    )
+    assert verdicts(run_ncnn, *models) == [False, True]

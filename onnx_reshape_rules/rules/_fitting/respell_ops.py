@@ -67,7 +67,8 @@ class _Writer:
         step = Step("Reshape", None, source, result, needs_allowzero(site.solver, source, result))
         if step.allowzero and site.opset < 14:
             raise Declined("before opset 14, no target is right where a size is 0")
-        backend.require([step])
+        if objection := backend.objection([step]):
+            raise Declined(f"it would become a Reshape, and {objection}")
         return write_step(self.dims, data, step)
 
 
