@@ -15,7 +15,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
-from onnx_reshape_rules._runtimes.paths import after, ends, live_readers
+from onnx_reshape_rules._runtimes.paths import after, before, ends, live_readers
 
 
 class KeepSumsUnfused:
@@ -59,7 +59,7 @@ def _is_unusual(analysis: Analysis, node: ir.Node) -> bool:
         return False
     row = (analysis.current_fact(node.inputs[0]).dims or ())[-1:]
     if node.op_type == "Sub":  # as it is spelled before opset 17, which is fused first
-        products = ends(node, ("Div", "Mul"), after)
+        products = ends(node, ("Div", "Mul"), after) if ends(node, ["ReduceMean"], before) else []
         sums = (add for product in products for add in ends(product, ["Add"], after))
         return any(dims(v) == (1,) != row for n in (*products, *sums) for v in n.inputs)
     return (
