@@ -11,10 +11,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._analysis.declared import (
-    Supposed,
-    has_gaps,
-)
+from onnx_reshape_rules._analysis.declared import Supposed, declared_dims, has_gaps
 from onnx_reshape_rules._analysis.view import View, view_of
 from onnx_reshape_rules._analysis.walker import LearnsFrom, Walker
 from onnx_reshape_rules._dims.poly import Dims, Poly
@@ -110,9 +107,16 @@ class Analysis:
         """With `visits_dead`: for an If, what would fail in the branch that it never takes."""
         return self._walker.doomed
 
+    def nodes_of(self, op_types: Collection[str]) -> list[ir.Node]:
+        """The nodes of these ops that can run, with those that the engine has added."""
+        nodes = (node for op in op_types for node in self._walker.visited.get(op, ()))
+        return [n for n in nodes if n.graph in self._walker.scopes and n.op_type in op_types]
+
     def calls_of(self, op_types: Collection[str]) -> Iterator[Call]:
-        """The nodes of these ops that can run. One in a function comes once for each call, too."""
-        for graph, scope in (*self._walker.scopes.items(), *self._walker.called):
+        """As `nodes_of`. A node in a function comes once for each call, too."""
+        for node in self.nodes_of(op_types):
+            yield Call(node, self._walker.scopes[node.graph])  # type: ignore[index]
+        for graph, scope in self._walker.called:
             for node in graph:
                 if node.op_type in op_types and node not in self.dead:
                     yield Call(node, scope)
@@ -255,7 +259,7 @@ class Analysis:
                         holders[key].append(value)
 
     def _content(self, value: ir.Value, dims: Dims | None = None) -> Hashable:
-        if self._walker.facts.get(value, UNKNOWN).elements is None:
+        if Poly not in map(type, self._walker.facts.get(value, UNKNOWN).elements or ()):
             return None
         fact = self.fact(value)
         if fact.dtype is None or (elements := fact.elements) is None or not self.scope(value.graph):
@@ -275,17 +279,20 @@ def _annotated(walker: Walker) -> Iterator[tuple[Scope, ir.Value]]:
 
 
 def _stale(walker: Walker) -> list[ir.Value]:
+    contradicts = functools.cache(walker.names.contradicts)  # a model has few distinct shapes
     return [
         value
         for scope, value in _annotated(walker)
-        if walker.names.contradicts(scope.solver, value, walker.facts[value])
+        if contradicts(scope.solver, declared_dims(value), walker.facts[value].dims)
     ]
 
 
 def _outgrows_a_loop_input(walker: Walker) -> bool:
     """Exporters declare a carried value with the shape that it has on the first trip."""
     return any(
-        walker.names.contradicts(scope.solver, carried, walker.facts.get(next_one, UNKNOWN))
+        walker.names.contradicts(
+            scope.solver, declared_dims(carried), walker.facts.get(next_one, UNKNOWN).dims
+        )
         for graph in walker.scopes
         for node in graph
         if node.op_type == "Loop"

@@ -146,14 +146,13 @@ class DimNames:
                 dim = scope.solver.require_equal(size, dim, "its result is declared so")
         return dim
 
-    def contradicts(self, solver: Solver, value: ir.Value, fact: Fact) -> bool:
+    def contradicts(self, solver: Solver, declared: Declared | None, dims: Dims | None) -> bool:
         """Whether an annotation is wrong, or right for some input sizes only."""
-        declared = declared_dims(value)
-        if declared is None or fact.dims is None:
+        if declared is None or dims is None:
             return False
-        if len(declared) != len(fact.dims):
+        if len(declared) != len(dims):
             return True
-        for said, dim in zip(declared, solver.resolve_all(fact.dims)):
+        for said, dim in zip(declared, solver.resolve_all(dims)):
             if isinstance(said, int):
                 if is_wrong_size(solver, said, dim):
                     return True

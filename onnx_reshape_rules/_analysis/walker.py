@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import graphlib
+import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -41,6 +42,7 @@ LearnsFrom = Callable[[ir.Node], bool]
 
 _MAX_PASSES = 3
 _FREE_VISITS = 10_000
+_UNKNOWNS = itertools.repeat(UNKNOWN)
 _CRASHES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -89,6 +91,8 @@ class Walker:
         """The graphs inside functions, once for each call that was followed."""
         self.doomed: dict[ir.Node, tuple[ir.Node, str]] = {}
         """For each If, a node that would fail in the branch that it never takes, and why."""
+        self.visited = defaultdict[str, dict[ir.Node, None]](dict)
+        """By op type."""
         self._probes = probes
         self.names = DimNames(
             model.graph.inputs, assumptions, supposed, equates_names=equates_names
@@ -144,16 +148,18 @@ class Walker:
                 self.visit(node, scope)
             if not (owns_solver and solver.learned_late) or self.exhausted:
                 break
-            nodes = [node for node in nodes if graphs.qualified_op(node) != "Constant"]
+            nodes = [node for node in nodes if node.op_type != "Constant" or node.domain]
         return [facts.get(value, UNKNOWN) for value in graph.outputs]
 
     def visit(self, node: ir.Node, scope: Scope, *, learns: bool = True) -> None:
         self._visits += 1
         solver, outputs, learns_from = scope.solver, node.outputs, self._learns_from
         solver.learns = learns and (learns_from is None or learns_from(node))
-        call, key = Call(node, scope), (node.op_identifier(), scope.opset, len(outputs))
-        op = self._ops.get(key) or self._ops.setdefault(key, self._look_up(call))
-        shape, types = op
+        call, (domain, op_type, overload) = Call(node, scope), node.op_identifier()
+        if (key := (domain, op_type, overload, scope.opset, len(outputs))) not in self._ops:
+            self._ops[key] = self._look_up(call)
+        shape, types = self._ops[key]
+        self.visited[op_type][node] = None
         solver.source = node
         try:
             results = self._results(call, shape)
@@ -161,10 +167,9 @@ class Walker:
             results = []
             if not scope.call_path:
                 self.failures[node] = str(cause)
-        for index, value in enumerate(outputs):
-            fact = results[index] if index < len(results) else UNKNOWN
+        for value, source, fact in zip(outputs, types, itertools.chain(results, _UNKNOWNS)):
             if fact.dtype is None:
-                fact = fact.with_type(derived_type(types[index], call) or declared_type(value))
+                fact = fact.with_type(derived_type(source, call) or declared_type(value))
             if self._adopts and not scope.call_path:
                 fact = self.names.adopt(scope, value, fact)
             scope.facts[value] = fact
@@ -183,10 +188,12 @@ class Walker:
 
     def _results(self, call: Call, shape: ShapeFunction | None) -> list[Fact]:
         try:
-            known = len(call.solver.unknowns)
-            results = (shape or self._enter_node)(call)
             if shape and self._assumptions.assume_nonempty and _reads_an_empty_constant(call):
+                known = len(call.solver.unknowns)
+                results = shape(call)
                 call.solver.add_origin(FROM_CONSTANT, since=known)
+            else:
+                results = (shape or self._enter_node)(call)
             if isinstance(results, Fact):
                 return [results] if self._note_sizes(call.solver, results) else []
             listed = results[: len(call.node.outputs)]

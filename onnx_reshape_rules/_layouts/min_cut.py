@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Final
 
@@ -16,15 +17,19 @@ class Choice:
     """Items that are each chosen or not, and what each outcome costs."""
 
     def __init__(self) -> None:
-        self._vertices: dict[Hashable, int] = {ALWAYS: _SOURCE, NEVER: _SINK}
-        self._room: list[dict[int, float]] = [{}, {}]
+        self._new_vertex = itertools.count(_SINK + 1).__next__
+        self._vertices = defaultdict[Hashable, int](self._new_vertex)
+        self._vertices.update({ALWAYS: _SOURCE, NEVER: _SINK})
+        self._room = defaultdict[int, dict[int, float]](dict)
         """For each vertex, how much more can flow to each neighbour."""
 
     def add_cost(self, cost: int, chosen: Iterable[Hashable], left: Iterable[Hashable]) -> None:
         """The cost is paid once if any item of `chosen` is chosen, and any of `left` is not."""
-        tails = {self._vertex(item) for item in chosen} - {_SINK}
-        heads = {self._vertex(item) for item in left} - {_SOURCE}
-        if cost <= 0 or not tails or not heads or (_SOURCE in tails and _SINK in heads):
+        if cost <= 0:
+            return
+        tails = set(map(self._vertices.__getitem__, chosen)) - {_SINK}
+        heads = set(map(self._vertices.__getitem__, left)) - {_SOURCE}
+        if not tails or not heads or (_SOURCE in tails and _SINK in heads):
             return
         tail = _SOURCE if _SOURCE in tails else self._joint(tails, leads_in=True)
         head = _SINK if _SINK in heads else self._joint(heads, leads_in=False)
@@ -36,18 +41,11 @@ class Choice:
             self._saturate(levels)
         return {item for item, vertex in self._vertices.items() if vertex in levels} - {ALWAYS}
 
-    def _vertex(self, item: Hashable) -> int:
-        if item not in self._vertices:
-            self._vertices[item] = len(self._room)
-            self._room.append({})
-        return self._vertices[item]
-
     def _joint(self, vertices: set[int], *, leads_in: bool) -> int:
         """One vertex that stands for "any of these"."""
         if len(vertices) == 1:
             return min(vertices)
-        joint = len(self._room)
-        self._room.append({})
+        joint = self._new_vertex()
         for vertex in vertices:
             self._connect(*((vertex, joint) if leads_in else (joint, vertex)), math.inf)
         return joint

@@ -29,11 +29,10 @@ class Descriptions:
             # A node that takes the place of another inherits its metadata.
             placement.node.metadata_props[_TAG] = str(number)
         values = _values(model)
-        self._denoted = {v.name: (v.type, v.shape) for v in values if _has_denotation(v)}
-        named = {
-            name for value in values for name in (meta_of(value).get(_PARAMETERS) or {}).values()
-        }
-        self._parameters = {str(value.name): value for value in values if value.name in named}
+        self._denoted = {v.name: (v.type, v.shape) for v in values if v.type and _has_denotation(v)}
+        metas = filter(None, map(meta_of, values))
+        named = {name for meta in metas for name in (meta.get(_PARAMETERS) or {}).values()}
+        self._parameters = {str(v.name): v for v in values if named and v.name in named}
         self._tensors = {name: graphs.constant_tensor(v) for name, v in self._parameters.items()}
 
     def __enter__(self) -> None:
@@ -76,10 +75,8 @@ def _values(model: ir.Model) -> list[ir.Value]:
 
 
 def _has_denotation(value: ir.Value) -> bool:
-    shape = value.shape
-    return value.type is not None and bool(
-        value.type.denotation or (shape and has_denotations(shape))
-    )
+    type_, shape = value.type, value.shape
+    return bool((type_ and type_.denotation) or (shape is not None and has_denotations(shape)))
 
 
 def _denote(value: ir.Value, type_: ir.TypeProtocol | None, shape: ir.Shape | None) -> None:

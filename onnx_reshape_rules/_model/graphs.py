@@ -155,13 +155,13 @@ def dead_nodes(model: ir.Model) -> set[ir.Node]:
 
     def scan(graph: ir.Graph) -> None:
         for node in reversed(graph):
-            if _has_live_user(node, dead):
-                for _, inner in () if node.domain else subgraphs(node):
-                    scan(inner)
-            else:
+            if not _has_live_user(node, dead):
                 dead.add(node)
                 for _, inner in subgraphs(node):
                     dead.update(inner.all_nodes())
+            elif node.op_type in CONTROL_FLOW and not node.domain:
+                for _, inner in subgraphs(node):
+                    scan(inner)
 
     for root in roots(model):
         scan(root)
@@ -195,4 +195,4 @@ def is_overridable(value: ir.Value, model: ir.Model) -> bool:
 
 def qualified_op(node: ir.Node) -> str:
     """The op as ONNX text writes it: `Reshape`, or `com.microsoft.Gelu`."""
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return f"{domain}.{node.op_type}" if (domain := node.domain) else node.op_type

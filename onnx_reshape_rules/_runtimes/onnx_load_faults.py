@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
@@ -17,6 +17,7 @@ from onnx_reshape_rules._analysis.malformed import onnx_objection
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._runtimes.onnx_blind_spots import empty_scans, misled
 from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrongly_inferred
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import wrongly_fused
@@ -36,17 +37,36 @@ def new_objection(pinned: Analysis, unpinned: DeclaredShapes) -> tuple[ir.Node, 
 
     def objections(analysis: Analysis, nodes: Iterable[ir.Node]) -> dict[ir.Node, str]:
         reads = functools.partial(is_constant, model=analysis.model)
-        return {
-            node: objection
-            for node in nodes
-            if node.op_type != "Constant" and not graphs.subgraphs(node)
-            if (call := analysis.call(node)) and (objection := onnx_objection(call, reads))
-        }
+        found, accepted = {}, set()
+        for node in nodes:
+            if node.op_type == "Constant" or graphs.subgraphs(node):
+                continue
+            call = analysis.call(node)
+            if call and (likeness := _likeness(call, reads)) not in accepted:
+                if objection := onnx_objection(call, reads):
+                    found[node] = objection
+                else:
+                    accepted.add(likeness)
+        return found
 
     found = objections(pinned, graphs.all_nodes(pinned.model))
     # onnxruntime runs some nodes that onnx refuses at every size, as an STFT of rank 2.
     old = objections(_unpinned(pinned, unpinned), found) if found else {}
     return next(((node, why) for node, why in found.items() if node not in old), None)
+
+
+def _likeness(call: Call, reads: Callable[[ir.Value | None], bool]) -> Hashable:
+    """All that onnx is shown of a node. The layers of a model repeat, and asking onnx is slow."""
+    node = call.node
+    attributes = tuple(
+        (a.name, a.type, a.value if a.type is ir.AttributeType.TENSOR else repr(a.value))
+        for a in node.attributes.values()
+    )
+    inputs = tuple(
+        fact and (fact.dtype, fact.dims, fact.elements if reads(value) else None)
+        for fact, value in zip(call.facts, node.inputs)
+    )
+    return node.op_identifier(), call.opset, len(node.outputs), attributes, inputs
 
 
 def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> str | None:

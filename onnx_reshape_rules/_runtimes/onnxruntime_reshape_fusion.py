@@ -65,8 +65,7 @@ def _maker(value: ir.Value | None, op_type: str) -> ir.Node | None:
 
 
 def _reshapes(analysis: Analysis) -> list[ir.Node]:
-    nodes = (node for graph in analysis.all_graphs for node in graph if node.op_type == "Reshape")
-    nodes = (node for node in nodes if node not in analysis.dead)  # the first patch removes those
+    nodes = analysis.nodes_of(["Reshape"])
     return [node for node in nodes if len(node.inputs) == 2 and _maker(node.inputs[1], "Concat")]
 
 

@@ -22,9 +22,6 @@ LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 MAX_RUN = 12
 """Layout nodes in a row that one patch looks at."""
 
-_MAX_READINGS = 256
-"""A sweep moves on, and what is kept for long costs the cycle collector time."""
-
 _Reading = TypeVar("_Reading")
 
 
@@ -102,8 +99,6 @@ class Surroundings:
             return None
         key = reader, node, node.inputs
         if key not in self._readings:
-            if len(self._readings) >= _MAX_READINGS:
-                self._readings.clear()
             self._readings[key] = reader(self, node)
         return self._readings[key]
 

@@ -33,8 +33,8 @@ class PermuteWeights(Rule):
 
     def propose(self, site: Site) -> Patch:
         value = site.node.outputs[0]
-        if value.is_graph_output() or any(u.op_type not in _LAYERS for u in value.consumers()):
-            raise Declined("not only dense layers read the result")
+        if value.is_graph_output() or any(u.op_type not in _LAYERS or at for u, at in value.uses()):
+            raise Declined("not only dense layers read the result, as their data")
         run = sole_tail(Surroundings(site).run_to(value))
         reason = "no Transpose leads to the layer"
         for start in range(len(run)):
