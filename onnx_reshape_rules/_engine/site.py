@@ -19,7 +19,7 @@ from onnx_reshape_rules._layouts.forms import Form, Forms, forms_of
 from onnx_reshape_rules._layouts.steps import Declined, Step, step_of
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._runtimes.ggmlr_copies import may_run_on_ggmlr
-from onnx_reshape_rules._runtimes.onnxruntime_annotations import confusable_dims
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import require_distinct_names
 
 
 class Proposer(Protocol):
@@ -125,15 +125,5 @@ class Site:
 
     def replace_by_steps(self, data: ir.Value, plan: Sequence[Step]) -> Patch:
         if self.node.op_type == "Reshape" or data is not self.node.inputs[0]:
-            self.require_distinct_names(plan)
+            require_distinct_names(self.analysis, self.node, plan)
         return self.replace(lambda builder: builder.steps(data, plan))
-
-    def require_distinct_names(self, plan: Sequence[Step]) -> None:
-        """onnxruntime shares one buffer among tensors whose inferred dims have the same names."""
-        if not self.analysis.derived(confusable_dims) or any(
-            step.op_type == "Reshape" and 0 not in (step.entries or ()) for step in plan
-        ):
-            return
-        dims = self.solver.resolve_all(self.analysis.fact(self.node.outputs[0]).dims or ())
-        if self.analysis.derived(confusable_dims).intersection(dims):
-            raise Declined("it would pass on a dim name that stands for different sizes")

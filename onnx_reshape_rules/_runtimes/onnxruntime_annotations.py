@@ -7,6 +7,7 @@ It also gives one buffer to two tensors whose dims have the same names.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -15,6 +16,7 @@ from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
+from onnx_reshape_rules._layouts.steps import Declined, Step
 from onnx_reshape_rules._model import graphs
 
 
@@ -64,7 +66,15 @@ def drop_doubtful_sizes(analysis: Analysis) -> None:
                 shape[axis] = None
 
 
-def confusable_dims(analysis: Analysis) -> set[Dim]:
+def require_distinct_names(analysis: Analysis, node: ir.Node, plan: Sequence[Step]) -> None:
+    """Declines a plan through which the inference would hand on a name with two meanings."""
+    confusable = analysis.derived(_confusable_dims)
+    copies = confusable and all(s.op_type != "Reshape" or 0 in (s.entries or ()) for s in plan)
+    if copies and confusable.intersection(analysis.fact(node.outputs[0]).dims or ()):
+        raise Declined("it would pass on a dim name that stands for different sizes")
+
+
+def _confusable_dims(analysis: Analysis) -> set[Dim]:
     """The dims that alone tell two computed tensors apart, though they share a name."""
     names: dict[Dim, object] = {
         dim: name

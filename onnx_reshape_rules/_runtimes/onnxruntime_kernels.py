@@ -15,6 +15,8 @@ from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.opsets import schema_of
+from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.facts import UNKNOWN
 from onnx_reshape_rules._ops.types import INDEX_TYPES
 
 _T = ir.DataType
@@ -133,3 +135,16 @@ def require_same_packing(analysis: Analysis, patch: Patch) -> None:
         is_packed = (is_drafted or is_constant(new, model)) and not is_constant(old, model)
         if is_packed and (dtype is None or dtype.is_floating_point()):
             raise Declined(f"{user.op_type} would get constant weights, and so round differently")
+
+
+def may_hide_a_zero_divisor(expand: Call, reader: ir.Node) -> bool:
+    """The kernel refuses an integer divisor with a 0, unless an Expand has made that empty."""
+    output, data = expand.node.outputs[0], expand.fact()
+    if reader.op_type not in ("Div", "Mod") or reader.inputs[1] is not output:
+        return False
+    if data.dtype is not None and data.dtype.is_floating_point():
+        return False
+    return not any(
+        numbers is not None and all(map(expand.solver.nonzero, numbers))
+        for numbers in (expand.scope.facts.get(output, UNKNOWN).dims, data.elements or None)
+    )

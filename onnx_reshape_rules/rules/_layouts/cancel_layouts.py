@@ -16,6 +16,7 @@ from onnx_reshape_rules._layouts.frames import Frame, frame_of
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
+from onnx_reshape_rules._runtimes.ncnn_batch import takes_the_batch_axis
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import (
     follows_a_normalised_gemm,
     is_skip_connection,
@@ -176,7 +177,7 @@ class CancelLayouts(Rule):
     def _may_take(self, around: Surroundings, node: ir.Node, member: Member) -> bool:
         crossing, lane_frame = member
         limit = max(MIN_RANK_LIMIT, *map(len, crossing.dims.values()))
-        if crossing.rank_under(lane_frame) > limit or crossings.takes_the_batch_axis(*member):
+        if crossing.rank_under(lane_frame) > limit or takes_the_batch_axis(*member):
             return False
         return crossings.can_take(around, node, *member, rounds=self.rounds)
 

@@ -128,13 +128,3 @@ def can_take(
     dtype = call.fact(0).dtype
     may_round = rounds and dtype is not None and dtype.is_floating_point()
     return may_round or resizes.is_exact(call, crossing, order)
-
-
-def takes_the_batch_axis(crossing: Crossing, lane_frame: Frame) -> bool:
-    """Whether an op comes to work along axis 0, in place of a batch of 1. ncnn then crashes."""
-    lanes = crossing.roles.lanes
-    return (
-        len(lane_frame) > 2
-        and crossing.has_leading_one
-        and any(lanes[piece.axis].role is Role.ALONG for piece in lane_frame[0])
-    )

@@ -13,6 +13,7 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._runtimes.onnxruntime_bits import signs_zeros_by_layout
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import masks_a_softmax
+from onnx_reshape_rules._runtimes.onnxruntime_kernels import may_hide_a_zero_divisor
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 from onnx_reshape_rules.rules._layouts.links import users_of
 
@@ -47,7 +48,9 @@ def _broadcasts_alike(site: Site, reader: ir.Node, data: ir.Value) -> bool:
     if any(v is expanded and i not in roles.broadcasts for i, v in enumerate(reader.inputs)):
         return False
     inputs = [data if value is expanded else value for value in reader.inputs]
-    if _may_divide_by_zero(site, reader, data) or signs_zeros_by_layout(analysis, reader, inputs):
+    if may_hide_a_zero_divisor(site.call, reader) or signs_zeros_by_layout(
+        analysis, reader, inputs
+    ):
         return False
     others = [value for value in reader.inputs if value is not None and value is not expanded]
     # A computed shape may be what makes the result follow a batch that is static for now.
@@ -56,19 +59,6 @@ def _broadcasts_alike(site: Site, reader: ir.Node, data: ir.Value) -> bool:
     shapes = [site.shape(value) for value in (data, *others)]
     result = site.shape(expanded)
     return all(_gives(shapes, result, axis) for axis in range(-len(result), 0))
-
-
-def _may_divide_by_zero(site: Site, reader: ir.Node, data: ir.Value) -> bool:
-    """onnxruntime refuses an integer divisor with a 0, which an empty Expand would have hidden."""
-    expanded = site.node.outputs[0]
-    if not is_op(reader, "Div", "Mod") or reader.inputs[1] is not expanded:
-        return False
-    elements = site.call.fact().elements
-    return not (
-        site.dtype(data).is_floating_point()
-        or all(map(site.is_nonzero, site.shape(expanded)))
-        or (elements and all(map(site.is_nonzero, elements)))
-    )
 
 
 def _gives(shapes: list[Dims], result: Dims, axis: int) -> bool:

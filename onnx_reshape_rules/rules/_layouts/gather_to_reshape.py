@@ -12,6 +12,7 @@ from onnx_reshape_rules._layouts.plans import spell_view
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import normalized
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import require_distinct_names
 from onnx_reshape_rules.rules._general.constants import array_of
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
@@ -52,5 +53,5 @@ class GatherToReshape(Rule):
         plan = spell_view(site.solver, source, site.shape(node.outputs[0]), site.backend)
         if plan is None or len(plan) > 1:
             raise Declined("no one node with a constant target gives the same shape")
-        site.require_distinct_names(plan)
+        require_distinct_names(site.analysis, site.node, plan)
         return site.replace_by_steps(data, plan)

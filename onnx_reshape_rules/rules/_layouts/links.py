@@ -15,8 +15,8 @@ from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Step, step_of
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._runtimes.ncnn_batch import attention_values
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import shapes_a_mask
-from onnx_reshape_rules._runtimes.pnnx_attention import attention_values
 
 LAYOUT_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 MAX_RUN = 12

@@ -14,6 +14,7 @@ from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._layouts.transposes import coarser_cuts, plan_cost
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import HAS_ROLES
+from onnx_reshape_rules._runtimes.ncnn_batch import takes_the_batch_axis
 from onnx_reshape_rules.rules._layouts import crossings
 from onnx_reshape_rules.rules._layouts.converter import Converter
 from onnx_reshape_rules.rules._layouts.links import LAYOUT_OPS, Link, Surroundings, users_of
@@ -104,7 +105,7 @@ class _HighArea:
         ]
 
     def _admits(self, node: ir.Node, member: Member) -> bool:
-        if self._around.site.backend.tracks_batch_axis and crossings.takes_the_batch_axis(*member):
+        if self._around.site.backend.tracks_batch_axis and takes_the_batch_axis(*member):
             return False
         is_low = member.crossing.rank_under(member.lane_frame) <= self._limit
         return is_low and crossings.can_take(self._around, node, *member, rounds=False)

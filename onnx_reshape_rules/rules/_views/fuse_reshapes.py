@@ -15,6 +15,7 @@ from onnx_reshape_rules._layouts.batch_size import (
 from onnx_reshape_rules._layouts.steps import Declined, Plan, Step, step_of
 from onnx_reshape_rules._layouts.target import encode_target
 from onnx_reshape_rules._model.graphs import is_crowded, is_unused
+from onnx_reshape_rules._runtimes.onnxruntime_annotations import require_distinct_names
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import shapes_a_mask
 
 _MAX_LOOKBACK = 8
@@ -87,7 +88,7 @@ def _fuse(site: Site, chain: list[View]) -> Patch:
     if last.node.op_type == "Reshape" and _ignores_input_shape(site, first, last):
         step = Step("Reshape", site.step.entries, first.source, last.result, last.allowzero)
         site.backend.require([step], [step_of(view) for view in chain])
-        site.require_distinct_names([step])
+        require_distinct_names(site.analysis, site.node, [step])
         target, attributes = last.node.inputs[1], dict(last.node.attributes)
         return site.replace(lambda b: b.node("Reshape", first.data, target, **attributes))
     gets_heavier = last.node.op_type != "Reshape" and len(op_types) > 1

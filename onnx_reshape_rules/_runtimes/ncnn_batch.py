@@ -1,7 +1,7 @@
-"""ncnn's converter finds `nn.MultiheadAttention` by the layouts that PyTorch writes.
+"""ncnn has no batch axis, so its converter must find the batch. Seen in pnnx 20261020.
 
-Without them it loses track of the batch, which the module holds on axis 1, and ncnn fails or gives
-wrong values. Seen in pnnx 20261020.
+It takes axis 0 for that. `nn.MultiheadAttention` holds the batch on axis 1, and works only while
+the converter knows the module by the layouts that PyTorch writes.
 """
 
 from __future__ import annotations
@@ -9,12 +9,24 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._layouts.frames import Crossing, Frame
+from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._runtimes.paths import after, before, ends
 
 _UNPACKING = (3, 1, 2, 0, 4)
 """The Transpose that brings query, key and value to the front of one projection's result."""
 _INSIDE = ("Add", "Div", "Gather", "MatMul", "Mul", "Reshape", "Softmax", "Squeeze", "Transpose")
 _MAX_NODES = 48
+
+
+def takes_the_batch_axis(crossing: Crossing, lane_frame: Frame) -> bool:
+    """Whether an op comes to work along axis 0, in place of a batch of 1. ncnn then crashes."""
+    lanes = crossing.roles.lanes
+    return (
+        len(lane_frame) > 2
+        and crossing.has_leading_one
+        and any(lanes[piece.axis].role is Role.ALONG for piece in lane_frame[0])
+    )
 
 
 def attention_values(analysis: Analysis) -> set[str | None]:
