@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from onnx_reshape_rules._model.limits import INT64_MAX
@@ -30,26 +30,27 @@ def add_size_flags(command: argparse.ArgumentParser) -> None:
         "--assume-nonempty", action="store_true", help="promise that sizes make no tensor empty"
     )
     add_input_shape_flag(command, "pin an input's dims; -1 or a name leaves one dynamic")
-    command.add_argument(
-        "--dim",
-        action="append",
-        default=[],
-        type=_dim,
-        metavar="NAME=SIZE",
-        help="pin a dim (batch=1), or promise a range (seq=1..4096, seq=1..) "
-        "with a step (height=32..2048:32); repeatable",
+    meaning = (
+        "pin a dim (batch=1), or promise a range (seq=1..4096, seq=1..) "
+        "with a step (height=32..2048:32)"
     )
+    add_repeatable(command, "--dim", "NAME=SIZE", meaning, _dim)
 
 
 def add_input_shape_flag(command: argparse.ArgumentParser, meaning: str) -> None:
-    command.add_argument(
-        "--input-shape",
-        action="append",
-        default=[],
-        type=_input_shape,
-        metavar="NAME:1,3,224,224",
-        help=f"{meaning}; repeatable",
-    )
+    add_repeatable(command, "--input-shape", "NAME:1,3,224,224", meaning, _input_shape)
+
+
+def add_repeatable(
+    command: argparse.ArgumentParser,
+    flag: str,
+    metavar: str,
+    meaning: str,
+    parse: Callable[[str], object] = str,
+    **more: Any,
+) -> None:
+    options = {"action": "append", "default": [], "type": parse, "metavar": metavar, **more}
+    command.add_argument(flag, help=f"{meaning}; repeatable", **options)
 
 
 def input_shapes_of(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -7,12 +7,12 @@ import functools
 import re
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._cli.assumption_flags import once_each
+from onnx_reshape_rules._cli.assumption_flags import add_repeatable, once_each
 from onnx_reshape_rules._cli.editing import Edit, add_edit_arguments, interface
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._passes.rebatch.run import run_rebatch
-from onnx_reshape_rules._verify.samples import SampleBySample
+from onnx_reshape_rules._verify.references import SampleBySample
 
 _WHOLE_NUMBER = r"\s*[-+]?\d+\s*"
 
@@ -26,14 +26,8 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         metavar="NAME_OR_SIZE",
         help="a name for a dynamic batch, or a fixed size (default: batch)",
     )
-    command.add_argument(
-        "--axis",
-        type=_axis,
-        action="append",
-        default=[],
-        metavar="INPUT:AXIS",
-        help="an input's batch axis, or none if all samples share it (default: 0); repeatable",
-    )
+    meaning = "an input's batch axis, or none if all samples share it (default: 0)"
+    add_repeatable(command, "--axis", "INPUT:AXIS", meaning, _axis)
     command.add_argument(
         "--from-batch",
         type=int,

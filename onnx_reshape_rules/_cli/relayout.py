@@ -8,24 +8,18 @@ import functools
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._cli.assumption_flags import once_each
+from onnx_reshape_rules._cli.assumption_flags import add_repeatable, once_each
 from onnx_reshape_rules._cli.editing import Edit, add_edit_arguments, interface
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._passes.relayout import run_relayout
-from onnx_reshape_rules._verify.transposed import Transposed
+from onnx_reshape_rules._verify.references import Transposed
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
     add_edit_arguments(command, "the outputs are the same, transposed")
-    command.add_argument(
-        "--layout",
-        type=_layout,
-        action="append",
-        required=True,
-        metavar="NAME:OLD:NEW",
-        help="an input or output, its order of axes, and the wanted one: x:NHWC:NCHW; repeatable",
-    )
+    meaning = "an input or output, its order of axes, and the wanted one: x:NHWC:NCHW"
+    add_repeatable(command, "--layout", "NAME:OLD:NEW", meaning, _layout, required=True)
 
 
 def _layout(text: str) -> tuple[str, tuple[str, str]]:

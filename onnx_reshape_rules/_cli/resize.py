@@ -9,14 +9,18 @@ import sys
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.assumptions import Assumptions
-from onnx_reshape_rules._cli.assumption_flags import add_input_shape_flag, input_shapes_of
+from onnx_reshape_rules._cli.assumption_flags import (
+    add_input_shape_flag,
+    add_repeatable,
+    input_shapes_of,
+)
 from onnx_reshape_rules._cli.editing import Edit, add_edit_arguments, interface
 from onnx_reshape_rules._cli.loading import load
 from onnx_reshape_rules._cli.terminal import progress, say
 from onnx_reshape_rules._cli.verify import EXIT_CODES, Verifier, verdict
 from onnx_reshape_rules._passes.resize.doubts import CannotResize
 from onnx_reshape_rules._passes.resize.run import run_resize
-from onnx_reshape_rules._verify.resized import WithExpected
+from onnx_reshape_rules._verify.references import WithExpected
 from onnx_reshape_rules._verify.result import shapes_text
 from onnx_reshape_rules._verify.runner import Runner
 
@@ -26,14 +30,10 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         command, "the outputs are the same at the exported size, and the new sizes run"
     )
     add_input_shape_flag(command, "an input's new dims; a name makes one dynamic, -1 leaves it")
-    for flag, meaning in (("--follow", "stands for a size"), ("--keep", "is to stay")):
-        command.add_argument(
-            flag,
-            action="append",
-            default=[],
-            metavar="NAME",
-            help=f"a place that an error named, whose number {meaning}; repeatable",
-        )
+    add_repeatable(
+        command, "--follow", "NAME", "the number that an error named changes with the size"
+    )
+    add_repeatable(command, "--keep", "NAME", "the number that an error named stays as it is")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -7,7 +7,11 @@ from typing import Any
 
 from onnx_reshape_rules._backends.demands import AVOIDABLE
 from onnx_reshape_rules._backends.profiles import PROFILES
-from onnx_reshape_rules._cli.assumption_flags import add_assumption_flags, assumption_keywords
+from onnx_reshape_rules._cli.assumption_flags import (
+    add_assumption_flags,
+    add_repeatable,
+    assumption_keywords,
+)
 
 
 def _names(text: str) -> list[str]:
@@ -21,23 +25,10 @@ def add_rule_flags(command: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="write only forms that this backend takes: %(choices)s",
     )
-    command.add_argument(
-        "--avoid",
-        action="extend",
-        default=[],
-        type=_names,
-        metavar="OP",
-        help=f"respell what the backend lacks: {', '.join(AVOIDABLE)}; repeatable",
-    )
+    meaning = f"respell what the backend lacks: {', '.join(AVOIDABLE)}"
+    add_repeatable(command, "--avoid", "OP", meaning, _names, action="extend")
     command.add_argument("--max-rank", type=int, metavar="N", help="lower inner tensors to rank N")
-    command.add_argument(
-        "--skip",
-        action="extend",
-        default=[],
-        type=_names,
-        metavar="RULE",
-        help="leave out a rule, by its class name; repeatable",
-    )
+    add_repeatable(command, "--skip", "RULE", "leave out a rule, by name", _names, action="extend")
     command.add_argument(
         "--repair", action="store_true", help="free the sizes that are baked into a dynamic model"
     )
@@ -45,8 +36,5 @@ def add_rule_flags(command: argparse.ArgumentParser) -> None:
 
 
 def rule_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    own = {
-        name: getattr(arguments, name)
-        for name in ("backend", "avoid", "max_rank", "repair", "skip")
-    }
-    return {**own, **assumption_keywords(arguments)}
+    names = "backend", "avoid", "max_rank", "repair", "skip"
+    return {name: getattr(arguments, name) for name in names} | assumption_keywords(arguments)

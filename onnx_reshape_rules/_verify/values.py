@@ -71,7 +71,7 @@ def nudged(feed: Mapping[str, Any], step: float, seed: int) -> dict[str, Any]:
     def moved(array: Any) -> Any:
         if isinstance(array, list):
             return list(map(moved, array))
-        if array.dtype.kind != "f":
+        if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
             return array
         share = rng.uniform(-2, 2, array.shape) * max(step, float(np.finfo(array.dtype).eps))
         return np.asarray(array + np.where(array, array, 1) * share).astype(array.dtype)

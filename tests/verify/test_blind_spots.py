@@ -140,3 +140,9 @@ def test_a_model_over_the_limit_of_protobuf(monkeypatch):
     model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
     with pytest.raises(ValueError, match=r"2 GiB.*save_as_external_data"):
         verify(model, model)
+
+
+def test_a_feed_of_plain_lists_can_show_a_faint_difference():
+    text = "(float[2] x) => (float[2] y) <float k = {{{}}}> {{ y = Mul(x, k) }}"
+    models = parse(text.format("1e-6")), parse(text.format("2e-6"))
+    assert verify(*models, feeds={"x": [1.0, 2.0]}, tolerance=1e-4).status == "different"

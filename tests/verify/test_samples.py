@@ -8,8 +8,8 @@ import pytest
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._layouts.factors import IN_FRONT, Place
 from onnx_reshape_rules._verify.comparison import SideBySide
+from onnx_reshape_rules._verify.references import SampleBySample
 from onnx_reshape_rules._verify.runner import Runner
-from onnx_reshape_rules._verify.samples import SampleBySample
 from tests.support import parse
 
 MEAN = """(float[N,1,5,5] x) => (float[?,?] y) <int64[1] a = {1}, int64[1] b = {2}> {

@@ -1,4 +1,4 @@
-"""The outputs that a rebatched model must give."""
+"""The outputs that a model must give after a command has changed its inputs."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._layouts.factors import Place, factor_first
+from onnx_reshape_rules._layouts.layout import Perm, inverted
+from onnx_reshape_rules._model.reading import Stored
 from onnx_reshape_rules._passes.rebatch.run import Rebatched
 from onnx_reshape_rules._verify.runner import ModelSource, RunFailed, Runner
 
 
 class SampleBySample(Runner):
-    """Runs the original on the inputs of the rebatched `result`.
+    """For `rebatch`: runs the original on the inputs of `result`.
 
     It gets as many samples at a time as it was exported for, and the outputs are stacked. With
     `whole_batch` it also gets all samples at once, and where it runs so, that must hold too.
@@ -80,3 +82,38 @@ def _stacked(runs: Sequence[np.ndarray], place: Place | None, count: int, size: 
     before, (length, *after) = samples.shape[1 : place.axis + 1], samples.shape[place.axis + 1 :]
     cut = samples.reshape(size, *before, place.outer, length // place.outer, *after)
     return np.moveaxis(cut, 0, place.axis + 1).reshape(*before, size * length, *after)
+
+
+class Transposed(Runner):
+    """For `relayout`: runs the original on the inputs of `result`, transposed by numpy."""
+
+    def __init__(self, source: ModelSource, result: ir.Model, perms: Mapping[str, Perm]) -> None:
+        super().__init__(source)
+        self.model, self._perms = result, perms
+
+    def run(self, feed: Mapping[str, Any]) -> list[Any]:
+        back = {name: inverted(perm) for name, perm in self._perms.items()}
+        outputs = super().run({name: _transposed(x, back.get(name)) for name, x in feed.items()})
+        return [
+            _transposed(y, self._perms.get(name)) for name, y in zip(self.output_names, outputs)
+        ]
+
+
+def _transposed(array: Any, perm: Perm | None) -> Any:
+    if perm is None:
+        return array
+    if np.ndim(array) != len(perm):
+        raise RunFailed(f"a tensor has {np.ndim(array)} axes, and its layout {len(perm)}")
+    return np.transpose(array, perm).copy()
+
+
+class WithExpected(Runner):
+    """For `resize`: expects the outputs that the user gave, and else the model's own."""
+
+    def __init__(self, source: Stored, expected: Mapping[str, Any]) -> None:
+        super().__init__(source)
+        self._expected = expected
+
+    def expectations(self, feed: Mapping[str, Any]) -> dict[str, list[Any]]:
+        own = zip(self.output_names, self.run(feed))
+        return {"": [self._expected.get(name, output) for name, output in own]}
