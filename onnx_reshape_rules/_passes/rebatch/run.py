@@ -138,7 +138,7 @@ def _renamed(
         place = places.get(str(value.name))
         for axis, dim in enumerate(declared_dims(value) or ()):
             is_batch = (place and axis == place.axis) or (isinstance(dim, str) and dim in old)
-            if is_batch and (old != {batch} or isinstance(dim, int)):
+            if is_batch and dim != batch:
                 value.shape = with_size(value, axis, None)
     return result
 

@@ -29,7 +29,10 @@ from onnx_reshape_rules._passes.resize.origins import Origins
 from onnx_reshape_rules._passes.resize.scalars import Scalars
 from onnx_reshape_rules._passes.resize.sizes import WantedSizes
 from onnx_reshape_rules._passes.resize.tables.run import rewrite_tables
-from onnx_reshape_rules._passes.resize.unseen import doubt_what_left_no_trace
+from onnx_reshape_rules._passes.resize.unseen import (
+    doubt_sizes_that_shrink,
+    doubt_what_left_no_trace,
+)
 from onnx_reshape_rules._passes.resize.walk import NodeEdit, Walk
 from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
@@ -89,6 +92,7 @@ class ResizePlan:
             numbers = Numbers(walk)
             Scalars(numbers, Origins(walk, rewrite_tables(numbers))).run()
             doubt_what_left_no_trace(walk)
+            doubt_sizes_that_shrink(walk)
         except (NotKnown, TooLarge):
             reason = "a size that changes is tied to a dynamic dim; pin that first"
             raise CannotResize([reason]) from None
@@ -181,14 +185,17 @@ class ResizePlan:
                     value.shape = self._declared(value, value.shape) if is_needed else None
 
     def _declared(self, value: ir.Value, old: ir.Shape) -> ir.Shape:
-        """A dim that had a name keeps it."""
+        """A dim that was dynamic keeps its name."""
         sizes, axes, shape = self.sizes, self._walk.axes(value), old.copy()
         is_input = value.is_graph_input() and value.graph is self._model.graph
         for at, declared in enumerate(declared_dims(value) or ()):
-            if not isinstance(declared, int):
-                continue
             if axes is None or len(axes) != len(shape):
-                shape[at] = None
+                shape[at] = None if isinstance(declared, int) else shape[at]
+            elif not isinstance(declared, int):
+                # TorchScript names the dims of an output that it cannot work out.
+                size = sizes.final(axes[at]).size
+                if isinstance(size, int) and not is_input and sizes.wanted:
+                    shape[at] = size
             elif (axis := sizes.known(axes[at])).changes:
                 # An input keeps the name that it was given, even if it must be a sum of others.
                 own = axes[at] if is_input and axes[at] in sizes.symbols.values() else axis

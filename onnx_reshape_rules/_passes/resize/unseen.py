@@ -6,9 +6,14 @@ import math
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._dims.naming import dim_text
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._passes.resize.axes import sizes_of
 from onnx_reshape_rules._passes.resize.walk import Visit, Walk
+
+_FILLING = ("ConstantOfShape", "Expand", "Pad", "Tile")
+_ANY_STEP = math.lcm(*range(1, 33), 2**12)
+"""A size that grows by this keeps its remainder by any likely stride or window."""
 
 
 def doubt_what_left_no_trace(walk: Walk) -> None:
@@ -30,6 +35,19 @@ def doubt_what_left_no_trace(walk: Walk) -> None:
                 visit.doubt(f"its constant may hold {sizes.text(units[0])}, which was 1", index)
             elif len(visit.axes(index)) > 2:
                 visit.doubt(f"its constant may hold positions behind {sizes.text(pasts[0])}", index)
+
+
+def doubt_sizes_that_shrink(walk: Walk) -> None:
+    """A trace keeps `33 - H` of "same" padding, but not the rounding of H from which 33 came."""
+    sizes = walk.sizes
+    far = {index: symbol.length + _ANY_STEP for index, symbol in sizes.symbols.items()}
+    for visit in (visit for visit in walk.visits if visit.node.op_type in _FILLING):
+        for index, value in enumerate(visit.node.inputs):
+            for dim in map(sizes.known_dim, walk.elements.get(value, ()) if value else ()):
+                was, later = sizes.as_exported(dim), sizes.evaluate(dim, far)
+                if was is not None and later is not None and later < was >= 0:
+                    text = dim_text(sizes, dim)
+                    visit.doubt(f"it adds {text}, which may hold the exported size", index)
 
 
 def _may_be_a_table(visit: Visit, index: int, edited: set[ir.Node]) -> bool:

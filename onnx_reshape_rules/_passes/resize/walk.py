@@ -51,6 +51,7 @@ class Visit:
         self.roles: Roles | None = roles_of(old)
         self.inputs: list[SizedAxes | None] = [walk.axes(v) if v else None for v in old.node.inputs]
         self.is_constant = old.node.outputs[0] in walk.constants
+        self.position = len(walk.visits)
 
     def axes(self, index: int = 0) -> SizedAxes:
         if (axes := self.inputs[index]) is None:
@@ -174,7 +175,8 @@ class Walk:
         """The axes that a Pad has given one more behind than in front."""
         self._axes: dict[ir.Value, SizedAxes] = {}
         self._seen: dict[Dim, Axis] = {}
-        self._in_use: dict[Axis, None] = {}
+        self._in_use: dict[Axis, int] = {}
+        """The axes of more than constants, each with the number of visits made when it came."""
 
     def axes(self, value: ir.Value) -> SizedAxes | None:
         if value in self._axes:
@@ -191,7 +193,8 @@ class Walk:
             for axis in changing:
                 self._seen.setdefault(axis.size, axis)
             if value not in self.constants or value.is_graph_output():
-                self._in_use.update(dict.fromkeys(changing))
+                for axis in changing:
+                    self._in_use.setdefault(axis, len(self.visits))
 
     def axis_of(self, size: Dim, was: Dim) -> Axis:
         """With the parts that an axis of this size has had."""
@@ -202,10 +205,11 @@ class Walk:
         index = self.sizes.roots(blank.size)
         return any(index <= self.sizes.roots(self.sizes.known(a).size) for a in self._in_use)
 
-    def sizes_that_were(self, was: Dim) -> list[Axis]:
+    def sizes_that_were(self, was: Dim, before: Visit | None = None) -> list[Axis]:
         """The sizes in the model that follow from the inputs', and had this value."""
-        sizes = self.sizes
-        pieces = (piece for axis in self._in_use for piece in sizes.known(axis).pieces())
+        sizes, last = self.sizes, before.position if before else len(self.visits)
+        axes = (axis for axis, position in self._in_use.items() if position <= last)
+        pieces = (piece for axis in axes for piece in sizes.known(axis).pieces())
         found = {piece.size: piece for piece in pieces if piece.was == was}
         return [axis for axis in found.values() if sizes.roots(axis.size) <= sizes.symbols.keys()]
 

@@ -93,6 +93,10 @@ def sized_priors(g, x, h, w):
     return g.Add(g.Mul(rows, np.ones((h * w, 1, 1)) * [[[3.0], [5.0]]] / [w, h]), centres)
 
 
+def pyramid(g, x, h, w):
+    return g.Add(g.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]), g.ReduceMean(x, [2, 3]))
+
+
 def quantised_grid(g, x, h, w):
     moved = g.Add(x, positions(w) + np.zeros((h, 1)))
     return g.QuantizeLinear(moved, 0.07, np.uint8(10))
@@ -152,6 +156,7 @@ def test_a_length_that_cannot_be_told(build, reason):
         (lambda g, x, h, w: g.Resize(x, "", "", [1, 4, 32, 32]), "gives a side of 32"),
         (lambda g, x, h, w: g.Resize(down(g, x), "", "", [1, 4, 11, 11]), "gives a side of 11"),
         (lambda g, x, h, w: g.GridSample(x, cells(h, w).reshape(1, h, w, 2)), "axis 1 of its"),
+        (pyramid, "pools to 8"),
         (sized_priors, "fractions of"),
         (quantised_grid, "its range was measured on positions"),
     ],
@@ -228,6 +233,56 @@ def test_uneven_pads_in_a_row_ask_for_the_whole_stride(depth):
     assert_round_trip(build, [2 * stride, 2], [3 * stride, 2])
     result = resize(build(2 * stride, 2), {"x": [1, 4, "h", 2]})
     assert not runs(result, [{"x": np.ones((1, 4, stride * 5 // 2, 2), np.float32)}])
+
+
+def test_pads_that_were_computed_from_a_rounded_size():
+    def padded(g, x, t):
+        rest = g.Sub([2 * ((t + 1) // 2) + 1], g.Shape(x, start=1, end=2))
+        return g.Pad(x, g.Concat([0] * 4, rest, [0], axis=0), name="it")
+
+    with pytest.raises(ValueError, match=r"'it': it adds .*13.* may hold the exported size"):
+        resize(sequence(padded)(12), {"x": [1, 20, 8]})
+    to_13 = sequence(lambda g, x, t: padded(g, x, 12))
+    assert_round_trip(to_13, [12], [9], dynamic=False, keep=["it"])
+
+
+def test_pads_that_are_computed_to_a_multiple_need_no_answer():
+    def padded(g, x, t):
+        rest = g.Sub([7], g.Mod(g.Shape(x, start=1, end=2), [7]))
+        return g.Pad(x, g.Concat([0] * 4, rest, [0], axis=0))
+
+    assert_round_trip(sequence(padded), [12], [9], [20])
+
+
+def test_pads_that_bring_a_length_back():
+    def shifted(g, x, t):
+        return g.Add(x, g.Pad(g.Slice(x, [1], [END], [1]), [0, 0, 0, 0, 1, 0]))
+
+    def halved_and_doubled(g, x, t):
+        pooled = g.MaxPool(g.Transpose(x, perm=[0, 2, 1]), kernel_shape=[2], strides=[2])
+        return g.Pad(g.Resize(pooled, "", [1.0, 1, 2]), [0] * 5 + [t % 2])
+
+    assert_round_trip(sequence(shifted), [16], [7], [20])
+    assert_round_trip(sequence(halved_and_doubled), [19], [15])
+    with pytest.raises(ValueError, match="its pads may fill up to x"):
+        resize(sequence(halved_and_doubled)(19), {"x": [1, 14, 8]})
+
+
+def test_the_tail_of_a_constant():
+    def last(g, value, t):
+        return g.Slice(
+            value, [-t], [END], [1], name=f"of_{value}" if isinstance(value, str) else None
+        )
+
+    def all_of_both(g, x, t):
+        return g.Add(last(g, x, t), last(g, positions(t)[None, :, None], t))
+
+    assert_round_trip(
+        sequence(lambda g, x, t: g.Add(x, last(g, g.weights(1, 64, 8), t))), [12], [20]
+    )
+    with pytest.raises(ValueError, match="cuts at -12 of 12"):
+        resize(sequence(all_of_both)(12), {"x": [1, 20, 8]})
+    assert_round_trip(sequence(all_of_both), [12], [7], [20], follow=["of_x"])
 
 
 def test_the_uneven_pads_of_a_fused_conv():

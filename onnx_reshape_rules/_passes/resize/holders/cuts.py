@@ -16,6 +16,7 @@ from onnx_reshape_rules._passes.resize.axes import (
     between,
     exported,
     fixed,
+    scaled,
     seams,
     shifted,
     sizes_of,
@@ -74,7 +75,9 @@ def _position(visit: Visit, axis: Axis, number: int, spot: Spot) -> Axis:
 
 def slice_(visit: Visit) -> list[SizedAxes | None]:
     old, is_table = slice_bounds(visit.old), visit.node.inputs[0] in visit.walk.constants
-    visit.loosen(0, set(range(len(visit.axes()))) - {at for at, *_ in old if is_table})
+    # `table[:T]` may be a part of a longer table. `table[-T:]`, if that is all of it, is not.
+    cut = {at for at, start, *_ in old if is_table and start != -visit.axes()[at].was}
+    visit.loosen(0, set(range(len(visit.axes()))) - cut)
     source, axes, starts, ends = visit.axes(), list(visit.axes()), [], []
     for (at, *was), (_, *now) in zip(old, slice_bounds(visit.new_call())):
         start, end, step = map(Axis, now, was)
@@ -83,8 +86,8 @@ def slice_(visit: Visit) -> list[SizedAxes | None]:
         if not (is_table or axes[at].changes or start.changes or end.changes):
             axes[at] = fixed(visit.old.output_dims()[at])
         elif step.was > 0:
-            cut = _table_cut if is_table and not visit.sizes.symbols_in(axes[at]) else _cut
-            start, end = cut(visit, axes[at], start, end)
+            bounds_of = _table_cut if is_table and not visit.sizes.symbols_in(axes[at]) else _cut
+            start, end = bounds_of(visit, axes[at], start, end)
             axes[at] = _length(visit, axes[at], start, end, step.was, at)
         elif not (step.was == -1 and start.size == -1 and is_endless(end.size)):
             if axes[at].changes or start.changes or end.changes:
@@ -140,10 +143,14 @@ def _doubt_overshoot(visit: Visit, axis: Axis, number: int) -> None:
 
 
 def _table_cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
-    """`table[:T]`, or `table[past : past + T]`. The result has to meet a size."""
+    """`table[:T]`, `table[-T:]` or `table[past : past + T]`. The result has to meet a size."""
     sizes, first, last = visit.sizes, start.was, end.was
     if start.changes or end.changes or not (isinstance(first, int) and isinstance(last, int)):
         return start, end
+    if isinstance(axis.was, int) and -axis.was <= first < -1 and is_endless(last):
+        is_whole = -first == axis.was
+        tail = axis if is_whole else visit.silent_blank(-first, visit.spot(1), "its length")
+        return scaled(tail, -1), end
     if not isinstance(axis.was, int) or first < 0 or not 0 < last <= axis.was:
         return start, end
 

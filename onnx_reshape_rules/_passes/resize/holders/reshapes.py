@@ -133,13 +133,15 @@ def _split(visit: Visit, side: Axis, outer: Dim, inner: Dim) -> tuple[Axis, Axis
     """Cuts a side into two factors. One of them grows, and later nodes have to tell which."""
     if not (isinstance(outer, int) and isinstance(inner, int)):
         return None
-    sizes, position = visit.sizes, len(visit.walk.visits)
+    sizes = visit.sizes
 
     def guess() -> Axis:
         if not sizes.symbols_in(side) or sizes.symbols_in(length):
             return fixed(outer)
         grown = sizes.divided(side, inner)
-        if _are_windows(visit.walk.visits[position:], sizes.known(count), sizes.known(length)):
+        if _are_windows(
+            visit.walk.visits[visit.position + 1 :], sizes.known(count), sizes.known(length)
+        ):
             return grown
         doubt = (
             f"it cuts {sizes.text(side)} into {outer} parts of {inner}, and nothing tells "

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from onnx_reshape_rules._ops import ops_that
 from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.repeats import pads_of
@@ -46,11 +48,18 @@ def _doubt_adaptive(visit: Visit, cells: Axis, kernel: int, stride: int) -> None
     """A pool to a given number of cells is exported as one with the kernel that gives those."""
     if not visit.sizes.known(cells).changes or cells.length > _FEW_CELLS or kernel < stride:
         return
-    in_pyramid = sum("Pool" in user.op_type for user in visit.input().consumers()) > 1
+    others = (user for user in visit.input().consumers() if user is not visit.node)
+    in_pyramid = any(_pools(visit, user) for user in others)
     is_idle_axis = kernel == 1 < max(visit.old.attr("kernel_shape"))
     is_usual = (kernel, stride) in _USUAL.get(visit.node.op_type, _USUAL["AveragePool"])
     if in_pyramid or not (is_usual or is_idle_axis):
         visit.doubt(f"it pools to {cells.was} cells, and its kernel may have been chosen for that")
+
+
+def _pools(visit: Visit, node: ir.Node) -> bool:
+    """A pool to one cell may be written as a mean."""
+    is_reduction = node.op_type.startswith("Reduce") and not visit.walk.changing(node.outputs[0])
+    return is_reduction or "Pool" in node.op_type
 
 
 def windowed(visit: Visit) -> list[SizedAxes | None]:
@@ -80,12 +89,25 @@ def doubt_filling(visit: Visit, side: Axis, before: int, after: int) -> None:
         return
     filled, most = side.length + before + after, max(abs(before), abs(after))
     is_round = filled.bit_count() == 1 or filled % 100 == 0
-    if after - before > 3 or (before - after > 3 and is_round):
+    # `pad(x[1:], (0, 1))` comes back to a size that the model had. So may a size that was halved.
+    sources = visit.sizes.symbols_in(side)
+    earlier = visit.walk.sizes_that_were(filled, visit) if before != after else []
+    if aims := [size for size in earlier if visit.sizes.symbols_in(size) == sources]:
+        _fill_up_to(visit, shifted(side, before + after), aims)
+    elif after - before > 3 or (before - after > 3 and is_round):
         visit.doubt(f"it fills {visit.sizes.text(side)} up to {filled}, which may be its aim")
     elif most > 3 and side.length in (2 * most, 2 * most + 1):
         visit.doubt(f"it pads {visit.sizes.text(side)} by {most}, which may be a share of it")
     elif after > before >= 0 and (step := min(filled & -filled, _LARGEST_STEP)) > before + after:
         _keep_remainder(visit, side, step)
+
+
+def _fill_up_to(visit: Visit, padded: Axis, aims: list[Axis]) -> None:
+    spot, sizes = visit.spot(), visit.sizes
+    for aim in aims if visit.walk.doubts.answer(spot, True, {}) is None else ():
+        reason = f"its pads may fill up to {sizes.text(aim)} (if not, keep {spot.names[0]!r})"
+        if not sizes.assume_equal(padded, aim, visit.node, reason):
+            visit.doubt(f"it fills up to {aim.was}, which may be {sizes.text(aim)}")
 
 
 def center_crop_pad(visit: Visit) -> list[SizedAxes | None]:
