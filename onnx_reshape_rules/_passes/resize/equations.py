@@ -224,7 +224,7 @@ class Equations(Solver):
         blanks = self._open(gap)
         for one, other in ((left, right), (right, left)):
             for index in blanks[:1] if isinstance(other.size, Poly) and not other.parts else blanks:
-                if one.size == variable(index) and index not in self.roots(other.size):
+                if one.size == variable(index) and self._may_follow(index, other):
                     self._filled[index] = other
                     return True
         for index in blanks:
@@ -248,6 +248,14 @@ class Equations(Solver):
             self._filled.update({index: fixed(self._blanks[index].was) for index in blanks})
             return True
         return False
+
+    def _may_follow(self, index: int, axis: Axis) -> bool:
+        """A blank with a hint is not made of later blanks, which would stay for want of one."""
+        inside = self.roots(axis.size)
+        is_telling = self._blanks[index].kind is BlankKind.TELLING
+        return index not in inside and not (
+            is_telling and any(other > index for other in inside & self._blanks.keys())
+        )
 
     def _shrinks(self, size: Dim, was: int) -> bool:
         """No export holds a size such as `34 - H`, which only makes up for one that is baked."""

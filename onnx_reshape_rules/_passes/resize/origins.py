@@ -51,7 +51,11 @@ class Origins:
         elif visit.old.effect in _ALONG or not (result or visit.old.effect in COPYING):
             # Any op that loses an axis may have summed along it, as a pool over the map does.
             along = self._along(visit)
-            sums.update((axis, None) for axis in (*along, merged(along)) if axis.changes)
+            if merged(along).changes:
+                # A Gram matrix is divided by all elements of its operand.
+                whole = visit.axes() if visit.inputs[0] else ()
+                found = (*along, *map(merged, (along, whole, whole[1:])))
+                sums.update((axis, None) for axis in found if axis.changes)
         elif op == "QuantizeLinear" and any(map(self._may_grow, positions)):
             visit.doubt("its range was measured on positions, which may outgrow it")
             positions.clear()

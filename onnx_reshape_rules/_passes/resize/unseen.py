@@ -6,7 +6,6 @@ import math
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._dims.naming import dim_text
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._passes.resize.axes import sizes_of
 from onnx_reshape_rules._passes.resize.walk import Visit, Walk
@@ -46,8 +45,11 @@ def doubt_sizes_that_shrink(walk: Walk) -> None:
             for dim in map(sizes.known_dim, walk.elements.get(value, ()) if value else ()):
                 was, later = sizes.as_exported(dim), sizes.evaluate(dim, far)
                 if was is not None and later is not None and later < was >= 0:
-                    text = dim_text(sizes, dim)
-                    visit.doubt(f"it adds {text}, which may hold the exported size", index)
+                    names = " and ".join(map(sizes.name_of, sorted(sizes.roots(dim))))
+                    visit.doubt(
+                        f"it adds less as {names} grows, to reach a size that may be baked in",
+                        index,
+                    )
 
 
 def _may_be_a_table(visit: Visit, index: int, edited: set[ir.Node]) -> bool:

@@ -93,6 +93,11 @@ def sized_priors(g, x, h, w):
     return g.Add(g.Mul(rows, np.ones((h * w, 1, 1)) * [[[3.0], [5.0]]] / [w, h]), centres)
 
 
+def gram(g, x, h, w):
+    rows = g.Reshape(x, [1, 4, h * w])
+    return g.Div(g.MatMul(rows, g.Transpose(rows, perm=[0, 2, 1])), 4.0 * h * w)
+
+
 def pyramid(g, x, h, w):
     return g.Add(g.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]), g.ReduceMean(x, [2, 3]))
 
@@ -156,6 +161,7 @@ def test_a_length_that_cannot_be_told(build, reason):
         (lambda g, x, h, w: g.Resize(x, "", "", [1, 4, 32, 32]), "gives a side of 32"),
         (lambda g, x, h, w: g.Resize(down(g, x), "", "", [1, 4, 11, 11]), "gives a side of 11"),
         (lambda g, x, h, w: g.GridSample(x, cells(h, w).reshape(1, h, w, 2)), "axis 1 of its"),
+        (gram, r"its number 1024 may be 4\*"),
         (pyramid, "pools to 8"),
         (sized_priors, "fractions of"),
         (quantised_grid, "its range was measured on positions"),
@@ -240,7 +246,7 @@ def test_pads_that_were_computed_from_a_rounded_size():
         rest = g.Sub([2 * ((t + 1) // 2) + 1], g.Shape(x, start=1, end=2))
         return g.Pad(x, g.Concat([0] * 4, rest, [0], axis=0), name="it")
 
-    with pytest.raises(ValueError, match=r"'it': it adds .*13.* may hold the exported size"):
+    with pytest.raises(ValueError, match=r"'it': it adds less as x.shape\[1\] grows"):
         resize(sequence(padded)(12), {"x": [1, 20, 8]})
     to_13 = sequence(lambda g, x, t: padded(g, x, 12))
     assert_round_trip(to_13, [12], [9], dynamic=False, keep=["it"])
@@ -266,6 +272,27 @@ def test_pads_that_bring_a_length_back():
     assert_round_trip(sequence(halved_and_doubled), [19], [15])
     with pytest.raises(ValueError, match="its pads may fill up to x"):
         resize(sequence(halved_and_doubled)(19), {"x": [1, 14, 8]})
+
+
+def test_a_cut_to_whole_frames_before_they_are_stacked():
+    def stacked(g, x, t):
+        whole = g.Slice(x, [0], [t // 2 * 2], [1], name="it")
+        return g.MatMul(g.Reshape(whole, [1, t // 2, 16]), g.weights(16, 3))
+
+    with pytest.raises(ValueError, match="cuts at 22 of 23"):
+        resize(sequence(stacked)(23), {"x": [1, 41, 8]})
+    assert_round_trip(sequence(stacked), [23], [41], follow=["it"])
+
+
+def test_an_output_padding_may_come_from_the_size_of_the_input():
+    def back_up(g, x, h, w):
+        sides = {"strides": [2, 2], "pads": [1] * 4}
+        extra = [1 - h % 2, 1 - w % 2]
+        return g.ConvTranspose(g.Conv(x, ONES, **sides), ONES, output_padding=extra, **sides)
+
+    assert_round_trip(image(back_up), [16, 16], [10, 24])
+    with pytest.raises(ValueError, match="must be a multiple of 2, for ConvTranspose"):
+        resize(image(back_up)(16, 16), {"x": [1, 4, 21, 16]})
 
 
 def test_the_tail_of_a_constant():

@@ -125,7 +125,12 @@ def _compare_with_inputs(visit: Visit, side: Axis) -> None:
 def conv_transpose(visit: Visit) -> list[SizedAxes | None]:
     """With `output_shape`, the result keeps its distance from the input times the stride."""
     results, shape = by_shape_function(visit), visit.old.attr("output_shape", None)
-    if not shape or not results or not (axes := results[0]):
+    if not results or not (axes := results[0]):
+        return results
+    if not shape:  # PyTorch turns a wanted size into `output_padding`.
+        for side, extra in zip(axes[2:], visit.old.attr("output_padding", None) or ()):
+            if extra:
+                visit.later(_compare_with_inputs, side)
         return results
     sides, strides = visit.axes()[2:], visit.old.attr("strides", None) or [1] * (len(axes) - 2)
     new = [
