@@ -29,7 +29,7 @@ class Descriptions:
             # A node that takes the place of another inherits its metadata.
             placement.node.metadata_props[_TAG] = str(number)
         values = _values(model)
-        self._denoted = {v.name: (v.type, v.shape) for v in values if v.type and _has_denotation(v)}
+        self._denoted = {v.name: (v.type, v.shape) for v in values if v.type and has_denotation(v)}
         metas = filter(None, map(meta_of, values))
         named = {name for meta in metas for name in (meta.get(_PARAMETERS) or {}).values()}
         self._parameters = {str(v.name): v for v in values if named and v.name in named}
@@ -74,7 +74,7 @@ def _values(model: ir.Model) -> list[ir.Value]:
     return [v for graph in graphs.nested_graphs(model.graph) for v in graphs.values_of(graph)]
 
 
-def _has_denotation(value: ir.Value) -> bool:
+def has_denotation(value: ir.Value) -> bool:
     type_, shape = value.type, value.shape
     return bool((type_ and type_.denotation) or (shape is not None and has_denotations(shape)))
 

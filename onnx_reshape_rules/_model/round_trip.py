@@ -78,7 +78,7 @@ def mend(proto: onnx.ModelProto, model: ir.Model, original: onnx.ModelProto) -> 
         _keep_one_each(getattr(body, "quantization_annotation", ()), "tensor_name")
         for tensor in weights.tensors_of(body, attributes):
             _keep_one_each(tensor.metadata_props, "key")
-            external += [tensor] * (tensor.data_location == tensor.EXTERNAL)
+            external += [tensor] * bool(tensor.external_data)
     if external:
         entries = {_place(one): weights.entries(one) for one in weights.external_tensors(original)}
         for tensor in external:

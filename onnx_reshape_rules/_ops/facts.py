@@ -120,9 +120,9 @@ def _read(tensor: ir.TensorProtocol, dtype: ir.DataType, count: int) -> Elements
     if type(tensor) is ir.ExternalTensor and not tensor.base_dir:
         return None
     try:
-        elements = struct.unpack(
-            f"<{count}{_STRUCT_CODES[dtype]}", tensor.tobytes() if count else b""
-        )
+        raw = tensor.raw.raw_data if type(tensor) is ir.TensorProtoTensor else b""  # the quick way
+        content = (raw or tensor.tobytes()) if count else b""
+        elements = struct.unpack(f"<{count}{_STRUCT_CODES[dtype]}", content)
     except (OSError, ValueError, struct.error):
         return None
     return tuple(map(int, elements)) if dtype is ir.DataType.BOOL else elements

@@ -41,5 +41,5 @@ def _is_beyond_ggmlr(analysis: Analysis, node: ir.Node) -> bool:
     if node.op_type == "Softmax":  # it merges the axis with those behind it
         axis = getattr(node.attributes.get("axis"), "value", 1)
         return analysis.model.opset_imports[""] >= 13 and bool({*dims[axis:][1:]} - {1})
-    view = analysis.view(node)
+    view = analysis.view(node) if node.op_type == "Reshape" else None
     return len(dims) > 5 or bool(view and Form.COPY_BEHIND_ONE in forms_of([step_of(view)]))

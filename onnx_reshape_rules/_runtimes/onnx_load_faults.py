@@ -163,13 +163,14 @@ def declare_what_loads(
     def risks(read: Readings) -> set[object]:
         found: set[object] = {*_wrongly_sized(analysis, read)}
         found.update(read.runtime.with_equal_operands(sums))
-        for index, shapes in enumerate((read.runtime.shapes(), read.propagating.shapes())):
+        for index, reading in enumerate((read.runtime, read.propagating)):
+            shapes = reading.shapes() if kept_dynamic or scans else {}
             found.update((index, v) for v in kept_dynamic if static(shapes.get(str(v.name))))
             found.update((index, value, shapes.get(str(value.name))) for value in scans)
-        names = read.runtime.dim_names() if kept_unnamed else {}
-        found.update((v, name) for v in kept_unnamed for name in names.get(str(v.name), ()))
-        return found
+        return found | read.runtime.dim_names(kept_unnamed)
 
+    if not (first_risks := risks(now)) and now.are_clean:
+        return set()
     groups, held = [values], set(values)
     declare(held, False)
     before = read_model()
@@ -177,7 +178,7 @@ def declare_what_loads(
     for trial, group in zip(range(trials), groups):  # the list grows, the larger groups first
         declare(group, True)
         now = read_model() if trial else now
-        if risks(now) <= known and now.new_fault(before) is None:
+        if (risks(now) if trial else first_risks) <= known and now.new_fault(before) is None:
             held.difference_update(group)
             continue
         declare(group, False)

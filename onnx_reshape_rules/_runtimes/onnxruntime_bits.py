@@ -85,6 +85,4 @@ def _zeros(analysis: Analysis, value: ir.Value | None) -> set[str]:
     if tensor is None or isinstance(tensor, ir.ExternalTensor):
         return {"0", "-0"}
     array = tensor.numpy()
-    return {
-        "-0" if is_negative else "0" for is_negative in np.unique(np.signbit(array[array == 0]))
-    }
+    return {"-0" if sign else "0" for sign in set(np.signbit(array[array == 0]).tolist())}

@@ -42,10 +42,12 @@ class Reading(NamedTuple):
             for name, shape in self._shapes()
         }
 
-    def dim_names(self) -> dict[str, set[str]]:
-        """For each value, the names among its dims that the model's inputs have too."""
+    def dim_names(self, values: Collection[ir.Value]) -> set[tuple[str, str]]:
+        """The name of each of the values, with each dim name that it shares with an input."""
         given = {dim.dim_param for v in self.graph.input for dim in v.type.tensor_type.shape.dim}
-        return {name: {d.dim_param for d in s.dim} & given - {""} for name, s in self._shapes()}
+        shapes = dict(self._shapes({value.name for value in values}) if values else ())
+        dims = ((name, dim.dim_param) for name, shape in shapes.items() for dim in shape.dim)
+        return {(name, dim) for name, dim in dims if dim and dim in given}
 
     def with_equal_operands(self, nodes: Collection[ir.Node]) -> list[ir.Node]:
         """Those of the nodes whose two inputs have the same sizes or names on every axis."""
@@ -56,12 +58,15 @@ class Reading(NamedTuple):
         shapes = {node: [known.get(str(v and v.name), [0]) for v in node.inputs] for node in nodes}
         return [node for node, (first, second) in shapes.items() if first == second and all(first)]
 
-    def _shapes(self) -> Iterator[tuple[str, onnx.TensorShapeProto]]:
+    def _shapes(
+        self, names: Collection[str | None] | None = None
+    ) -> Iterator[tuple[str, onnx.TensorShapeProto]]:
         pending = [self.graph]
         for graph in pending:  # the list grows
             for info in (*graph.input, *graph.value_info, *graph.output):
-                if info.type.tensor_type.HasField("shape"):
-                    yield info.name, info.type.tensor_type.shape
+                is_wanted = names is None or info.name in names
+                if is_wanted and (tensor := info.type.tensor_type).HasField("shape"):
+                    yield info.name, tensor.shape
             pending += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
 
 

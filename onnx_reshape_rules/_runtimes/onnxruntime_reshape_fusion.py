@@ -77,6 +77,9 @@ def _fails(
     view = analysis.view(node) if call and concat else None
     if not (call and concat and view and view.result and view.entries) or view.allowzero:
         return False
+    zeros = {axis for axis, dim in enumerate(view.result) if not call.solver.nonzero(dim)}
+    if not zeros or -1 in view.entries or (surely and len(concat.successors()) > 1):
+        return False
     unread, unsure, axis = [], [], 0
     for piece in filter(None, concat.inputs):
         fact, own = analysis.current_fact(piece), (view.source or ())[axis : axis + 1]
@@ -94,13 +97,8 @@ def _fails(
         elif len(elements) == 1 and _reads_a_shape(piece):
             unsure.append(axis)
         axis += 1 if elements is None else len(elements)
-    if (
-        -1 in view.entries
-        or len(unread) > 1
-        or (surely and (unsure or len(concat.successors()) > 1))
-    ):
+    if len(unread) > 1 or (surely and unsure):
         return False
-    zeros = {axis for axis, dim in enumerate(view.result) if not call.solver.nonzero(dim)}
     return any(zeros - {axis} for axis in unread or unsure)
 
 

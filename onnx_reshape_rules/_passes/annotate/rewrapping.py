@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._model import graphs, round_trip
+from onnx_reshape_rules._model.descriptions import has_denotation
 
 
 def can_rewrap(model: ir.Model) -> bool:
@@ -29,7 +30,7 @@ class Rewrapper:
         self._declared: list[object] = []
 
     def __call__(self, model: ir.Model) -> onnx.ModelProto:
-        kept = _fields(self._original.graph, "initializer", "output", "value_info")
+        kept = _fields(self._original.graph, "initializer", "node", "output", "value_info")
         proto = onnx.ModelProto(**_fields(self._original, "graph"), graph=kept)
         for name, value in model.graph.initializers.items():
             assert value.const_value is not None
@@ -38,6 +39,7 @@ class Rewrapper:
             tensor.name = name
         proto.graph.MergeFrom(self._annotations_of(model.graph))
         round_trip.mend(proto, model, self._original)
+        proto.graph.node.extend(self._original.graph.node)  # which need no mending
         return proto
 
     def _annotations_of(self, graph: ir.Graph) -> onnx.GraphProto:
@@ -61,10 +63,8 @@ def _add_annotation(
     graph: onnx.GraphProto, value: ir.Value, types: dict[object, onnx.TypeProto]
 ) -> None:
     """A model has few distinct types, so each is serialised once."""
-    type_, shape = value.type, value.shape
-    is_plain = type(type_) is ir.TensorType and not (
-        type_.denotation or (shape and any(map(shape.get_denotation, range(len(shape)))))
-    )
+    type_ = value.type
+    is_plain = type(type_) is ir.TensorType and not has_denotation(value)
     if value.doc_string or value.metadata_props or (type_ is not None and not is_plain):
         ir.serde.serialize_value_into(graph.value_info.add(), value)
     elif type_ is not None:
