@@ -31,6 +31,8 @@ class Analysis:
 
     `supposed` asks "what if these inputs had other dims?", as in `{x: ("N", 3, 224, 224)}`. The
     model is not touched.
+
+    `tensors` are those of an earlier analysis of the model, so that constants are read once.
     """
 
     def __init__(
@@ -51,7 +53,7 @@ class Analysis:
             dead, self.dead, given = self.dead, set(), learns_from
             learns_from = lambda node: node not in dead and (not given or given(node))  # noqa: E731
         self._learns_from = learns_from
-        tensors = TensorFacts() if tensors is None else tensors
+        self.tensors = tensors = TensorFacts() if tensors is None else tensors
         walk = functools.partial(Walker, model, assumptions, self.dead, learns_from, tensors)
         walk = functools.partial(walk, probes=visits_dead, spells_corners=spells_corners)
         walk = functools.partial(walk, equates_names=equates_names, supposed=supposed or {})

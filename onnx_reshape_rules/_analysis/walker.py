@@ -251,11 +251,13 @@ class Walker:
         nonempty = nonempty and not solver.origin(dims) & FROM_CONSTANT
         for dim in dims:
             if isinstance(dim, Poly):
-                if nonempty and solver.origin([dim]) == FROM_SIZES and solver.upper(dim) >= 1:
+                least, promised = solver.lower(dim), self._assumptions.assume_nonempty
+                is_open = promised and least < 1 and solver.origin([dim]) == FROM_SIZES
+                if is_open and nonempty and solver.upper(dim) >= 1:
                     solver.assume_at_least(dim, 1)
-                elif solver.lower(dim) < 0:
+                elif least < 0:
                     solver.require_at_least(dim, 0, "its input is too small for it")
-                elif not self._assumptions.assume_nonempty:
+                elif not is_open:
                     solver.sizes.add(dim)
             elif dim < 0:
                 raise Impossible("a size is negative")

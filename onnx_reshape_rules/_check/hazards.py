@@ -21,7 +21,7 @@ from onnx_reshape_rules._dims.solver import Solver
 from onnx_reshape_rules._dims.unknowns import FROM_DATA, UNEXPLAINED
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.graphs import READS_SHAPES_ONLY
-from onnx_reshape_rules._ops.facts import Fact
+from onnx_reshape_rules._ops.facts import Fact, TensorFacts
 from onnx_reshape_rules._passes.repair.empty_caches import plain_analysis
 
 _Hazard = tuple[str, Severity, str, str, str | None]
@@ -33,12 +33,16 @@ _KEEP_APART = "if that dim counts samples, write 0 for the target's first entry"
 
 
 class Hazards:
-    def __init__(self, model: ir.Model, assumptions: Assumptions) -> None:
+    def __init__(self, model: ir.Model, assumptions: Assumptions, tensors: TensorFacts) -> None:
         # What a Reshape demands must not be taken for granted when judging that Reshape.
         self._cautious = Analysis(
-            model, assumptions, learns_from=lambda n: n.op_type != "Reshape", equates_names=True
+            model,
+            assumptions,
+            learns_from=lambda n: n.op_type != "Reshape",
+            tensors=tensors,
+            equates_names=True,
         )
-        self.plain = plain_analysis(model, assumptions)
+        self.plain = plain_analysis(model, assumptions, tensors)
         self.cures = Cures(self.plain, assumptions)
 
     def find(self) -> Iterator[Finding]:

@@ -22,6 +22,7 @@ from onnx_reshape_rules._layouts.forms import Form, forms_text
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
+from onnx_reshape_rules._ops.facts import TensorFacts
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.options import Keywords, Options, lists_options
 from onnx_reshape_rules._passes.outcome import start
@@ -48,7 +49,8 @@ def run_check(copy: ir.Model, chosen: Options, progress: Callable[[str], None]) 
     rules = chosen.rules()
     start(copy, chosen, must_run=False)
     locations = dict(graphs.located_nodes(copy))
-    hazards, original = Hazards(copy, chosen), Analysis(copy, chosen)
+    original = Analysis(copy, chosen)
+    hazards = Hazards(copy, chosen, original.tensors)
     findings = [
         *hazards.find(),
         *stale_annotations(original, locations),
@@ -62,7 +64,7 @@ def run_check(copy: ir.Model, chosen: Options, progress: Callable[[str], None]) 
     }
     fixes = dict.fromkeys(hazards.plain.dead, "No output depends on the node")
     progress("running the rules")
-    settled = settle(copy, rules, chosen, chosen.target, explains=True)
+    settled = settle(original, rules, chosen.target, explains=True)
     for change in settled.changes:
         refusal = f" (the backend refuses {forms_text(change.refused)})" if change.refused else ""
         fixes.setdefault(change.node, change.summary + refusal)
@@ -75,9 +77,9 @@ def run_check(copy: ir.Model, chosen: Options, progress: Callable[[str], None]) 
     leftovers = Leftovers(analysis, chosen.target)
     # One stale annotation discredits the rest, though the cleaned copy has lost it.
     useless = ["trust_annotations"] if original.stale_values else []
-    findings += _advised(
-        [*leftovers.refused(), *leftovers.tolerated()], analysis, chosen, useless, progress
-    )
+    invalid = {(one.node, one.location) for one in findings if one.code == "invalid-reshape"}
+    tolerated = (o for o in leftovers.tolerated() if (graphs.label(o.node), o.where) not in invalid)
+    findings += _advised([*leftovers.refused(), *tolerated], analysis, chosen, useless, progress)
     findings += _declines(analysis, chosen)
     findings += transposed_ends(copy)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
@@ -92,7 +94,7 @@ def errors_left(
     is_optimized: bool,
 ) -> list[Finding]:
     """The errors that `check` would find in a model that has just been cleaned."""
-    errors = list(Hazards(model, options).errors())
+    errors = list(Hazards(model, options, TensorFacts()).errors())
     if refusals:
         useless = [OPTIMIZE] if is_optimized else []
         errors += _advised(refusals, Analysis(model, options), options, useless, progress)

@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.changes import Change
 from onnx_reshape_rules._engine.engine import Engine, proposal
@@ -20,7 +19,6 @@ from onnx_reshape_rules._layouts.backend import Backend
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.editor import Editor
-from onnx_reshape_rules._ops.facts import TensorFacts
 from onnx_reshape_rules._ops.scalars import COMPUTED
 from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_stale_annotations
 
@@ -44,21 +42,21 @@ class Settled:
 
 
 def settle(
-    model: ir.Model,
+    analysis: Analysis,
     rules: Sequence[Proposer],
-    assumptions: Assumptions,
     backend: Backend,
     *,
     explains: bool = False,
     original: Analysis | None = None,
     after_sweep: Callable[[Engine], bool] = lambda engine: False,
 ) -> Settled:
-    """Ends only when a fresh analysis finds nothing to do, so a second run changes nothing.
+    """Rewrites the analysed model, and ends only when a fresh analysis finds nothing to do.
 
-    `after_sweep` may edit the model too, and says whether the rules should look at it again.
+    So a second run changes nothing. `after_sweep` may edit the model too, and says whether the
+    rules should look at it again.
     """
-    modified, believed, tensors = False, assumptions, TensorFacts()
-    analysis = Analysis(model, believed, tensors=tensors)
+    model, assumptions, tensors = analysis.model, analysis.assumptions, analysis.tensors
+    modified, believed = False, assumptions
     engine = Engine(analysis, backend, explains=explains, original=original)
     is_new = bool(original or assumptions.dims or assumptions.input_shapes)
     sweeper = Sweeper(engine, rules)

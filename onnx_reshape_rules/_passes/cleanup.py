@@ -63,7 +63,8 @@ def run_cleanup(
     """A pass that has written the model anew gives the `original`, to lose none of its runtimes."""
     before = None if original is None else Analysis(original, Assumptions())
     rules, outcome = options.rules(), start(model, options)
-    settled = settle(model, rules, options, options.target, explains=explains, original=before)
+    analysis = Analysis(model, options)
+    settled = settle(analysis, rules, options.target, explains=explains, original=before)
     outcome.add(settled)
     return outcome.finished(settled.analysis, options.target)
 

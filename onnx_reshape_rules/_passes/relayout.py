@@ -72,7 +72,7 @@ def run_relayout(model: ir.Model, layouts: Layouts) -> Relaid:
             _transpose_output(analysis, value, perm, names)
     sort_nodes(model)
     rules = options.rules(after=(PermuteWeights, PushTransposes))
-    settled = settle(model, rules, options, options.target)
+    settled = settle(Analysis(model, options), rules, options.target)
     outcome.add(settled)
     share_initializers(settled.analysis, Names(settled.analysis.all_graphs))
     return Relaid(perms, outcome)

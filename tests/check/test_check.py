@@ -171,3 +171,9 @@ def test_a_name_that_cannot_be_proven_right_is_not_stale():
         present = Concat<axis=1>(k, x) m = Neg(mask) }}"""
     assert not check(parse(text.format("total")))
     assert "past+seq" in only("stale-annotation", parse(text.format("seq"))).message
+
+
+def test_an_invalid_reshape_gets_no_note_besides():
+    model = parse("""(float[N,6] x) => (float[?,?] y) <int64[2] s = {0,-1}> {
+        y = Reshape<allowzero=1>(x, s) }""")
+    assert [finding.code for finding in check(model)] == ["invalid-reshape"]

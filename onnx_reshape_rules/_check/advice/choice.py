@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._check.advice.dims import InputDims
+from onnx_reshape_rules._check.advice.forecast import annotations_help
 from onnx_reshape_rules._check.advice.remedy import OPTIMIZE, UNSKIP, Remedy
 from onnx_reshape_rules._check.advice.trials import Trials
 from onnx_reshape_rules._model import graphs
@@ -61,14 +62,13 @@ class _Choice:
         self._dims = InputDims(analysis)
         self._found: dict[Leftover, Advice] = {}
         nodes = sum(map(len, graphs.all_graphs(self._model)))
-        self._trials = Trials(self._model, options, left, progress, hurries=nodes > _MANY_NODES)
+        self._trials = Trials(analysis, options, left, progress, hurries=nodes > _MANY_NODES)
         self._spare_runs = max(_LEAST_REFINING_RUNS, _REFINING_NODES // nodes)
-        inputs, values = self._model.graph.inputs, graphs.values_of(self._model.graph)
+        inputs = self._model.graph.inputs
         is_open = {
             "freeze_initializers": any(graphs.is_overridable(v, self._model) for v in inputs),
             "assume_nonempty": not options.assume_nonempty,
-            "trust_annotations": not options.trust_annotations
-            and any(v.shape is not None and analysis.has_gap(v) for v in values),
+            "trust_annotations": not options.trust_annotations and annotations_help(left, analysis),
             OPTIMIZE: True,
         }
         self._switches = tuple(n for n in is_open if is_open[n] and n not in useless)

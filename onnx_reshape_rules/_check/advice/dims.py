@@ -26,7 +26,9 @@ class InputDims:
     """Each dim is known by its unknown."""
 
     def __init__(self, analysis: Analysis) -> None:
-        analysis = Analysis(analysis.model, analysis.assumptions, equates_names=True)  # as in --dim
+        model, tensors = analysis.model, analysis.tensors
+        # One name is one size, as in --dim.
+        analysis = Analysis(model, analysis.assumptions, tensors=tensors, equates_names=True)
         scope = analysis.scope(analysis.model.graph)
         assert scope is not None
         self._analysis, self._solver = analysis, scope.solver

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,22 +32,25 @@ class Forecast(NamedTuple):
 
 
 def forecast(
-    model: ir.Model, left: Sequence[Leftover], options: Options, *, optimizes: bool
+    cleaned: Analysis, left: Sequence[Leftover], options: Options, *, optimizes: bool
 ) -> Forecast:
     """It only picks what is worth a trial, and misses what takes a rewrite far from the node."""
     pinned = {
         value: tuple(new or old for old, new in zip(declared_dims(value) or (), shape))
-        for value in model.graph.inputs
+        for value in cleaned.model.graph.inputs
         if (shape := (options.input_shapes or {}).get(str(value.name)))
     }
-    analysis = Analysis(model, options, supposed=pinned)
+    analysis = Analysis(cleaned.model, options, supposed=pinned, tensors=cleaned.tensors)
     rules = optimize_rules(options, Iterations()) if optimizes else options.rules()
     refused = {(one.node, one.forms) for one in Leftovers(analysis, options.target).refused()}
     found = Forecast(set(), set())
     for one in left:
         name = _rule_that_fires(analysis, rules, options, one.node)
-        neighbours = (*one.node.predecessors(), *one.node.successors())
-        if not name and optimizes and any(is_op(node, "Gemm", "MatMul") for node in neighbours):
+        if (
+            not name
+            and optimizes
+            and any(is_op(n, "Gemm", "MatMul") for n in _neighbours(one.node))
+        ):
             name = CancelAroundProducts.__name__  # once other rules have simplified the product
         if name:
             found.rules.add(name)
@@ -55,6 +59,10 @@ def forecast(
         if name or is_open or never_runs or (optimizes and _may_get_facts(analysis, one.node)):
             found.hopeful.add(one)
     return found
+
+
+def _neighbours(node: ir.Node) -> list[ir.Node]:
+    return [*node.predecessors(), *node.successors()]
 
 
 def _rule_that_fires(
@@ -78,3 +86,26 @@ def _may_get_facts(analysis: Analysis, node: ir.Node) -> bool:
         return True
     dims = [dim for fact in facts for dim in fact.dims or ()]
     return bool(scope.solver.origin(dims) & (FROM_DATA | UNEXPLAINED))
+
+
+def annotations_help(left: Sequence[Leftover], analysis: Analysis) -> bool:
+    """Whether they tell the rank or a size of a tensor that is at a leftover, or next to one."""
+    nodes = {near for one in left for near in (one.node, *_neighbours(one.node))}
+    gaps = [v for node in nodes for v in (*node.inputs, *node.outputs) if v and analysis.has_gap(v)]
+    if not gaps:
+        return False
+    trusting = dataclasses.replace(analysis.assumptions, trust_annotations=True)
+    other = Analysis(analysis.model, trusting, tensors=analysis.tensors)
+    return other.uses_annotations and _unexplained(other, gaps) != _unexplained(analysis, gaps)
+
+
+def _unexplained(analysis: Analysis, values: Sequence[ir.Value]) -> tuple[int, int]:
+    """How many of the values lack a rank, and how many distinct dims have no formula."""
+    shapes = [(analysis.scope(value.graph), analysis.fact(value).dims) for value in values]
+    found = {
+        dim
+        for scope, dims in shapes
+        for dim in dims or ()
+        if scope and scope.solver.origin([dim]) & UNEXPLAINED
+    }
+    return sum(dims is None for _, dims in shapes), len(found)

@@ -33,7 +33,7 @@ class Trials:
 
     def __init__(
         self,
-        model: ir.Model,
+        analysis: Analysis,
         options: Options,
         left: Sequence[Leftover],
         progress: Callable[[str], None],
@@ -41,7 +41,8 @@ class Trials:
         hurries: bool,
     ) -> None:
         self._progress, self._hurries = progress, hurries
-        self._model, self._options, self._left = model, options, left
+        self._analysis, self._options, self._left = analysis, options, left
+        self._model = model = analysis.model
         self._tags = {one.node: str(number) for number, one in enumerate(left)}
         self._names = {
             v.name for graph in graphs.all_graphs(model) for v in graphs.values_of(graph)
@@ -59,7 +60,10 @@ class Trials:
         if remedy not in self._forecasts:
             self._progress(f"weighing advice: {remedy}")
             self._forecasts[remedy] = forecast(
-                self._model, self._left, self._under(remedy), optimizes=OPTIMIZE in remedy.switches
+                self._analysis,
+                self._left,
+                self._under(remedy),
+                optimizes=OPTIMIZE in remedy.switches,
             )
         return self._forecasts[remedy]
 
@@ -92,7 +96,7 @@ class Trials:
             analysis = Analysis(copy, options)
         else:
             prepare(copy, options, prunes=True)
-            analysis = settle(copy, options.rules(), options, options.target).analysis
+            analysis = settle(Analysis(copy, options), options.rules(), options.target).analysis
         leftovers = Leftovers(analysis, options.target)
         return [*leftovers.refused(), *leftovers.tolerated()]
 

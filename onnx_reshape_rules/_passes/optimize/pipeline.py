@@ -110,7 +110,8 @@ def run_optimize(
             share_initializers(engine.analysis, engine.names)
             return merges and next(sweeps) < _MAX_MERGES and _merge_equal_nodes(engine)
 
-        settled = settle(model, rules, options, options.target, explains=explains, after_sweep=tidy)
+        first = Analysis(model, options)
+        settled = settle(first, rules, options.target, explains=explains, after_sweep=tidy)
         outcome.add(settled)
         return settled.analysis
 

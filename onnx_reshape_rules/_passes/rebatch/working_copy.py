@@ -57,9 +57,8 @@ def prepared(
             value.type, value.shape = value.type or ir.TensorType(dtype), ir.Shape(dims)
             copy.graph.inputs.append(value)
     frozen = freeze_defaults_that_are_sizes(copy)
-    analysis = settle(
-        copy, [InlineDecidedIf(), UnpackSequence()], assumptions, ANY_BACKEND
-    ).analysis
+    rules = InlineDecidedIf(), UnpackSequence()
+    analysis = settle(Analysis(copy, assumptions), rules, ANY_BACKEND).analysis
     for node, cause in analysis.failures.items():
         size = f"a batch of {batch}" if isinstance(batch, int) else "any batch"
         raise Refused(node, f"it fails with {size}: {cause}. {how_to_say(model)}")

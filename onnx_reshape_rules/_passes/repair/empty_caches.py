@@ -27,14 +27,17 @@ from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import NotKnown
+from onnx_reshape_rules._ops.facts import TensorFacts
 
 _MAX_DOUBTFUL = 4
 
 
-def plain_analysis(model: ir.Model, assumptions: Assumptions) -> Analysis:
+def plain_analysis(model: ir.Model, assumptions: Assumptions, tensors: TensorFacts) -> Analysis:
     """Shapes as the user thinks of them: nothing is empty, and nothing is deduced."""
     nonempty = dataclasses.replace(assumptions, assume_nonempty=True)
-    return Analysis(model, nonempty, learns_from=lambda node: False, equates_names=True)
+    return Analysis(
+        model, nonempty, learns_from=lambda _: False, tensors=tensors, equates_names=True
+    )
 
 
 class KeepComputedZeros:
@@ -47,7 +50,7 @@ class KeepComputedZeros:
         self.notices: list[str] = []
         # What a Reshape demands must not be taken for granted when judging that Reshape.
         self._analysis = Analysis(model, assumptions, learns_from=lambda n: n.op_type != "Reshape")
-        self._caches = _joined_inputs(plain_analysis(model, assumptions))
+        self._caches = _joined_inputs(plain_analysis(model, assumptions, self._analysis.tensors))
 
     def run(self) -> KeepComputedZeros:
         engine = Engine(self._analysis, ANY_BACKEND)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions, InputShapes
 from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._engine.sweep import settle
@@ -82,7 +83,7 @@ def run_resize(
 def _simplify(model: ir.Model) -> None:
     """Leaves one graph of plain nodes to follow."""
     if any("Sequence" in node.op_type for node in graphs.all_nodes(model)):
-        settle(model, [UnpackSequence()], Assumptions(), ANY_BACKEND)
+        settle(Analysis(model, Assumptions()), [UnpackSequence()], ANY_BACKEND)
     for value in dict.fromkeys(model.graph.outputs):
         if is_constant(value, model) and not value.is_graph_input():
             _read_through_identity(model.graph, value)
