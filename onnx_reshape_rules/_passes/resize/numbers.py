@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -84,6 +85,32 @@ def all_meanings(size: Axis) -> Iterator[Meaning]:
         others = ((size, _TWO), (less, _TWO), (shifted(size, 1), _ONE), (scaled(size, 2), _ONE))
         yield from (Meaning(*pair) for one in others for pair in (one, one[::-1]))
         yield from (Meaning(size, _ONE, "Sqrt"), Meaning(_ONE, size, "Sqrt"))
+
+
+def pair_counts(size: Axis) -> Iterator[Meaning]:
+    """`T*(T-1)` and `T*(T+1)/2`, which divide a sum over pairs, or one that positions weigh."""
+    if isinstance(size.was, int) and size.was > 5:
+        for by, parts in itertools.product((-1, 1), (_ONE, _TWO)):
+            count = merged([size, shifted(size, by)])
+            yield from (Meaning(count, parts), Meaning(parts, count))
+
+
+def of_two_sides(height: Axis, width: Axis) -> Iterator[Meaning]:
+    """Their sum, their ratio and the diagonal."""
+    both = Axis(height.size + width.size, height.was + width.was)
+    squares = Axis(
+        height.size * height.size + width.size * width.size,
+        height.was * height.was + width.was * width.was,
+    )
+    for top, bottom, function in ((both, _ONE, ""), (height, width, ""), (squares, _ONE, "Sqrt")):
+        yield from (Meaning(top, bottom, function), Meaning(bottom, top, function))
+
+
+def shares(size: Axis) -> Iterator[Meaning]:
+    """For a count along an axis, as TopK's `k` is."""
+    for parts in (2, 3, 4, 5, 8, 10):
+        if isinstance(size.was, int) and size.was % parts == 0 and size.was > 3 * parts:
+            yield Meaning(size, fixed(parts))
 
 
 def is_close(one: Any, other: Any, array: np.ndarray) -> Any:

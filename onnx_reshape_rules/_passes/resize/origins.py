@@ -12,6 +12,7 @@ from onnx_reshape_rules._ops import ops_that
 from onnx_reshape_rules._ops.effects import COPYING, PASSING, PRODUCTS, Effect
 from onnx_reshape_rules._ops.roles import Role
 from onnx_reshape_rules._passes.resize.axes import Axis, merged
+from onnx_reshape_rules._passes.resize.numbers import areas
 from onnx_reshape_rules._passes.resize.walk import Visit, Walk
 
 _ALONG = (*PRODUCTS, Effect.SUMS, Effect.SURVEYS)
@@ -54,7 +55,7 @@ class Origins:
             if merged(along).changes:
                 # A Gram matrix is divided by all elements of its operand.
                 whole = visit.axes() if visit.inputs[0] else ()
-                found = (*along, *map(merged, (along, whole, whole[1:])))
+                found = (*along, *areas(along), merged(whole), merged(whole[1:]))
                 sums.update((axis, None) for axis in found if axis.changes)
         elif op == "QuantizeLinear" and any(map(self._may_grow, positions)):
             visit.doubt("its range was measured on positions, which may outgrow it")

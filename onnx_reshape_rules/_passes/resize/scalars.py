@@ -24,7 +24,10 @@ from onnx_reshape_rules._passes.resize.numbers import (
     all_meanings,
     areas,
     is_close,
+    of_two_sides,
+    pair_counts,
     plain_meanings,
+    shares,
 )
 from onnx_reshape_rules._passes.resize.origins import Origins
 from onnx_reshape_rules._passes.resize.walk import NodeEdit, Visit
@@ -38,6 +41,12 @@ class _Operand(NamedTuple):
     values: np.ndarray
     like: np.ndarray
     """An array of its type."""
+
+
+def _counts_along_an_axis(visit: Visit) -> bool:
+    """Whether the op takes a size that `holders` knows nothing of."""
+    op = visit.old.op
+    return bool(op and op.sizes) and graphs.qualified_op(visit.node) not in HOLDERS
 
 
 class Scalars:
@@ -110,7 +119,7 @@ class Scalars:
             return [0] * (node.op_type == "Loop")
         operands = visit.roles.data if visit.roles and visit.roles.elementwise else ()
         slots = [*(operands if op.numbers is None else op.numbers)]
-        if node.op_type in ("Pad", "Range") or graphs.qualified_op(node) not in HOLDERS:
+        if node.op_type in ("Pad", "Range") or _counts_along_an_axis(visit):
             slots += op.sizes
         # Such as the total length of a fused attention.
         if op.needs is not_stated and not op.sizes:
@@ -135,6 +144,10 @@ class Scalars:
         pool += (meaning for size in plain for meaning in plain_meanings(size))
         if is_scaled:
             pool += (meaning for size in inputs if size in own for meaning in all_meanings(size))
+            pool += (meaning for size in self._origins.sums[node] for meaning in pair_counts(size))
+            pool += of_two_sides(*inputs) if len(inputs) == 2 else ()
+        elif _counts_along_an_axis(visit):
+            pool += (meaning for size in own for meaning in shares(size))
         # 255 is the range of a pixel far more often than the last of 256.
         return [r for r in pool if positions or {r.top.was, r.bottom.was} != {1, 255}]
 

@@ -27,6 +27,9 @@ DOUBTS = {
     "a factor": lambda g, x, n: g.Mul(x, float(n), name="it"),
     "a reciprocal": lambda g, x, n: g.Mul(x, 1 / n, name="it"),
     "a root": lambda g, x, n: g.Div(g.ReduceSum(x, [1]), n**0.5, name="it"),
+    "a count of pairs": lambda g, x, n: g.Div(g.ReduceSum(x, [1]), n * (n - 1.0), name="it"),
+    "a share": lambda g, x, n: g.TopK(x, [n // 2], axis=1, outputs=2, name="it")[0],
+    "a diagonal": lambda g, x, n: g.Trilu(scores(g, x), n // 2, name="it"),
     "a turn": lambda g, x, n: g.Mul(x, 2 * np.pi / n, name="it"),
     "a bound": lambda g, x, n: g.Clip(g.Mul(x, 100.0), 0.0, n - 1.0, name="it"),
     "an index": lambda g, x, n: g.Gather(x, n - 1, axis=1, name="it"),
@@ -98,6 +101,10 @@ def gram(g, x, h, w):
     return g.Div(g.MatMul(rows, g.Transpose(rows, perm=[0, 2, 1])), 4.0 * h * w)
 
 
+def variation(g, x, h, w):
+    return g.Div(g.ReduceSum(g.Slice(x, [1], [END], [2])), (h - 1.0) * w)
+
+
 def pyramid(g, x, h, w):
     return g.Add(g.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]), g.ReduceMean(x, [2, 3]))
 
@@ -128,6 +135,11 @@ def quantised_grid(g, x, h, w):
         (sequence(lambda g, x, t: g.Slice(x, [1], [t + 1], [1])), "cuts at 13 of 12"),
         (sequence(lambda g, x, t: g.Expand(g.ReduceMax(x, [1]), [t - 1, 8])), "is 11, which"),
         (sequence(lambda g, x, t: g.Mul(x, g.Mul(float(t), 0.3))), "its number 12"),
+        (sequence(lambda g, x, t: g.Slice(x, [0], [END], [1], [t // 3])), "step of 4 may be"),
+        (
+            sequence(lambda g, x, t: g.Split(x, axis=1, num_outputs=2, outputs=2)[1]),
+            "into 2 equal parts",
+        ),
         (sequence(interpolated), "no formula gives it"),
         (
             sequence(lambda g, x, t: g.Add(x, np.sin(np.outer(positions(t), range(8)) / t))),
@@ -162,6 +174,8 @@ def test_a_length_that_cannot_be_told(build, reason):
         (lambda g, x, h, w: g.Resize(down(g, x), "", "", [1, 4, 11, 11]), "gives a side of 11"),
         (lambda g, x, h, w: g.GridSample(x, cells(h, w).reshape(1, h, w, 2)), "axis 1 of its"),
         (gram, r"its number 1024 may be 4\*"),
+        (lambda g, x, h, w: g.Div(x, float(np.hypot(h, w))), "may be sqrt"),
+        (variation, "its number 240 may be"),
         (pyramid, "pools to 8"),
         (sized_priors, "fractions of"),
         (quantised_grid, "its range was measured on positions"),

@@ -6,7 +6,7 @@ import itertools
 
 from onnx_reshape_rules._dims.arithmetic import ceil_divide, minimum
 from onnx_reshape_rules._dims.conditions import at_least, condition
-from onnx_reshape_rules._dims.poly import Dim
+from onnx_reshape_rules._dims.poly import Dim, divide_exactly
 from onnx_reshape_rules._model.limits import INT64_MAX
 from onnx_reshape_rules._ops.call import NotKnown, normalized
 from onnx_reshape_rules._ops.slices import is_endless, slice_bounds
@@ -88,6 +88,7 @@ def slice_(visit: Visit) -> list[SizedAxes | None]:
         elif step.was > 0:
             bounds_of = _table_cut if is_table and not visit.sizes.symbols_in(axes[at]) else _cut
             start, end = bounds_of(visit, axes[at], start, end)
+            visit.later(_doubt_step, axes[at], step.was)
             axes[at] = _length(visit, axes[at], start, end, step.was, at)
         elif not (step.was == -1 and start.size == -1 and is_endless(end.size)):
             if axes[at].changes or start.changes or end.changes:
@@ -140,6 +141,12 @@ def _doubt_overshoot(visit: Visit, axis: Axis, number: int) -> None:
     is_near = number <= axis.length + 3 or visit.walk.readings(number)
     if is_near and visit.sizes.known(axis).changes:
         visit.doubt(f"it cuts at {number} of {axis.was}, which may come from a size")
+
+
+def _doubt_step(visit: Visit, axis: Axis, step: int) -> None:
+    """`x[::T // 4]` takes four frames of any length."""
+    if step > 3 and visit.sizes.known(axis).changes and not is_margin(step, axis.length):
+        visit.doubt(f"its step of {step} may be a share of {visit.sizes.text(axis)}")
 
 
 def _table_cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:
@@ -204,6 +211,8 @@ def split(visit: Visit) -> list[SizedAxes | None]:
     at = normalized(visit.old.attr("axis", 0), len(visit.axes()))
     visit.loosen(0, set(range(len(visit.axes()))) - {at})
     axes, count = visit.axes(), len(visit.node.outputs)
+    if not is_listed and count > 1:
+        visit.later(_doubt_equal_parts, axes[at], count)
     if not is_listed or not axes[at].changes or visit.is_computed(1):
         return by_shape_function(visit)
     was = [visit.old.output_dims(index)[at] for index in range(count)]
@@ -223,6 +232,15 @@ def split(visit: Visit) -> list[SizedAxes | None]:
         visit.sizes.require(condition(_FITS, at_least(part.size, 0)))
     visit.edit_sizes("its parts", parts, 1, "split")
     return [(*axes[:at], part, *axes[at + 1 :]) for part in parts]
+
+
+def _doubt_equal_parts(visit: Visit, axis: Axis, count: int) -> None:
+    """PyTorch writes `split(8)` of 24 just as `chunk(3)`. Parts that a Concat joined are plain."""
+    axis = visit.sizes.known(axis)
+    outer = axis.factors[0]
+    if axis.changes and (outer.changes or not divide_exactly(outer.was, count)):
+        text = visit.sizes.text(axis)
+        visit.doubt(f"it cuts {text} into {count} equal parts, whose length may be what is meant")
 
 
 HOLDERS: dict[str, Holder] = {"Slice": slice_, "Split": split}
