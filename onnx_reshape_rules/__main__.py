@@ -1,5 +1,3 @@
-import sys
+from onnx_reshape_rules._cli.main import program
 
-from onnx_reshape_rules._cli.main import main
-
-sys.exit(main())
+program()

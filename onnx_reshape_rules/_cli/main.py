@@ -8,6 +8,7 @@ import io
 import logging
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from onnx_reshape_rules import __version__
 from onnx_reshape_rules._cli import check, clean, rebatch, relayout, resize, shapes, verify
@@ -40,6 +41,15 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def program() -> NoReturn:
+    """`main` as a process of its own."""
+    # The cycle collector would scan the model again and again, and once more at exit.
+    gc.disable()
+    code = main()
+    gc.freeze()
+    sys.exit(code)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -47,9 +57,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Other libraries log names from the model as they are, and repeat what our errors say.
     silence = logging.NullHandler()
     logging.root.addHandler(silence)
-    # The cycle collector would scan the growing model again and again, and free little.
-    collects = gc.isenabled()
-    gc.disable()
     try:
         with ticking():
             return int(COMMANDS[arguments.command].run(arguments))
@@ -64,6 +71,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"error: {arguments.model}: {type(error).__name__}: {error}", stream=sys.stderr)
     finally:
         logging.root.removeHandler(silence)
-        if collects:
-            gc.enable()
     return 2
