@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
-from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._ops import ops_that
 from onnx_reshape_rules._ops.effects import COPYING
 from onnx_reshape_rules._ops.scalars import COMPARISONS
@@ -109,15 +107,6 @@ def slice_bounds(analysis: Analysis) -> Iterator[tuple[Poly | None, int]]:
                     dim = dims[axis] if -len(dims) <= axis < len(dims) else None
                     if not isinstance(dim, int) and 1 < abs(bound) < _ENDLESS:
                         yield dim, abs(bound)
-
-
-def inlined(model: ir.Model) -> ir.Model:
-    if not model.functions:
-        return model
-    try:
-        return InlinePass()(private_copy(model)).model
-    except (ValueError, ir.passes.PassError):  # a function has an opset of its own
-        return model
 
 
 def _sides(node: ir.Node, constant: _Constant) -> list[tuple[ir.Value | None, Any]]:

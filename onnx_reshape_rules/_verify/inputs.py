@@ -21,7 +21,8 @@ from onnx_reshape_rules._engine.pins import apply_input_options
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.protos import private_copy
 from onnx_reshape_rules._requirements.search import Demands, Sizes, nearest
-from onnx_reshape_rules._verify.hints import Hint, inlined, slice_bounds
+from onnx_reshape_rules._runtimes.onnx_ir_inliner import inline_functions
+from onnx_reshape_rules._verify.hints import Hint, slice_bounds
 from onnx_reshape_rules._verify.interface import overridable
 from onnx_reshape_rules._verify.values import changed, filled, hinted
 
@@ -79,7 +80,10 @@ class Inputs:
     @functools.cached_property
     def analyses(self) -> list[Analysis]:
         """Of both models, with their functions inlined."""
-        return [_analysed(inlined(model)) for model in self._models]
+        models = [private_copy(model) if model.functions else model for model in self._models]
+        for model in models:
+            inline_functions(model)
+        return list(map(_analysed, models))
 
     def _demands_in(self, analysis: Analysis) -> Demands:
         own = {(v.name, n): key for v, keys in self._axes.items() for n, key in enumerate(keys)}
