@@ -85,7 +85,6 @@ class RewriterRun(threading.local):
             editor.order.note_after(previous, [node])  # another rule made it
         if self._replaced and self._replaced[-1].graph is graph:
             editor.prune([self._replaced.pop()], spare=node)
-            editor.drop_removed()
 
     def apply(self, rule: Proposer, site: Site, patch: Patch) -> None:
         engine = self.engine(site.analysis.model)
@@ -96,8 +95,6 @@ class RewriterRun(threading.local):
         # The rewriter still needs the node in its graph, so that goes at the next one.
         added = engine.apply(rule, site, patch, spare=site.node)
         self._replaced.append(site.node)
-        assert site.node.graph is not None
-        engine.editor(site.node.graph).drop_removed()
         expose_constants(added)
 
     def enter_graph(self) -> None:

@@ -16,15 +16,13 @@ _WIDE = 32
 
 
 class Editor:
-    """onnx_ir scans all outputs to remove a node, and all inputs of a node to replace one.
+    """onnx_ir scans all inputs of a node to replace one, so for a wide node that waits for `flush`.
 
-    So both wait for `flush`. Until then a removed node stays in the graph without inputs, and a
-    node whose output a wide node reads stands in for its replacement, as an Identity.
+    Until then, a node whose output it reads stands in for its replacement, as an Identity.
     """
 
     def __init__(self, graph: ir.Graph) -> None:
         self.graph, self.order = graph, Order(graph)
-        self.removed: set[ir.Node] = set()
         self._wide_users: dict[ir.Node, None] = {}
         self._stand_ins: set[ir.Node] = set()
         self._output_slots: dict[ir.Value, list[int]] = {}
@@ -80,7 +78,7 @@ class Editor:
         return freed
 
     def is_live(self, node: ir.Node) -> bool:
-        return node.graph is self.graph and not (node in self.removed or node in self._stand_ins)
+        return node.graph is self.graph and node not in self._stand_ins
 
     def prune(
         self,
@@ -94,11 +92,12 @@ class Editor:
             node = pending.pop()
             if node is None or node is spare or node.graph is not self.graph:
                 continue
-            if node in self.removed or not graphs.is_unused(node):
+            if not graphs.is_unused(node):
                 continue
             if before_removal:
                 before_removal(node)
-            self.removed.add(node)
+            private.remove_node(self.graph, node)
+            self.order.forget(node)
             inner = [n for _, body in graphs.subgraphs(node) for n in body.all_nodes()]
             for reader in (node, *inner):
                 pending.extend([value.producer() for value in reader.inputs if value is not None])
@@ -128,14 +127,6 @@ class Editor:
         self.prune(self._stand_ins)
         self._wide_users.clear()
         self._stand_ins.clear()
-        self.drop_removed()
-
-    def drop_removed(self) -> None:
-        if self.removed:
-            self.graph.remove(self.removed)
-            for node in self.removed:
-                self.order.forget(node)
-            self.removed.clear()
 
     def _past_stand_ins(self, value: ir.Value | None) -> ir.Value | None:
         while value is not None and (node := value.producer()) in self._stand_ins and node:

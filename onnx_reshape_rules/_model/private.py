@@ -43,6 +43,12 @@ def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
             value._add_usage(node, index)
 
 
+def remove_node(graph: ir.Graph, node: ir.Node) -> None:
+    """`Graph.remove` scans all outputs each time, and there may be thousands."""
+    node.graph = None
+    graph._nodes.remove(node)
+
+
 def empty_replacement() -> Any:
     """What makes onnxscript's rewriter count a rewrite, and leaves it nothing to apply."""
     # Imported here, so that only `reshape_rules` depends on the name, and `cleanup` does not.
