@@ -40,7 +40,7 @@ class Dependence:
             sources = self.ragged if op in graphs.READS_SHAPES_ONLY else self.batched
             if op in ("If", "Loop", "Scan"):
                 self._spread_through(node)
-            elif not sources.isdisjoint(graphs.read_by(node)):
+            elif not sources.isdisjoint(_read_for_values(node)):
                 self.batched.update(node.outputs)
             if call := self._analysis.call(node):
                 for value in node.outputs:
@@ -85,6 +85,11 @@ class Dependence:
         roles = roles_of(call)
         data = roles.data if roles else (0,) if call.effect is Effect.KEEPS else ()
         return all(index in data for index, v in enumerate(node.inputs) if v in self.batched)
+
+
+def _read_for_values(node: ir.Node) -> Iterable[ir.Value | None]:
+    """CastLike reads only the type of its second input."""
+    return node.inputs[:1] if graphs.qualified_op(node) == "CastLike" else graphs.read_by(node)
 
 
 def outer_values(node: ir.Node) -> list[ir.Value]:

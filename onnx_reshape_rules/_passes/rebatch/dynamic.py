@@ -80,7 +80,7 @@ class DynamicBatch:
                 if place and dims[0] == 1 and dims[place.axis] != self._size:
                     raise Refused(value, "it has the samples merged, behind a first dim of 1")
         except Refused as error:
-            raise ValueError(f"{error}. {_TWO_READINGS}") from None
+            raise ValueError(f"{error}.\n{_TWO_READINGS}") from None
         return places
 
 
@@ -173,7 +173,8 @@ class _Uniformity:
 
     def _spread(self, call: Call) -> None:
         node, op = call.node, graphs.qualified_op(call.node)
-        inputs = {index: value for index, value in enumerate(node.inputs) if value is not None}
+        given = node.inputs[:1] if op == "CastLike" else node.inputs
+        inputs = {index: value for index, value in enumerate(given) if value is not None}
         shown = OPS[op].sizes if op in _SIZES_SHOW else ()
         sizes = {i for i, value in inputs.items() if value in self._sizes and i not in shown}
         numbers = {index for index, value in inputs.items() if value in self._numbers}
@@ -185,7 +186,9 @@ class _Uniformity:
             is_size, numbers = bool(sizes), numbers - {1}
         else:
             is_wide = self._analysis.fact(node.outputs[0]).dtype == ir.DataType.INT64
-            is_affine = is_wide and op in _AFFINE and (op != "Mul" or len(numbers) < 2)
+            is_whole = op == "Slice" and bool(numbers) and call.dims() == call.output_dims()
+            is_linear = op in _AFFINE and (op != "Mul" or len(numbers) < 2)
+            is_affine = is_wide and (is_whole or is_linear)
             is_size = bool(sizes or (numbers and not is_affine)) or self._works_along_copies(call)
         for value in node.outputs:
             elements = self._analysis.fact(value).elements
@@ -199,7 +202,7 @@ class _Uniformity:
     def _works_along_copies(self, call: Call) -> bool:
         """Whether it counts the batch, as a sum over `ones(batch)` does."""
         node = call.node
-        if not self._batched.isdisjoint(node.outputs) or node.op_type in _AFFINE:
+        if not self._batched.isdisjoint(node.outputs) or node.op_type in {*_AFFINE, "CastLike"}:
             return False
         roles = roles_of(call)
         return any(

@@ -216,7 +216,7 @@ class Follower:
         if (axis := _kept_axis(call, place.axis, len(result))) is not None:
             return [Place(axis, place.outer)]
         found = places_after_reshape(source, place, result, self.count)
-        reason = "mix, as it spreads" if static(result) else "may mix, as it may spread"
+        reason = "mix, as it spreads" if static((*source, *result)) else "may mix, as it may spread"
         self._require(len(found) == 1, f"samples {reason} them over several axes")
         # From a batch of 1, any axis of size 1 fits. The second of `[1,1,6]` is taken to be the
         # second of `[1,1,2,3]`.

@@ -63,6 +63,22 @@ def test_an_export_that_is_dynamic_already(name):
     assert (result.metadata_props, rebatch(result, "n")) == (model.metadata_props, result)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "half = Constant<value_float=0.5>() h = CastLike(half, x) y = Mul(x, h)",
+        """s = Shape(x) n = Gather(s, z) r = Range(z, n, one) w = Slice(r, first, end)
+        y = Gather(x, w)""",
+    ],
+)
+def test_what_an_unoptimised_dynamo_export_leaves_is_no_obstacle(body):
+    model = parse(f"""(float[N,4] x) => (float[?,4] y) <int64 z = {{0}}, int64 one = {{1}},
+        int64[1] first = {{0}}, int64[1] end = {{{2**63 - 1}}}> {{ {body} }}""")
+    result = rebatch(model, "n")
+    assert_right(model, result, sizes={"N": 1})
+    assert shapes(result.graph.output) == [["n", 4]]
+
+
 def test_a_model_whose_batch_was_only_renamed():
     model, renamed = (exported(ANY_BATCH["inner factor"], 4) for _ in range(2))
     renamed.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
