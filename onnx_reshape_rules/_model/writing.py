@@ -31,6 +31,8 @@ def check_destination(path: Path, source: Path, original: reading.Stored, shares
         raise ValueError(f"{path}: the folder does not exist")
     if path.exists() and not path.is_file():
         raise ValueError(f"{path}: is a folder or a device; name a file to write")
+    if path.exists() and not path.lstat().st_mode & 0o222:  # a rename would not ask
+        raise ValueError(f"{path}: is write-protected")
     if path.exists() and any(map(path.samefile, data_files)):
         raise ValueError(f"{path}: is the input's own data file")
     if data_files and _is_same_entry(path, source) and not path.parent.samefile(source.parent):

@@ -263,3 +263,11 @@ def test_a_closed_pipe_is_quiet_and_the_model_is_still_written(tmp_path):
     )
     os.close(writer)
     assert (done.returncode, done.stderr, (tmp_path / "o.onnx").exists()) == (0, b"", True)
+
+
+def test_a_write_protected_output_is_left_alone(command, tmp_path):
+    (output := tmp_path / "out.onnx").write_bytes(b"precious")
+    output.chmod(0o444)
+    code, _, error = command("clean", SMALL, "-o", output)
+    assert (code, contents(tmp_path)) == (2, {"out.onnx": b"precious"})
+    assert "is write-protected" in error

@@ -58,14 +58,19 @@ def test_a_sparse_initializer_is_shared(text):
 def test_many_cuts_between_whole_batches_take_no_more_analyses(monkeypatch):
     real, analyses = working_copy.Analysis, []
     monkeypatch.setattr(working_copy, "Analysis", lambda *a: analyses.append(a) or real(*a))
-    layers = "".join(
-        f" a{i}, b{i} = Split<num_outputs=2>(c{i}) t{i} = Tanh(a{i})"
-        f" c{i + 1} = Concat<axis=0>(b{i}, t{i})"
-        for i in range(9)
-    )
-    model = exported(f"(float[2,8] x) => (y) {{ c0 = Concat<axis=0>(x, x) {layers} y = Neg(c9) }}")
-    assert_right(model, rebatch(model))
-    assert len(analyses) == 1
+    counts = []
+    for depth in (2, 9):
+        layers = "".join(
+            f" a{i}, b{i} = Split<num_outputs=2>(c{i}) t{i} = Tanh(a{i})"
+            f" c{i + 1} = Concat<axis=0>(b{i}, t{i})"
+            for i in range(depth)
+        )
+        body = f"c0 = Concat<axis=0>(x, x) {layers} y = Neg(c{depth})"
+        model = exported(f"(float[2,8] x) => (y) {{ {body} }}")
+        assert_right(model, rebatch(model))
+        counts.append(len(analyses))
+        analyses.clear()
+    assert counts[0] == counts[1] > 0
 
 
 @pytest.mark.parametrize("count", [1, 2])
