@@ -22,12 +22,18 @@ from onnx_reshape_rules._requirements.run import dim_labels, solved_for_useful_s
 from onnx_reshape_rules._requirements.solved import Solved
 
 REPAIR = "run clean with --repair, which frees that size"
+LOOK_UPSTREAM = "look for a wrong size in the inputs, or in a Reshape before this node"
 
 
 class Cures:
     def __init__(self, plain: Analysis, assumptions: Assumptions) -> None:
         self._plain, self._model, self._assumptions = plain, plain.model, assumptions
         self._advice: dict[tuple[int, int | None], str | None] = {}
+
+    def _copy(self) -> tuple[ir.Model, dict[ir.Node, ir.Node]]:
+        """With the model's node for each of the copy's."""
+        copy = private_copy(self._model)
+        return copy, dict(zip(graphs.all_nodes(copy), graphs.all_nodes(self._model)))
 
     @functools.cached_property
     def solved(self) -> Solved:
@@ -40,8 +46,7 @@ class Cures:
         """Its nodes are the model's own, but for those inside functions."""
         if not self._assumptions.assume_nonempty and not baked_sizes(self.solved):
             return Repairs()  # which spares the copy
-        copy = private_copy(self._model)
-        originals = dict(zip(graphs.all_nodes(copy), graphs.all_nodes(self._model)))
+        copy, originals = self._copy()
         made = free_baked_sizes(copy, self._assumptions)
         conditions = {originals[n]: text for n, text in made.conditions.items() if n in originals}
         return Repairs(made.freed, conditions)
@@ -55,8 +60,7 @@ class Cures:
     @functools.cached_property
     def emptied(self) -> set[ir.Node]:
         """The Reshapes that a repair lets run on an empty tensor."""
-        copy = private_copy(self._model)
-        originals = dict(zip(graphs.all_nodes(copy), graphs.all_nodes(self._model)))
+        copy, originals = self._copy()
         return {originals[n] for n in KeepComputedZeros(copy, self._assumptions).run().repairs}
 
     def rebatching(self, unknowns: frozenset[int], from_batch: int | None = None) -> str | None:

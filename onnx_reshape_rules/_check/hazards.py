@@ -12,7 +12,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.batch import dynamic_batches, merged_batch
 from onnx_reshape_rules._analysis.view import VIEW_OPS, View, is_constant, view_of
-from onnx_reshape_rules._check.cures import REPAIR, Cures
+from onnx_reshape_rules._check.cures import LOOK_UPSTREAM, REPAIR, Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._dims.naming import dim_text, shape_text
 from onnx_reshape_rules._dims.poly import Dim, Poly, TooLarge, divide_exactly
@@ -71,9 +71,8 @@ class Hazards:
     def _invalid(self, node: ir.Node) -> _Hazard | None:
         cause = self._cautious.failures.get(node)
         if node.op_type not in VIEW_OPS:
-            advice = "look for a wrong size in the inputs, or in a Reshape before this node"
             message = f"the node fails: {cause}"
-            return ("always-fails", "error", message, advice, None) if cause else None
+            return ("always-fails", "error", message, LOOK_UPSTREAM, None) if cause else None
         for solver, view in self._views(node):
             scope, entries = self._cautious.scope(node.graph), view.constant_entries or ()
             if "allowzero" in node.attributes and scope and scope.opset < 14:

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._check.advice.choice import advice_for
+from onnx_reshape_rules._check.advice.choice import Adviser
 from onnx_reshape_rules._check.advice.remedy import OPTIMIZE
 from onnx_reshape_rules._check.declarations import placeholder_dims, stale_annotations
 from onnx_reshape_rules._check.findings import SEVERITIES, Finding, Severity, about_node
@@ -120,7 +120,7 @@ def _advised(
     useless: Collection[str],
     progress: Callable[[str], None],
 ) -> Iterator[Finding]:
-    advice = advice_for(left, analysis, options, useless, progress)
+    advice = Adviser(left, analysis, options, useless, progress).advice() if left else {}
     for one in left:
         code = "computed-target" if Form.COMPUTED_TARGET in one.forms else "allowzero"
         kind: tuple[str, Severity] = ("backend-refuses", "error") if one.refused else (code, "note")

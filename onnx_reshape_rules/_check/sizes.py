@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._check.cures import REPAIR, Cures
+from onnx_reshape_rules._check.cures import LOOK_UPSTREAM, REPAIR, Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import divide_exactly, product, static
@@ -33,8 +33,7 @@ def size_findings(analysis: Analysis, known: Sequence[Finding], cures: Cures) ->
     for requirement, stated in solved.found:
         kind: tuple[str, Severity, str, str]
         if not stated.any_of:
-            advice = "look for a wrong size in the inputs, or in a Reshape before this node"
-            kind = "always-fails", "error", f"the node fails: {requirement.reason}", advice
+            kind = "always-fails", "error", f"the node fails: {requirement.reason}", LOOK_UPSTREAM
         elif solved.is_one_size(stated):
             if any(_is_about(finding, requirement) for finding in baked):
                 continue

@@ -98,8 +98,7 @@ class Editor:
                 before_removal(node)
             private.remove_node(self.graph, node)
             self.order.forget(node)
-            inner = [n for _, body in graphs.subgraphs(node) for n in body.all_nodes()]
-            for reader in (node, *inner):
+            for reader in graphs.with_inner_nodes(node):
                 pending.extend([value.producer() for value in reader.inputs if value is not None])
                 private.set_inputs(reader, ())
 

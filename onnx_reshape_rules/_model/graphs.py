@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -29,11 +29,13 @@ def subgraphs(node: ir.Node) -> list[tuple[str, ir.Graph]]:
     return found
 
 
-def opaque_graphs(graphs: Iterable[ir.Graph]) -> set[ir.Graph]:
+def opaque_graphs(graphs: Sequence[ir.Graph]) -> set[ir.Graph]:
     """The bodies of other domains' ops, with the graphs inside them. They must stay as they are.
 
     GreedySearch, for one, finds its body's inputs by name and reads sizes off their declarations.
     """
+    if len(graphs) == 1:
+        return set()
     bodies = (
         body for graph in graphs for node in graph if node.domain for _, body in subgraphs(node)
     )
@@ -84,10 +86,14 @@ def has_reference(node: ir.Node) -> bool:
     return any(attr.is_ref() for attr in node.attributes.values())
 
 
+def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
+    """A node, and all that its bodies hold."""
+    return [node, *[inner for _, body in subgraphs(node) for inner in body.all_nodes()]]
+
+
 def read_by(node: ir.Node) -> Iterator[ir.Value]:
     """The values that a node reads, and those that its bodies do."""
-    inner = [n for _, body in subgraphs(node) for n in body.all_nodes()]
-    return (value for reader in (node, *inner) for value in reader.inputs if value is not None)
+    return (v for reader in with_inner_nodes(node) for v in reader.inputs if v is not None)
 
 
 def upstream(
@@ -156,9 +162,7 @@ def dead_nodes(model: ir.Model) -> set[ir.Node]:
     def scan(graph: ir.Graph) -> None:
         for node in reversed(graph):
             if not _has_live_user(node, dead):
-                dead.add(node)
-                for _, inner in subgraphs(node):
-                    dead.update(inner.all_nodes())
+                dead.update(with_inner_nodes(node))
             elif node.op_type in CONTROL_FLOW and not node.domain:
                 for _, inner in subgraphs(node):
                     scan(inner)

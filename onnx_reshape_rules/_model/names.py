@@ -47,6 +47,13 @@ class Names:
         return self.moved(f"node {name}").removeprefix("node ")
 
 
+def renamable(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """A copy, since a new name would write through to the caller's ModelProto."""
+    if isinstance(tensor, ir.TensorProtoTensor):
+        return ir.TensorProtoTensor(copy.deepcopy(tensor.raw))
+    return copy.copy(tensor)
+
+
 def rename_shadowing_values(model: ir.Model, new_name: Callable[[str], str]) -> None:
     """A use that a rewrite redirected must not be caught by an inner value of the same name."""
     if len(graphs.all_graphs(model)) == len(graphs.roots(model)):
@@ -56,9 +63,8 @@ def rename_shadowing_values(model: ir.Model, new_name: Callable[[str], str]) -> 
         values = [value for value in graphs.values_of(graph) if value.name]
         for value in values:
             if value.name in outer:
-                if isinstance(tensor := value.const_value, ir.serde.TensorProtoTensor):
-                    # The new name would write through to the caller's ModelProto.
-                    value.const_value = ir.serde.TensorProtoTensor(copy.deepcopy(tensor.raw))
+                if value.const_value is not None:
+                    value.const_value = renamable(value.const_value)
                 value.name = new_name(str(value.name))
         own = {value.name for value in values}
         outer |= own

@@ -57,8 +57,7 @@ def drop_doubtful_sizes(analysis: Analysis) -> None:
         if (shape := value.shape) is None or (scope := analysis.scope(value.graph)) is None:
             continue
         dims = analysis.fact(value).dims or ()
-        for axis, said in enumerate(shape):
-            dim = dims[axis] if len(dims) == len(shape) else said
+        for axis, (said, dim) in enumerate(zip(shape, dims if len(dims) == len(shape) else shape)):
             if isinstance(said, int) and (
                 said < 0 or (said != dim and not scope.solver.origin([dim]) & UNEXPLAINED)
             ):
@@ -68,9 +67,9 @@ def drop_doubtful_sizes(analysis: Analysis) -> None:
 
 def require_distinct_names(analysis: Analysis, node: ir.Node, plan: Sequence[Step]) -> None:
     """Declines a plan through which the inference would hand on a name with two meanings."""
-    confusable = analysis.derived(_confusable_dims)
-    copies = confusable and all(s.op_type != "Reshape" or 0 in (s.entries or ()) for s in plan)
-    if copies and confusable.intersection(analysis.fact(node.outputs[0]).dims or ()):
+    copies = all(step.op_type != "Reshape" or 0 in (step.entries or ()) for step in plan)
+    dims = analysis.fact(node.outputs[0]).dims or ()
+    if copies and Poly in map(type, dims) and analysis.derived(_confusable_dims).intersection(dims):
         raise Declined("it would pass on a dim name that stands for different sizes")
 
 
@@ -84,9 +83,9 @@ def _confusable_dims(analysis: Analysis) -> set[Dim]:
     }
     alike = defaultdict(set)
     for graph in analysis.all_graphs if len(set(names.values())) < len(names) else ():
-        for fact in (analysis.fact(value) for node in graph for value in node.outputs):
-            if fact.dims:
-                width = fact.dtype and fact.dtype != ir.DataType.STRING and fact.dtype.itemsize
-                alike[width, tuple(names.get(dim, dim) for dim in fact.dims)].add(fact.dims)
+        facts = (analysis.fact(value) for node in graph for value in node.outputs)
+        for dtype, dims in {(fact.dtype, fact.dims) for fact in facts if fact.dims}:
+            width = dtype and dtype != ir.DataType.STRING and dtype.itemsize
+            alike[width, tuple(map(names.get, dims, dims))].add(dims)
     columns = (set(sizes) for shapes in alike.values() for sizes in zip(*shapes))
     return {dim for sizes in columns if len(sizes) > 1 for dim in sizes}

@@ -38,18 +38,9 @@ _NO_SIZES = Advice(
 )
 
 
-def advice_for(
-    left: Sequence[Leftover],
-    analysis: Analysis,
-    options: Options,
-    useless: Collection[str],
-    progress: Callable[[str], None],
-) -> dict[Leftover, Advice]:
+class Adviser:
     """`analysis` is that of the cleaned model. `useless` names switches not to try."""
-    return _Choice(left, analysis, options, useless, progress).made() if left else {}
 
-
-class _Choice:
     def __init__(
         self,
         left: Sequence[Leftover],
@@ -77,7 +68,7 @@ class _Choice:
     def _pending(self) -> list[Leftover]:
         return [one for one in self._left if one not in self._found]
 
-    def made(self) -> dict[Leftover, Advice]:
+    def advice(self) -> dict[Leftover, Advice]:
         if self._skips:
             self._offer(Remedy((UNSKIP,)))
         promises = tuple(switch for switch in self._switches if switch != OPTIMIZE)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Hashable
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._model import graphs, private
-from onnx_reshape_rules._model.names import Names, rename_shadowing_values
+from onnx_reshape_rules._model.names import Names, renamable, rename_shadowing_values
 from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._general.merge_equal_nodes import tensor_key
 
@@ -62,10 +61,7 @@ def _share(graph: ir.Graph, model: ir.Model) -> dict[ir.Value, ir.Value]:
 
 
 def _initializer(output: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:
-    # Saving names the tensor, which the caller's ModelProto or an inlined copy may share.
-    is_proto = isinstance(tensor, ir.TensorProtoTensor)
-    own = ir.TensorProtoTensor(copy.deepcopy(tensor.raw)) if is_proto else copy.copy(tensor)
-    value = ir.Value(name=output.name, doc_string=output.doc_string, const_value=own)
+    value = ir.Value(name=output.name, doc_string=output.doc_string, const_value=renamable(tensor))
     value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     value.metadata_props.update(output.metadata_props)
     return value
