@@ -205,9 +205,9 @@ def _folded_before(analysis: Analysis, fragile: set[ir.Node]) -> set[ir.Value]:
     """The values whose Shape an optimiser could fold on the way to one of these nodes."""
     leading, sources = set[ir.Value](), set[ir.Value]()
     for node in reversed(analysis.model.graph) if fragile else ():
-        inner = [n for _, body in graphs.subgraphs(node) for n in body.all_nodes()]
-        if not (fragile.isdisjoint([node, *inner]) and leading.isdisjoint(node.outputs)):
+        nodes = graphs.with_inner_nodes(node)
+        if not (fragile.isdisjoint(nodes) and leading.isdisjoint(node.outputs)):
             leading.update(graphs.read_by(node))
-            if any(reader.op_type in ("Shape", "Size") for reader in (node, *inner)):
+            if any(reader.op_type in ("Shape", "Size") for reader in nodes):
                 sources.update(graphs.read_by(node))
     return sources

@@ -67,9 +67,9 @@ def drop_doubtful_sizes(analysis: Analysis) -> None:
 
 def require_distinct_names(analysis: Analysis, node: ir.Node, plan: Sequence[Step]) -> None:
     """Declines a plan through which the inference would hand on a name with two meanings."""
-    copies = all(step.op_type != "Reshape" or 0 in (step.entries or ()) for step in plan)
-    dims = analysis.fact(node.outputs[0]).dims or ()
-    if copies and Poly in map(type, dims) and analysis.derived(_confusable_dims).intersection(dims):
+    confusable = analysis.derived(_confusable_dims)
+    copies = confusable and all(s.op_type != "Reshape" or 0 in (s.entries or ()) for s in plan)
+    if copies and confusable.intersection(analysis.fact(node.outputs[0]).dims or ()):
         raise Declined("it would pass on a dim name that stands for different sizes")
 
 
