@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx_reshape_rules._model import graphs, round_trip
 from onnx_reshape_rules._model.descriptions import Descriptions
 from onnx_reshape_rules._model.limits import MAX_NESTING
+from onnx_reshape_rules._model.names import renamable
 
 ModelT = TypeVar("ModelT", onnx.ModelProto, ir.Model)
 
@@ -75,24 +75,17 @@ def _clone(model: ir.Model) -> ir.Model:
 
 
 def scratch_copy(model: ir.Model) -> ir.Model:
-    """A copy that even onnxscript's passes may have, though they rename tensors."""
+    """A copy that even onnxscript's rewriter may have, though it renames tensors."""
     clone = _clone(model)
     for graph in graphs.all_graphs(clone):
         for value in graphs.values_of(graph):
             if value.const_value is not None:
-                value.const_value = _renamable(value.const_value)
+                value.const_value = renamable(value.const_value)
         for node in graph:
             attr = node.attributes.get("value") if node.op_type == "Constant" else None
             if attr is not None and attr.value is not None:
-                node.attributes["value"] = ir.AttrTensor("value", _renamable(attr.value))
+                node.attributes["value"] = ir.AttrTensor("value", renamable(attr.value))
     return clone
-
-
-def _renamable(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    """The same data, with a name of its own."""
-    if not isinstance(tensor, ir.serde.TensorProtoTensor):
-        return copy.copy(tensor)
-    return ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=tensor.name)
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+from onnxscript.rewriter import RewriteRule
 
 from onnx_reshape_rules import check, cleanup, verify
 from onnx_reshape_rules._check.advice import choice, trials
@@ -26,6 +27,7 @@ WINDOWS = parse("""(float[B,H,3] x, float[B,H] z) => (float[?,?,?,?] y)
 UNNAMED = parse("""(float[?,?,?] x) => (float[?,?,?] y) <int64[3] order = {2,0,1}> {
     s = Shape(x) t = Gather(s, order) y = Reshape(x, t) }""")
 SWAP = reshape("A,B,C", ["d2", "d0", "d1"], 1)
+TWICE = RewriteRule(lambda op, x: op.Mul(x, 2.0), lambda op, x: op.Add(x, x))
 
 
 def left(model, **options):
@@ -120,11 +122,23 @@ def test_trying_optimize_leaves_no_trace_on_the_model():
 
 @pytest.mark.parametrize("backend", [None, "constant"])
 def test_a_large_model_gets_the_same_advice_from_fewer_copies(backend, monkeypatch):
-    copied, copy = [], trials.scratch_copy
-    monkeypatch.setattr(trials, "scratch_copy", lambda m: copied.append(m) or copy(m))
+    copied, copy = [], trials.private_copy
+    monkeypatch.setattr(trials, "private_copy", lambda m: copied.append(m) or copy(m))
     models = TENSORDOT, WINDOWS, UNNAMED, SWAP
     thorough, copies = [left(model, backend=backend) for model in models], len(copied)
     copied.clear()
     monkeypatch.setattr(choice, "_MANY_NODES", 0)
     assert [left(model, backend=backend) for model in models] == thorough
     assert len(models) <= len(copied) < copies
+
+
+@pytest.mark.parametrize("extra_rules", [[], [TWICE]])
+def test_trials_leave_the_callers_model_alone(extra_rules):
+    model = parse("""(float[B,S,2] x) => (float[B,S,3] y) {
+        w = Constant<value = float[2,3] weights {1,2,3,4,5,6}>()
+        rows = Constant<value = int64[2] {-1,2}>() width = Constant<value = int64[1] {3}>()
+        r = Reshape(x, rows) m = MatMul(r, w) front = Shape<end=2>(x)
+        t = Concat<axis=0>(front, width) y = Reshape<allowzero=1>(m, t) }""")
+    before = model.SerializeToString()
+    assert {finding.option for finding in left(model, extra_rules=extra_rules)} == {"optimize"}
+    assert model.SerializeToString() == before

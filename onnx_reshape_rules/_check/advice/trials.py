@@ -15,7 +15,7 @@ from onnx_reshape_rules._engine.prepare import prepare
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.forms import Form
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.protos import scratch_copy
+from onnx_reshape_rules._model.protos import private_copy, scratch_copy
 from onnx_reshape_rules._passes.leftovers import Leftover, Leftovers
 from onnx_reshape_rules._passes.optimize.pipeline import Iterations, run_optimize
 from onnx_reshape_rules._passes.options import Options
@@ -83,7 +83,8 @@ class Trials:
         return self._cleared.get(remedy, ()) is None
 
     def _survivors(self, remedy: Remedy) -> list[Leftover]:
-        copy, options = scratch_copy(self._model), self._under(remedy)
+        options, optimizes = self._under(remedy), OPTIMIZE in remedy.switches
+        copy = (scratch_copy if optimizes and options.pattern_rules else private_copy)(self._model)
         if self._hurries:
             idle = _SEARCHES - self._forecast(remedy).rules
             options = dataclasses.replace(options, skip=(*options.skip, *idle))
@@ -91,12 +92,14 @@ class Trials:
         for node, twin in zip(graphs.all_nodes(self._model), graphs.all_nodes(copy)):
             if node in self._tags:
                 twin.metadata_props[_TAG] = self._tags[node]
-        if OPTIMIZE in remedy.switches:
+        tensors = self._analysis.tensors
+        if optimizes:
             run_optimize(copy, options, Iterations())
-            analysis = Analysis(copy, options)
+            analysis = Analysis(copy, options, tensors=tensors)
         else:
             prepare(copy, options, prunes=True)
-            analysis = settle(Analysis(copy, options), options.rules(), options.target).analysis
+            first = Analysis(copy, options, tensors=tensors)
+            analysis = settle(first, options.rules(), options.target).analysis
         leftovers = Leftovers(analysis, options.target)
         return [*leftovers.refused(), *leftovers.tolerated()]
 
