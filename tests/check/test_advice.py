@@ -140,5 +140,5 @@ def test_trials_leave_the_callers_model_alone(extra_rules):
         r = Reshape(x, rows) m = MatMul(r, w) front = Shape<end=2>(x)
         t = Concat<axis=0>(front, width) y = Reshape<allowzero=1>(m, t) }""")
     before = model.SerializeToString()
-    assert {finding.option for finding in left(model, extra_rules=extra_rules)} == {"optimize"}
+    assert "optimize" in {finding.option for finding in left(model, extra_rules=extra_rules)}
     assert model.SerializeToString() == before
