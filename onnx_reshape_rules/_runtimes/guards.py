@@ -14,7 +14,7 @@ from onnx_reshape_rules._runtimes.onnx_checker import Rehearsal
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import require_kernels, require_same_packing
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import KeepSumsUnfused
 from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import require_undecided
-from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs, SeparateViews
+from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import TieLooseEnds
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import WrapTargets, require_wrapped
 
@@ -29,7 +29,7 @@ class Mend(Protocol):
 
 
 def mends_for(original: Analysis) -> list[Mend]:
-    return [mend(original) for mend in (WrapTargets, TieLooseEnds, KeepSumsUnfused, SeparateViews)]
+    return [mend(original) for mend in (WrapTargets, TieLooseEnds, KeepSumsUnfused)]
 
 
 def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch) -> None:

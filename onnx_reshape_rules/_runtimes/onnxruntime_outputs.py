@@ -2,12 +2,13 @@
 
 It believes an output's declared shape, as `[1,4]` for `[N,4]`, and passes that on to the readers.
 It also carries their quantisation back to the output. An Identity before the output stops both.
+Where the shape would spread past an Identity, a Concat of one input stops it.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -15,18 +16,21 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
-from onnx_reshape_rules._emit.builder import Builder, Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names
 from onnx_reshape_rules._model.private import has_uses
+from onnx_reshape_rules._runtimes.onnxruntime_kernels import has_kernel
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import may_get_quantised
-from onnx_reshape_rules._runtimes.paths import MAY_BE_IDLE
+from onnx_reshape_rules._runtimes.onnxruntime_stale_shapes import (
+    MAY_GO,
+    VIEWS,
+    Spread,
+    ends_in_two_views,
+)
 
-_VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
-_SEEN_THROUGH = (*_VIEWS, *MAY_BE_IDLE)
-_REACH, _MAX_RUN = 3, 32
+_REACH = 3
 
 
 class DoubtfulOutputs:
@@ -38,39 +42,33 @@ class DoubtfulOutputs:
         return value.is_graph_output() and value.graph is self._graph
 
     def require_apart(self, patch: Patch) -> None:
-        """Keeps the Identity that `isolate` would only put back."""
+        """Keeps the node that `isolate` would only put back, and gives it no cause for another."""
         for output in filter(self._is_output, patch.replacements):
             maker = output.producer()
-            if maker and maker.op_type == "Identity" and (inner := maker.inputs[0]):
-                if output.name in self.stale and len(inner.uses()) > 1:
-                    raise Declined(
-                        f"the declared shape of {output.name!r} may be stale, and would spread"
-                    )
-                if may_get_quantised(self._analysis, inner):
-                    raise Declined(
-                        f"onnxruntime's optimiser would quantise the output {output.name!r}"
-                    )
+            inner = maker.inputs[0] if maker and maker.op_type == "Identity" else None
+            if output.name in self.stale and (_is_copy(maker) or (inner and len(inner.uses()) > 1)):
+                raise Declined(
+                    f"the declared shape of {output.name!r} may be stale, and would spread"
+                )
+            if inner and may_get_quantised(self._analysis, inner):
+                raise Declined(f"onnxruntime's optimiser would quantise the output {output.name!r}")
         values = list(patch.replacements) if self.stale else []
         for _ in range(_REACH):
             for output in (v for v in values if v.name in self.stale and self._is_output(v)):
-                if _two_views(output, patch) and not _two_views(output, Patch((), {})):
+                if ends_in_two_views(output, patch) and not ends_in_two_views(output):
                     raise Declined(
                         f"the declared shape of {output.name!r} may be stale, "
                         "and onnxruntime's optimiser would take it for a target"
                     )
             users = (user for value in values for user in value.consumers())
-            values = [user.outputs[0] for user in users if user.op_type in _SEEN_THROUGH]
+            values = [user.outputs[0] for user in users if user.op_type in (*VIEWS, *MAY_GO)]
 
     def isolate(self, editor: Editor, names: Names) -> bool:
-        """Puts an Identity before each that is read inside, and says whether there was one."""
-        outputs = self._graph.outputs
-        read = [
-            value
-            for value in dict.fromkeys(outputs)
-            if value.producer() is not None and has_uses(value)
-            if value.name in self.stale or may_get_quantised(self._analysis, value)
-        ]
-        for inner in read:
+        """Puts an Identity or a Concat before each output that needs one, and says if any did."""
+        outputs, spread = self._graph.outputs, Spread(self._analysis)
+        needs = {value: self._barrier(value, spread) for value in outputs}
+        barriers = {value: barrier for value, barrier in needs.items() if barrier}
+        for inner, (op_type, attributes) in barriers.items():
             producer = inner.producer()
             assert producer is not None
             name, inner.name = inner.name, names.new(f"{inner.name}_inner")
@@ -78,60 +76,29 @@ class DoubtfulOutputs:
             output.doc_string, inner.doc_string, inner.shape = inner.doc_string, None, None
             output.metadata_props.update(inner.metadata_props)
             output.meta.update(inner.meta)
-            node = ir.Node("", "Identity", [inner], outputs=[output])
+            node = ir.Node("", op_type, [inner], attributes, outputs=[output])
             node.name = names.new_node(f"node_{name}")
             editor.insert_after(producer, [node])
             for slot in [slot for slot, value in enumerate(outputs) if value is inner]:
                 outputs[slot] = output
-        return bool(read)
+        return bool(barriers)
+
+    def _barrier(self, output: ir.Value, spread: Spread) -> tuple[str, list[ir.Attr]] | None:
+        maker, is_read = output.producer(), has_uses(output)
+        if maker is None:
+            return None
+        if output.name in self.stale and (is_read or not _is_copy(maker)):
+            fact, opset = self._analysis.current_fact(output), self._graph.opset_imports.get("", 0)
+            can_copy = fact.dims and has_kernel("Concat", fact.dtype, opset)
+            if can_copy and spread.reaches_inward(output):  # ncnn fails along axis 0
+                return "Concat", [ir.AttrInt64("axis", len(fact.dims or ()) - 1)]
+        if is_read and (output.name in self.stale or may_get_quantised(self._analysis, output)):
+            return "Identity", []
+        return None
 
 
-class SeparateViews:
-    """Puts a Concat between two views before such an output, once their other readers are gone."""
-
-    name = "SeparateViews"
-
-    def __init__(self, original: Analysis) -> None:
-        self._fused_before = {output.name for output, _ in _fused_views(original, ())}
-
-    def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
-        for output, node in _fused_views(analysis, analysis.dead):
-            data, *others = node.inputs
-            if output.name not in self._fused_before and data and analysis.current_fact(data).dims:
-                builder = Builder(0)
-                (new,) = builder.restated(node, [builder.node("Concat", data, axis=0), *others])
-                yield node, Patch(builder.drafts, {node.outputs[0]: new})
-
-
-def _fused_views(
-    analysis: Analysis, gone: Collection[ir.Node]
-) -> Iterator[tuple[ir.Value, ir.Node]]:
-    """Each doubtful output behind two views that nothing else reads, and the second of those."""
-    for output in list(analysis.model.graph.outputs):
-        run = _two_views(output, Patch((), {}))
-        if run and output.name in analysis.derived(DoubtfulOutputs).stale:
-            second = next(node for node in run if node.op_type in _VIEWS)
-            inner = run[run.index(second) + 1 :]
-            readers = [n for node in inner for n in node.outputs[0].consumers() if n not in gone]
-            if isinstance(second, ir.Node) and len(readers) == len(inner):
-                yield output, second
-
-
-def _two_views(value: ir.Value | None, patch: Patch) -> list[ir.Node | Draft]:
-    """The nodes back to the second view before a value, or none.
-
-    The optimiser fuses them into a Reshape to the declared shape (seen in 1.32).
-    """
-    run: list[ir.Node | Draft] = []
-    views, drafts = 0, {value: draft for draft in patch.drafts for value in draft.outputs}
-    while views < 2 and len(run) < _MAX_RUN:
-        value = value and patch.replacements.get(value, value)
-        node = drafts.get(value) or value.producer() if value else None
-        if node is None or node.op_type not in _SEEN_THROUGH or not node.inputs:
-            break
-        run.append(node)
-        value, views = node.inputs[0], views + (node.op_type in _VIEWS)
-    return run if views == 2 else []
+def _is_copy(node: ir.Node | None) -> bool:
+    return node is not None and node.op_type == "Concat" and len(node.inputs) == 1
 
 
 def _doubtful(analysis: Analysis) -> Iterator[ir.Value]:

@@ -1,8 +1,10 @@
-"""onnxruntime's optimiser writes a -1 that fails on an empty tensor (seen in 1.32).
+"""onnxruntime's optimiser makes a wrong constant of some computed targets (seen in 1.32).
 
 It reads a target that is a Concat piece by piece: a constant as itself, the input's own dim as 0,
 and a single other piece as -1. So `Concat(batch, height * width)` becomes `[0, -1]`, which fails at
 a batch of 0. It gives up at a second piece that it cannot read, or at one with several elements.
+
+Behind a dense layer, it may also take a dim of another tensor for the input's own.
 """
 
 from __future__ import annotations
@@ -18,10 +20,11 @@ from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._runtimes.paths import MAY_BE_IDLE
 
 
 class WrapTargets:
-    """Wraps a target in a Concat of its own, so that onnxruntime writes no -1 into it."""
+    """Wraps a target in a Concat of its own, so that onnxruntime makes no constant of it."""
 
     name = "WrapTargets"
 
@@ -32,7 +35,8 @@ class WrapTargets:
 
     def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
         for node in _reshapes(analysis):
-            if node.outputs[0].name not in self._failed_before and _fails(analysis, node):
+            is_spared = node.outputs[0].name in self._failed_before
+            if _copies_wrongly(analysis, node) or (not is_spared and _fails(analysis, node)):
                 builder, (data, target) = Builder(0), node.inputs
                 (new,) = builder.restated(node, [data, builder.node("Concat", target, axis=0)])
                 yield node, Patch(builder.drafts, {node.outputs[0]: new})
@@ -47,11 +51,14 @@ def data_read_by_names(analysis: Analysis) -> list[ir.Value]:
 def require_wrapped(analysis: Analysis, patch: Patch) -> None:
     for old, new in patch.replacements.items():
         if (inner := _wrapped(old)) and not any(d.op_type == "Constant" for d in patch.drafts):
-            reshapes = (user for user in old.consumers() if user.op_type == "Reshape")
-            if _wrapped(new) is None and any(_fails(analysis, n, concat=inner) for n in reshapes):
-                raise Declined(
-                    "onnxruntime's optimiser would then write a -1 that fails on an empty tensor"
-                )
+            reshapes = [user for user in old.consumers() if user.op_type == "Reshape"]
+            for node in reshapes if _wrapped(new) is None else ():
+                if _fails(analysis, node, concat=inner):
+                    raise Declined(
+                        "onnxruntime's optimiser would write a -1 that fails on an empty tensor"
+                    )
+                if _copies_wrongly(analysis, node, inner):
+                    raise Declined("onnxruntime's optimiser would copy the wrong dim")
 
 
 def _wrapped(target: ir.Value) -> ir.Node | None:
@@ -92,7 +99,7 @@ def _fails(
             )
             if not is_own or _maker(piece, "Shape") or _maker(piece, "Slice"):
                 unread.append(axis)
-            elif not _reads_a_dim_of(piece, view.data):
+            elif _measured(piece) is not view.data:
                 unsure.append(axis)
         elif len(elements) == 1 and _reads_a_shape(piece):
             unsure.append(axis)
@@ -102,10 +109,42 @@ def _fails(
     return any(zeros - {axis} for axis in unread or unsure)
 
 
-def _reads_a_dim_of(piece: ir.Value | None, data: ir.Value) -> bool:
+def _copies_wrongly(analysis: Analysis, node: ir.Node, concat: ir.Node | None = None) -> bool:
+    """Whether a piece that reads another tensor's dim may become a 0, which copies another size.
+
+    The optimiser takes a MatMul and an Add to keep the shape of that tensor. It only checks that
+    one node makes both the tensor and the MatMul's input, and not even that for a graph input.
+    """
+    concat = concat or _maker(node.inputs[1], "Concat")
+    source = _past_idle(node.inputs[0])
+    for op_type in ("Add", "MatMul"):
+        source = _past_idle(maker.inputs[0]) if (maker := _maker(source, op_type)) else None
+    if not concat or source is None or ((maker := source.producer()) and len(maker.outputs) == 1):
+        return False
+    view, axis = analysis.view(node), 0
+    if view is None or view.allowzero:
+        return False
+    for piece in filter(None, concat.inputs):
+        fact, measured = analysis.current_fact(piece), _measured(piece)
+        if measured is not None and measured is not view.data:
+            own = (view.source or ())[axis : axis + 1]
+            if fact.elements is None or fact.elements != own:
+                return True
+        axis += len(fact.elements or (None,))
+    return False
+
+
+def _past_idle(value: ir.Value | None) -> ir.Value | None:
+    while value is not None and (node := value.producer()) and node.op_type in MAY_BE_IDLE:
+        value = node.inputs[0]
+    return value
+
+
+def _measured(piece: ir.Value | None) -> ir.Value | None:
+    """The tensor of which a piece reads one dim, in the way that the optimiser knows."""
     for op_type in ("Unsqueeze", "Gather", "Shape"):
         piece = node.inputs[0] if (node := _maker(piece, op_type)) else None
-    return piece is data
+    return piece
 
 
 def _reads_a_shape(piece: ir.Value) -> bool:

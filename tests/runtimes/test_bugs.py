@@ -153,6 +153,12 @@ def test_onnxruntime_makes_up_the_dims_of_an_empty_scan_output():
 
 INT8 = "<float s = {0.1}, int8 z = {3}, float[4,2] w = {1,2,3,4,5,6,7,8}, float[2] b = {1,2}>"
 PAIR = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)"
+DENSE = """(float[N,2,K,2] x) => (float[?,?] y) <float[2,2] w = {1,2,3,4}, float[2] b = {1,2},
+    int64 first = {0}, int64 third = {2}, int64[1] zero = {0}, int64[1] two = {2},
+    int64[1] rest = {-1}> { m = MatMul(x, w) a = Add(m, b)
+    e = Shape(a) h = Gather(e, third) k = Unsqueeze(h, zero) p = Concat<axis=0>(rest, k, two)
+    r = Reshape(a, p) s = Shape(r) g = Gather(s, first) n = Unsqueeze(g, zero)
+    t = Concat<axis=0>(n, rest) y = Reshape(%s, t) }"""
 ONLY_WRONG_WHEN_OPTIMISED = {
     "a stale annotation spreads": """(float[N,4] x) => (int64[2] s) <float[1,4] r> {
         r = Relu(x) s = Shape(r) }""",
@@ -160,6 +166,15 @@ ONLY_WRONG_WHEN_OPTIMISED = {
         y = Relu(x) s = Shape(y) }""",
     "two views take a stale output for their target": """(float[N,6] x) => (float[1,6,1] y)
         <int64[2] t = {-1,6}, int64[1] last = {2}> { r = Reshape(x, t) y = Unsqueeze(r, last) }""",
+    "it spreads to an equal node": """(float[N,4] x) => (float[1,4] y, int64[2] s) {
+        r = Relu(x) s = Shape(r) y = Relu(x) }""",
+    "and past an Identity behind a Transpose": """(float[N,4] x) => (float[4,1] y, int64[3] s)
+        <int64[1] last = {2}> { t = Transpose<perm=[1,0]>(x) y = Identity(t)
+        u = Unsqueeze(t, last) s = Shape(u) }""",
+    "a Transpose does not part the views": """(float[N,3,4] x) => (float[2,3,2,1,1] y)
+        <int64[4] cut = {0,0,2,2}, int64[1] last = {4}> { r = Reshape(x, cut)
+        t = Transpose<perm=[3,1,2,0]>(r) y = Unsqueeze(t, last) }""",
+    "a target copies another tensor's dim": DENSE % "a",
     "an output is quantised": """(float[2,4] x) => (float[2,4] y, float[4,2] o)
         <float s = {0.5}, uint8 z = {3}> { y = Sigmoid(x) t = Transpose(y)
         q = QuantizeLinear(t, s, z) o = DequantizeLinear(q, s, z) }""",

@@ -7,7 +7,7 @@ from onnxscript import rewriter
 from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, rules
 from tests.judge import assert_unharmed, optimised_runs
 from tests.rules.layouts.models import build
-from tests.runtimes.test_bugs import NESTED_IFS
+from tests.runtimes.test_bugs import DENSE, NESTED_IFS
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
     ENTRY_POINTS,
@@ -256,6 +256,63 @@ def test_two_views_before_a_stale_output_do_not_lose_the_reader_that_parts_them(
     result = entry_point(model, skip=["FuseReshapes"])
     assert_right_when_optimised(model, result, feeds_at(model, (1, 2)))
     assert "Concat" in op_types(cleanup(model, skip=["FuseReshapes"]))
+
+
+STALE = """(float[N,3,4] x) => (%s) <int64[1] one = {1}, int64[1] flat = {-1},
+    int64[2] rows = {-1,4}, int64[4] cut = {0,0,2,2}> { %s }"""
+SPREADING = {
+    "to an equal view": (
+        "float[12] y, int64[1] s",
+        "r = Reshape(x, flat) s = Shape(r) f = Reshape(x, rows) y = Reshape(f, s)",
+    ),
+    "to an equal op behind equal views": (
+        "float[1,12] y, int64[2] s",
+        """f = Flatten(x) g = Sigmoid(f) s = Shape(g)
+        h = Flatten(x) r = Reshape(h, s) y = Sigmoid(r)""",
+    ),
+    "past an Identity behind a Transpose": (
+        "float[4,1,3] y, int64[4] s",
+        """t = Transpose<perm=[2,0,1]>(x) u = Unsqueeze(t, one) s = Shape(u)
+        e = Shape(t) y = Reshape(t, e)""",
+    ),
+    "to an Unsqueeze that a Transpose crosses": (
+        "float[4,1,3,1] y, int64[4] s",
+        """n = Abs(x) u = Unsqueeze(n, one) t = Transpose<perm=[0,1,3,2]>(u)
+        p = Transpose<perm=[3,2,1,0]>(t) y = Transpose<perm=[1,2,0,3]>(p) s = Shape(u)""",
+    ),
+    "to two views around a Transpose": (
+        "float[2,1,3,2,1] y",
+        """r = Reshape(x, cut) t = Transpose<perm=[3,1,2,0]>(r) u = Unsqueeze(t, one)
+        e = Shape(u) y = Reshape(u, e)""",
+    ),
+}
+
+
+@each_entry_point
+@pytest.mark.parametrize("way", SPREADING)
+def test_the_shape_of_a_stale_output_does_not_spread(entry_point, way):
+    model = parse(STALE % SPREADING[way])
+    result = entry_point(model)
+    assert op_types(result) != op_types(model)
+    assert_outputs(result, runs(model, feeds_at(model, (1, 2))), 1e-6, optimised=True)
+    assert op_types(cleanup(cleanup(result))) == op_types(cleanup(result))
+
+
+@pytest.mark.parametrize("way", SPREADING)
+def test_an_output_that_is_declared_truly_is_not_copied(way):
+    outputs, nodes = SPREADING[way]
+    model = parse(STALE % (outputs, nodes))
+    for dim in model.graph.output[0].type.tensor_type.shape.dim:
+        dim.Clear()
+    assert "Concat" not in op_types(cleanup(model))
+
+
+@each_entry_point
+def test_a_target_behind_a_dense_layer_does_not_come_to_copy_another_tensors_dim(entry_point):
+    model = parse(DENSE % "r")
+    result = entry_point(model)
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 2)))
+    assert op_types(entry_point(result)) == op_types(result)
 
 
 @each_entry_point
