@@ -65,6 +65,7 @@ NEW_BUGS = (
     *("Mul", "DFT", "Range", "Reshape", "TopK"),
     *("a target gets a -1", "an int8 pair does not load"),
     *("two views take a stale output for their target", "nor does one before a Gemm of its own"),
+    *("a Transpose does not part the views", "a target copies another tensor's dim"),
     *("an Add is fused with a normalisation of two axes", "or with one that has a single scale"),
 )
 """onnx 1.22 and onnxruntime 1.23 do not have these, or do not run the model at all."""
