@@ -53,8 +53,8 @@ def place(patch: Patch, graph: ir.Graph, order: Order) -> Placement:
         new in ready and _is_used_by(old, olds[old], ready[new], order)
         for old, new in patch.replacements.items()
     )
-    if is_late:
-        _require_acyclic(patch, graph)
+    if is_late and makes_a_cycle(patch, graph):
+        raise Malformed("it would make a cycle")
     return Placement(anchors, is_late)
 
 
@@ -70,7 +70,7 @@ def _is_used_by(value: ir.Value, producer: ir.Node, last: ir.Node, order: Order)
     return any(user not in order or order.of(user) <= order.of(last) for user, _ in value.uses())
 
 
-def _require_acyclic(patch: Patch, graph: ir.Graph) -> None:
+def makes_a_cycle(patch: Patch, graph: ir.Graph) -> bool:
     drafted = {value: draft for draft in patch.drafts for value in draft.outputs}
 
     def source(value: ir.Value) -> Draft | ir.Node | None:
@@ -84,4 +84,5 @@ def _require_acyclic(patch: Patch, graph: ir.Graph) -> None:
     try:
         sorter.prepare()
     except graphlib.CycleError:
-        raise Malformed("it would make a cycle") from None
+        return True
+    return False

@@ -50,6 +50,8 @@ class Converter:
         self.builder = Builder(site.opset)
         self.steps: list[Step] = []
         """The layout nodes that were drafted so far."""
+        self.shares_a_target = False
+        """Whether a Reshape serves a second place, with the target computed for the first."""
         self._drafted: dict[tuple[ir.Value, Step], ir.Value] = {}
 
     def dim_writer(self, vectors: Iterable[ir.Value], tensors: Iterable[ir.Value]) -> DimWriter:
@@ -139,6 +141,8 @@ class Converter:
             if (value, step) not in self._drafted:
                 self._drafted[value, step] = self._draft_step(value, step, conversion.sizes)
                 self.steps.append(step)
+            elif step.entries is None:
+                self.shares_a_target = True
             value = self._drafted[value, step]
         return value
 

@@ -12,6 +12,7 @@ from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._emit.patch import Patch
+from onnx_reshape_rules._engine.placement import makes_a_cycle
 from onnx_reshape_rules._layouts.frames import Slot, layout_of
 from onnx_reshape_rules._layouts.layout import Layout
 from onnx_reshape_rules._layouts.steps import Declined, Plan, Step
@@ -57,7 +58,10 @@ class Redraft:
         drafts = self.converter.builder.drafts
         if any(value in self._shapes for draft in drafts for value in draft.inputs):
             drafts[:] = _reading(self._shapes, drafts)
-        return Patch(drafts, self.replacements)
+        patch, graph = Patch(drafts, self.replacements), self._around.site.node.graph
+        if self.converter.shares_a_target and graph and makes_a_cycle(patch, graph):
+            raise Declined("a Reshape would take a target that is computed from its own result")
+        return patch
 
     def draft_region(self) -> None:
         """Restates each op after those that it reads, and replaces what the region gives."""

@@ -312,3 +312,13 @@ def test_optimize_takes_no_small_gain_that_spoils_a_large_one():
         y = Reshape(t, #[0,2,6,6])"""
     model = build("float[2,1,12,6] x", f"{patches} {unfolded}")
     assert len(nodes(after(optimize, model))) == len(nodes(cleanup(model))) == 8
+
+
+def test_two_reshapes_do_not_become_one_whose_target_needs_its_own_result():
+    body = """u = Unsqueeze(x, #[1]) m = Mul(u, #f2) n = Shape<start=1,end=2>(x)
+        k = Shape<end=1>(x) t = Concat<axis=0>(#[2], n, k) r = Reshape<allowzero=1>(m, t)
+        s = Shape(r) y = Reshape<allowzero=1>(r, s)"""
+    model = build("float[N,M,2] x", body)
+    assert "its own result" in refusal(CancelLayouts, model)
+    for entry_point in ENTRY_POINTS.values():
+        assert_contract(model, entry_point(model), real_feeds(model))
