@@ -38,3 +38,8 @@ def infer_node(
     for domain, version in opsets.items():
         model.opset_import.add(domain=domain, version=version)
     return {info.name: info.type for info in infer(model).value_info}
+
+
+def is_made_up(dim_name: str) -> bool:
+    """Whether it is of the kind that onnx's inference gives an unknown dim, anew in each run."""
+    return dim_name.startswith("unk__")

@@ -19,7 +19,7 @@ from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import InferenceFault, infer_node
+from onnx_reshape_rules._model.inference import InferenceFault, infer_node, is_made_up
 from onnx_reshape_rules._ops.creation import listed_tensor
 from onnx_reshape_rules._ops.facts import Fact
 
@@ -111,7 +111,7 @@ class Rehearsal:
         for value in node.outputs:
             type_ = found.get(names[value], onnx.TypeProto())
             for dim in type_.tensor_type.shape.dim:
-                if dim.dim_param.startswith("unk__"):  # made up anew each time
+                if is_made_up(dim.dim_param):
                     dim.ClearField("dim_param")
             if value not in self._seen or self._seen[value][0] != type_:
                 self._seen[value] = type_, None

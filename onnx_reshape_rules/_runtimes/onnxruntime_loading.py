@@ -15,7 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._model.inference import InferenceFault, infer
+from onnx_reshape_rules._model.inference import InferenceFault, infer, is_made_up
 from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._ops.types import INDEX_TYPES
 
@@ -43,11 +43,11 @@ class Reading(NamedTuple):
         }
 
     def dim_names(self, values: Collection[ir.Value]) -> set[tuple[str, str]]:
-        """The name of each of the values, with each dim name that it shares with an input."""
+        """The name of each of the values, with each of its dim names that was not made up."""
         given = {dim.dim_param for v in self.graph.input for dim in v.type.tensor_type.shape.dim}
         shapes = dict(self._shapes({value.name for value in values}) if values else ())
         dims = ((name, dim.dim_param) for name, shape in shapes.items() for dim in shape.dim)
-        return {(name, dim) for name, dim in dims if dim and dim in given}
+        return {(name, dim) for name, dim in dims if dim and (dim in given or not is_made_up(dim))}
 
     def with_equal_operands(self, nodes: Collection[ir.Node]) -> list[ir.Node]:
         """Those of the nodes whose two inputs have the same sizes or names on every axis."""

@@ -43,7 +43,7 @@ class WrapTargets:
 
 
 def data_read_by_names(analysis: Analysis) -> list[ir.Value]:
-    """The inputs of Reshapes that get such a -1 once their dims are known by an input's names."""
+    """The inputs of Reshapes that get such a -1 once their dims have names."""
     nodes = (node for node in _reshapes(analysis) if _fails(analysis, node))
     return [data for node in nodes if not _fails(analysis, node, True) and (data := node.inputs[0])]
 

@@ -59,6 +59,8 @@ def live_readers(analysis: Analysis, value: ir.Value) -> Iterator[ir.Node]:
 
 def _is_idle(analysis: Analysis, node: ir.Node, data: ir.Value) -> bool:
     fact = analysis.current_fact
+    if any(value.is_graph_output() for value in node.outputs):  # so it is not removed
+        return False
     if node.op_type in _NEUTRAL:
         others = [fact(value).elements for value in node.inputs if value and value is not data]
         return others == [_NEUTRAL[node.op_type]]

@@ -92,6 +92,13 @@ def test_a_model_that_has_a_loose_end_gets_no_further_nodes():
 
 
 @each_entry_point
+def test_an_identity_that_gives_an_output_hides_no_loose_end_of_the_original(entry_point):
+    text = INT8.replace("float[] y", "float[?,?,?] o, float[?,?] y")
+    model = parse(text % ("N,3,4", 0.05, f"{PAIR} o = Identity(d) y = Reshape(o, rows)"), 21)
+    assert_right_when_optimised(model, entry_point(model), feeds_at(model, (1, 2)))
+
+
+@each_entry_point
 def test_an_output_is_set_apart_once_a_layout_has_moved_up_to_it(entry_point):
     model = parse("""(float[N,3,4] x) => (float[N,3,4] y, float[?,?,?] z)
         <float s = {0.1}, uint8 o = {100}> {
@@ -140,6 +147,15 @@ def test_infer_shapes_gives_it_no_name_to_read_a_piece_by():
     annotated = infer_shapes(model)
     assert_right_when_optimised(model, annotated, feeds_at(model))
     assert annotated.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "K"
+
+
+def test_infer_shapes_gives_it_no_formula_to_read_a_piece_by():
+    model = parse("""(float[N,T,4] x) => (float[?,?,?] y) <int64 first = {0}, int64 second = {1},
+        int64[1] zero = {0}, int64[1] one = {1}, int64[2] rows = {-1,4}> {
+        r = Reshape(x, rows) p = Transpose(r) m = MatMul(r, p) u = Unsqueeze(m, one) s = Shape(m)
+        a = Gather(s, first) h = Unsqueeze(a, zero) b = Gather(s, second) w = Unsqueeze(b, zero)
+        t = Concat<axis=0>(h, one, w) y = Reshape(u, t) }""")
+    assert_right_when_optimised(model, infer_shapes(model), feeds_at(model, (0, 2)))
 
 
 NO_TRIP = """(float[N,6] x, int64 trips) => (float[?,?,?,?] y)
