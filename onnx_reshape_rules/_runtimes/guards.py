@@ -11,6 +11,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._runtimes.onnx_blind_spots import BlindSpots
 from onnx_reshape_rules._runtimes.onnx_checker import Rehearsal
+from onnx_reshape_rules._runtimes.onnxruntime_expand import SliceEmptyAxes
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import require_kernels, require_same_packing
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import KeepSumsUnfused
 from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import require_undecided
@@ -20,7 +21,7 @@ from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import WrapTargets,
 
 
 class Mend(Protocol):
-    """Puts right what the rewrites have cost a model. It is made from the original's analysis."""
+    """Puts right what the rewrites have cost a model."""
 
     name: str
 
@@ -29,7 +30,12 @@ class Mend(Protocol):
 
 
 def mends_for(original: Analysis) -> list[Mend]:
-    return [mend(original) for mend in (WrapTargets, TieLooseEnds, KeepSumsUnfused)]
+    return [
+        WrapTargets(original),
+        TieLooseEnds(original),
+        KeepSumsUnfused(original),
+        SliceEmptyAxes(),
+    ]
 
 
 def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch) -> None:

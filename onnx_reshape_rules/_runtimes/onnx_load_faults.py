@@ -20,11 +20,12 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._runtimes.onnx_blind_spots import empty_scans, misled
 from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrongly_inferred
+from onnx_reshape_rules._runtimes.onnxruntime_expand import dropped_expands
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import wrongly_fused
 from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, Readings, Serialiser, readings
 from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import taken_branches
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import loose_ends
-from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import data_read_by_names
+from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import read_by_names
 
 DeclaredShapes = Mapping[ir.Value, ir.Shape | None]
 
@@ -77,6 +78,9 @@ def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> 
         for node, _ in _fatal(pinned, is_cleaned) - old:
             name = f"{node.op_type} {graphs.label(node)}"
             return f"the model would not load, as onnxruntime trips over {name}"
+    if not is_cleaned and (expands := dropped_expands(pinned)):
+        for node in expands.keys() - dropped_expands(_unpinned(pinned, unpinned)):
+            return f"onnxruntime would drop Expand {graphs.label(node)}; `cleanup` prevents that"
     taken = taken_branches(pinned)
     is_pruned = is_cleaned and not culprits and (taken or pinned.dead)
     pruning = Pruning(pinned.dead, taken) if is_pruned else None
@@ -150,11 +154,12 @@ def declare_what_loads(
     """
     sums = wrongly_fused(analysis)
     fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed, *sums]
+    fragile += dropped_expands(analysis)
     inner = (*analysis.failures, *taken_branches(analysis))
     fragile += [node for node in inner if node.graph is not analysis.model.graph]
     kept_dynamic = _folded_before(analysis, set(fragile))
     kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
-    scans, kept_unnamed = empty_scans(analysis), data_read_by_names(analysis)
+    scans, kept_unnamed = empty_scans(analysis), read_by_names(analysis)
     is_risky = bool(fragile or scans or kept_dynamic or kept_unnamed)
     read_model = functools.partial(readings, analysis.model, None, serialise, exact=is_risky)
     if (now := read_model()).are_clean and not is_risky:

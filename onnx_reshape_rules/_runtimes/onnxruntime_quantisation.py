@@ -34,10 +34,12 @@ class TieLooseEnds:
     name = "TieLooseEnds"
 
     def __init__(self, original: Analysis) -> None:
-        self._had_none = not any(node.op_type in _MOVERS for node in loose_ends(original))
+        ends = [node for node in loose_ends(original) if node.op_type in _MOVERS]
+        # The pair of an end with several readers may load after all.
+        self._may_have_loaded = all(len(node.successors()) > 1 for node in ends)
 
     def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
-        while self._had_none and (ends := loose_ends(analysis)):  # a new pair may have one too
+        while self._may_have_loaded and (ends := loose_ends(analysis)):  # a pair may have one too
             for node, source in ends.items():
                 builder, (_, scale, zero) = Builder(_FIRST_OPSET), source.inputs
                 if node.op_type == "Add":

@@ -42,10 +42,14 @@ class WrapTargets:
                 yield node, Patch(builder.drafts, {node.outputs[0]: new})
 
 
-def data_read_by_names(analysis: Analysis) -> list[ir.Value]:
-    """The inputs of Reshapes that get such a -1 once their dims have names."""
-    nodes = (node for node in _reshapes(analysis) if _fails(analysis, node))
-    return [data for node in nodes if not _fails(analysis, node, True) and (data := node.inputs[0])]
+def read_by_names(analysis: Analysis) -> list[ir.Value]:
+    """The tensors whose dims, once they have names, would get a Reshape such a -1."""
+    found: list[ir.Value | None] = []
+    for node in _reshapes(analysis):
+        concat = _maker(node.inputs[1], "Concat")
+        if concat and _fails(analysis, node) and not _fails(analysis, node, True):
+            found += (node.inputs[0], *map(_measured, concat.inputs))
+    return [value for value in found if value is not None]
 
 
 def require_wrapped(analysis: Analysis, patch: Patch) -> None:

@@ -176,6 +176,8 @@ ONLY_WRONG_WHEN_OPTIMISED = {
         <int64[4] cut = {0,0,2,2}, int64[1] last = {4}> { r = Reshape(x, cut)
         t = Transpose<perm=[3,1,2,0]>(r) y = Unsqueeze(t, last) }""",
     "a target copies another tensor's dim": DENSE % "a",
+    "an Expand to nothing is dropped": """(float[1,4] x) => (float[?,?] y)
+        <int64[2] none = {0,4}> { a = Abs(x) e = Expand(a, none) y = Neg(e) }""",
     "an output is quantised": """(float[2,4] x) => (float[2,4] y, float[4,2] o)
         <float s = {0.5}, uint8 z = {3}> { y = Sigmoid(x) t = Transpose(y)
         q = QuantizeLinear(t, s, z) o = DequantizeLinear(q, s, z) }""",

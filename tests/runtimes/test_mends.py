@@ -99,6 +99,16 @@ def test_an_identity_that_gives_an_output_hides_no_loose_end_of_the_original(ent
 
 
 @each_entry_point
+def test_a_loose_end_that_loses_its_second_reader_is_tied(entry_point):
+    text = INT8.replace("float[] y", "float[?,?] y, int64[2] e")
+    text = text.replace("float one", "int64[1] rest = {-1}, float one")
+    nodes = f"""{PAIR} f = Reshape(d, rows) k = Shape<start=1>(f) t = Concat<axis=0>(k, rest)
+        y = Reshape(f, t) n = Shape<end=1>(y) e = Concat<axis=0>(n, k)"""
+    model = parse(text % ("N,3,4", 0.05, nodes), 21)
+    assert_right_when_optimised(model, entry_point(model), feeds_at(model, (1, 2)))
+
+
+@each_entry_point
 def test_an_output_is_set_apart_once_a_layout_has_moved_up_to_it(entry_point):
     model = parse("""(float[N,3,4] x) => (float[N,3,4] y, float[?,?,?] z)
         <float s = {0.1}, uint8 o = {100}> {
@@ -156,6 +166,31 @@ def test_infer_shapes_gives_it_no_formula_to_read_a_piece_by():
         a = Gather(s, first) h = Unsqueeze(a, zero) b = Gather(s, second) w = Unsqueeze(b, zero)
         t = Concat<axis=0>(h, one, w) y = Reshape(u, t) }""")
     assert_right_when_optimised(model, infer_shapes(model), feeds_at(model, (0, 2)))
+
+
+def test_infer_shapes_does_not_name_the_dims_of_the_tensor_that_a_piece_reads():
+    model = parse("""(float[N,4,T] x) => (float[?,?,?] y, float[?,?,?] r) <int64 first = {0},
+        int64[1] zero = {0}, int64[1] four = {4}> { s = Shape(x) a = Abs(s)
+        r = Reshape<allowzero=1>(x, a) n = Neg(r) e = Shape(n) g = Gather(e, first)
+        h = Unsqueeze(g, zero) w = Shape<start=2>(x) t = Concat<axis=0>(h, four, w)
+        y = Reshape(x, t) }""")
+    assert_right_when_optimised(model, infer_shapes(model), feeds_at(model, (0, 2)))
+
+
+EXPANDED = """(float[1,4] x, float[N,4] like) => (float[?,?] y) <int64[4] rows = {1,0,1,0}> {
+    s = Shape(like) a = Abs(x) e = Expand(a, s) y = Pad(e, rows) }"""
+
+
+@each_entry_point
+def test_an_expand_that_a_pin_makes_empty_is_not_dropped(entry_point):
+    model = parse(EXPANDED)
+    assert_right_when_optimised(model, entry_point(model, dims={"N": 0}), feeds_at(model, (0,)))
+    assert "Slice" not in op_types(entry_point(model, dims={"N": 2}))
+
+
+def test_infer_shapes_refuses_a_pin_that_would_drop_it():
+    with pytest.raises(ValueError, match="would drop Expand e"):
+        infer_shapes(parse(EXPANDED), dims={"N": 0})
 
 
 NO_TRIP = """(float[N,6] x, int64 trips) => (float[?,?,?,?] y)

@@ -61,7 +61,7 @@ class Constants:
 
     def is_uniform(self, value: ir.Value) -> bool:
         array = self.array(value)
-        return array is not None and bool((array == array.flat[:1]).all())
+        return array is not None and bool((array.ravel() == array.flat[:1]).all())
 
     def numbers(self, value: ir.Value, depth: int = 0) -> np.ndarray | None:
         """The contents of a small constant as floats, also behind a Cast or a quantisation."""

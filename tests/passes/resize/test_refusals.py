@@ -434,3 +434,9 @@ def test_defaults_that_held_sizes_leave_the_inputs():
     result = resize(model, {"x": [1, 9]})
     onnx.checker.check_model(result, full_check=True)
     assert [value.name for value in result.graph.input] == ["x", "b"]
+
+
+def test_a_constant_without_elements_has_no_formula():
+    model = parse("(float[1,5] x) => (float[0,5] y) <float[0,5] none = {}> { y = Add(x, none) }")
+    with pytest.raises(ValueError, match="'none' has no elements"):
+        resize(model, {"x": [1, 7]})

@@ -38,6 +38,9 @@ def rewrite_tables(numbers: Numbers) -> dict[Reader, list[Axis]]:
                 if (array := _contents(walk, node, value)) is None:
                     walk.doubts.refuse(spot, f"its constant {value.name!r} cannot be read")
                     continue
+                if not array.size:
+                    walk.doubts.refuse(spot, f"its constant {value.name!r} has no elements")
+                    continue
                 tables[value, axes] = Table(array, axes, spot, numbers, Findings())
             readers[node, index] = value, axes
     kinds: list[_Finder] = [lines, band, distances, Waves(list(tables.values())), learned]
