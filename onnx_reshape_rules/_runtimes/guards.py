@@ -16,6 +16,7 @@ from onnx_reshape_rules._runtimes.onnxruntime_kernels import require_kernels, re
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import KeepSumsUnfused
 from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import require_undecided
 from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
+from onnx_reshape_rules._runtimes.onnxruntime_pairs import PartPairs, require_parted
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import TieLooseEnds
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import WrapTargets, require_wrapped
 
@@ -30,12 +31,8 @@ class Mend(Protocol):
 
 
 def mends_for(original: Analysis) -> list[Mend]:
-    return [
-        WrapTargets(original),
-        TieLooseEnds(original),
-        KeepSumsUnfused(original),
-        SliceEmptyAxes(),
-    ]
+    relative = (WrapTargets, TieLooseEnds, KeepSumsUnfused, PartPairs)
+    return [*(mend(original) for mend in relative), SliceEmptyAxes()]
 
 
 def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch) -> None:
@@ -43,6 +40,7 @@ def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch
     require_kernels(analysis, node, opset, patch)
     require_same_packing(analysis, patch)
     require_wrapped(analysis, patch)
+    require_parted(analysis, patch)
     require_undecided(analysis, patch)
     analysis.derived(BlindSpots).require_blind(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)

@@ -29,6 +29,7 @@ from onnx_reshape_rules._runtimes.onnxruntime_stale_shapes import (
     Spread,
     ends_in_two_views,
 )
+from onnx_reshape_rules._runtimes.paths import is_copy
 
 _REACH = 3
 
@@ -46,7 +47,7 @@ class DoubtfulOutputs:
         for output in filter(self._is_output, patch.replacements):
             maker = output.producer()
             inner = maker.inputs[0] if maker and maker.op_type == "Identity" else None
-            if output.name in self.stale and (_is_copy(maker) or (inner and len(inner.uses()) > 1)):
+            if output.name in self.stale and (is_copy(maker) or (inner and len(inner.uses()) > 1)):
                 raise Declined(
                     f"the declared shape of {output.name!r} may be stale, and would spread"
                 )
@@ -87,7 +88,7 @@ class DoubtfulOutputs:
         maker, is_read = output.producer(), has_uses(output)
         if maker is None:
             return None
-        if output.name in self.stale and (is_read or not _is_copy(maker)):
+        if output.name in self.stale and (is_read or not is_copy(maker)):
             fact, opset = self._analysis.current_fact(output), self._graph.opset_imports.get("", 0)
             can_copy = fact.dims and has_kernel("Concat", fact.dtype, opset)
             if can_copy and spread.reaches_inward(output):  # ncnn fails along axis 0
@@ -95,10 +96,6 @@ class DoubtfulOutputs:
         if is_read and (output.name in self.stale or may_get_quantised(self._analysis, output)):
             return "Identity", []
         return None
-
-
-def _is_copy(node: ir.Node | None) -> bool:
-    return node is not None and node.op_type == "Concat" and len(node.inputs) == 1
 
 
 def _doubtful(analysis: Analysis) -> Iterator[ir.Value]:

@@ -20,7 +20,7 @@ from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
-from onnx_reshape_rules._runtimes.paths import MAY_BE_IDLE
+from onnx_reshape_rules._runtimes.paths import MAY_BE_IDLE, is_copy
 
 
 class WrapTargets:
@@ -67,7 +67,7 @@ def require_wrapped(analysis: Analysis, patch: Patch) -> None:
 
 def _wrapped(target: ir.Value) -> ir.Node | None:
     outer = _maker(target, "Concat")
-    return _maker(outer.inputs[0], "Concat") if outer and len(outer.inputs) == 1 else None
+    return _maker(outer.inputs[0], "Concat") if outer and is_copy(outer) else None
 
 
 def _maker(value: ir.Value | None, op_type: str) -> ir.Node | None:

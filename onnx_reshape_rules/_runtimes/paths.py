@@ -46,6 +46,11 @@ def _past_casts(node: ir.Node, neighbours: Neighbours) -> list[ir.Node]:
     return found
 
 
+def is_copy(node: ir.Node | None) -> bool:
+    """Whether it is a Concat of one input, which changes nothing and which onnxruntime keeps."""
+    return node is not None and node.op_type == "Concat" and len(node.inputs) == 1
+
+
 def live_readers(analysis: Analysis, value: ir.Value) -> Iterator[ir.Node]:
     """The nodes that read a value once the idle ones are gone."""
     pending = [value]

@@ -66,6 +66,7 @@ NEW_BUGS = (
     *("a target gets a -1", "an int8 pair does not load"),
     *("two views take a stale output for their target", "nor does one before a Gemm of its own"),
     *("a Transpose does not part the views", "a target copies another tensor's dim"),
+    "a Cast and a normalisation",
     *("an Add is fused with a normalisation of two axes", "or with one that has a single scale"),
 )
 """onnx 1.22 and onnxruntime 1.23 do not have these, or do not run the model at all."""
@@ -160,7 +161,20 @@ DENSE = """(float[N,2,K,2] x) => (float[?,?] y) <float[2,2] w = {1,2,3,4}, float
     e = Shape(a) h = Gather(e, third) k = Unsqueeze(h, zero) p = Concat<axis=0>(rest, k, two)
     r = Reshape(a, p) s = Shape(r) g = Gather(s, first) n = Unsqueeze(g, zero)
     t = Concat<axis=0>(n, rest) y = Reshape(%s, t) }"""
+NEIGHBOURS = {
+    "a Range and a Gather": """(float[N,4] x) => (float[?,?] y)
+        <int64 first = {0}, int64 back = {-1}> { s = Shape(x) n = Gather(s, first)
+        last = Add(n, back) a = Range(last, back, back) %s y = Gather(x, b) }""",
+    "a Div and a Mul": """(float[N,4] x) => (float[?,?,?] y) <float[1,1,1] one = {1}> {
+        e = Exp(x) a = Div(one, e) %s y = Mul(b, x) }""",
+    "a Cast and a normalisation": """(int32[N,4] x) => (float[?,?] y) <float two = {2},
+        float small = {0.1}, float[4] w = {1,2,3,4}, int64[1] last = {-1}> { a = Cast<to=1>(x) %s
+        m = ReduceMean(b, last) d = Sub(b, m) p = Pow(d, two) v = ReduceMean(p, last)
+        e = Add(v, small) q = Sqrt(e) o = Div(d, q) k = Mul(o, w) y = Add(k, w) }""",
+}
+"""Each has a place for the nodes that lead from `a` to `b`."""
 ONLY_WRONG_WHEN_OPTIMISED = {
+    **{pair: text % "b = Identity(a)" for pair, text in NEIGHBOURS.items()},
     "a stale annotation spreads": """(float[N,4] x) => (int64[2] s) <float[1,4] r> {
         r = Relu(x) s = Shape(r) }""",
     "a stale output spreads": """(float[N,4] x) => (float[1,4] y, int64[2] s) {

@@ -7,7 +7,7 @@ from onnxscript import rewriter
 from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, rules
 from tests.judge import assert_unharmed, optimised_runs
 from tests.rules.layouts.models import build
-from tests.runtimes.test_bugs import DENSE, NESTED_IFS
+from tests.runtimes.test_bugs import DENSE, NEIGHBOURS, NESTED_IFS
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
     ENTRY_POINTS,
@@ -175,6 +175,23 @@ def test_infer_shapes_does_not_name_the_dims_of_the_tensor_that_a_piece_reads():
         h = Unsqueeze(g, zero) w = Shape<start=2>(x) t = Concat<axis=0>(h, four, w)
         y = Reshape(x, t) }""")
     assert_right_when_optimised(model, infer_shapes(model), feeds_at(model, (0, 2)))
+
+
+@each_entry_point
+@pytest.mark.parametrize("pair", NEIGHBOURS)
+def test_ops_that_would_be_fused_wrongly_stay_apart(entry_point, pair):
+    model = parse(NEIGHBOURS[pair] % "t = Shape(a) b = Reshape(a, t)")
+    result = entry_point(model)
+    assert "Reshape" not in op_types(result)
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 3)))
+    assert op_types(entry_point(result)) == op_types(result)
+
+
+def test_a_range_that_counts_up_from_zero_may_meet_its_gather():
+    text = NEIGHBOURS["a Range and a Gather"].replace("last, back, back", "first, n, on")
+    text = text.replace("int64 back", "int64 on = {1}, int64 back")
+    model = parse(text % "t = Shape(a) b = Reshape(a, t)")
+    assert op_types(cleanup(model)) == ["Shape", "Gather", "Range", "Gather"]
 
 
 EXPANDED = """(float[1,4] x, float[N,4] like) => (float[?,?] y) <int64[4] rows = {1,0,1,0}> {
