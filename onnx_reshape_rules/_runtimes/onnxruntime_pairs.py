@@ -47,14 +47,15 @@ _PAIRS: dict[str, tuple[list[str], Callable[[Analysis, Call], bool]]] = {
 
 
 class PartPairs:
-    """Puts a Concat of one input between the two, unless they were neighbours in the original."""
+    """Puts a Concat of one input between the two."""
 
     name = "PartPairs"
 
     def __init__(self, original: Analysis) -> None:
+        # Where a Range's sign is merely unknown, the original was no better off.
         self._fused_before = {
             node.outputs[0].name
-            for node in original.nodes_of(_PAIRS)
+            for node in original.nodes_of(["Range"])
             if _is_misfused(original, node, node.successors())
         }
 
