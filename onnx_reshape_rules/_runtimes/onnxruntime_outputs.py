@@ -37,7 +37,9 @@ _REACH = 3
 class DoubtfulOutputs:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._graph = analysis, analysis.model.graph
-        self.stale = {value.name for value in _doubtful(analysis)}
+        made = [value for value in self._graph.outputs if value.producer() is not None]
+        self._unproven = {value.name for value in made if _has_unproven_size(analysis, value)}
+        self.stale = self._unproven | {value.name for value in _misnamed(analysis, made)}
 
     def _is_output(self, value: ir.Value) -> bool:
         return value.is_graph_output() and value.graph is self._graph
@@ -88,8 +90,9 @@ class DoubtfulOutputs:
         maker, is_read = output.producer(), has_uses(output)
         if maker is None:
             return None
-        if output.name in self.stale and (is_read or not is_copy(maker)):
-            fact, opset = self._analysis.current_fact(output), self._graph.opset_imports.get("", 0)
+        fact, opset = self._analysis.current_fact(output), self._graph.opset_imports.get("", 0)
+        # A false dim name is never folded into a constant, so the Identity is enough for it.
+        if output.name in self._unproven and (is_read or not is_copy(maker)):
             can_copy = fact.dims and has_kernel("Concat", fact.dtype, opset)
             if can_copy and spread.reaches_inward(output):  # ncnn fails along axis 0
                 return "Concat", [ir.AttrInt64("axis", len(fact.dims or ()) - 1)]
@@ -98,8 +101,16 @@ class DoubtfulOutputs:
         return None
 
 
-def _doubtful(analysis: Analysis) -> Iterator[ir.Value]:
-    """The outputs with a size that is not proven, or with a name that stands for several."""
+def _has_unproven_size(analysis: Analysis, output: ir.Value) -> bool:
+    declared, dims = declared_dims(output), analysis.fact(output).dims
+    if declared is None or (dims is not None and len(dims) != len(declared)):
+        return declared is not None
+    pairs = zip(declared, dims or [None] * len(declared))
+    return any(isinstance(said, int) and said != dim for said, dim in pairs)
+
+
+def _misnamed(analysis: Analysis, outputs: list[ir.Value]) -> Iterator[ir.Value]:
+    """The outputs with a dim name that stands for several sizes."""
     graph = analysis.model.graph
     scope = analysis.scope(graph)
     assert scope is not None
@@ -113,12 +124,7 @@ def _doubtful(analysis: Analysis) -> Iterator[ir.Value]:
             is_sum = isinstance(dim, Poly) and len(dim.unknowns) > 1
             if not (is_sum and said in on_inputs) or value in analysis.stale_values:
                 meanings[said].add(dim)
-    for value in graph.outputs:
-        declared, dims = declared_dims(value), analysis.fact(value).dims
-        if declared is None or value.producer() is None:
-            continue
-        if (dims is not None and len(dims) != len(declared)) or any(
-            len(meanings[said]) > 1 if isinstance(said, str) else said not in (None, dim)
-            for said, dim in zip(declared, dims or [None] * len(declared))
-        ):
+    for value in outputs:
+        names = (said for said in declared_dims(value) or () if isinstance(said, str))
+        if any(len(meanings[name]) > 1 for name in names):
             yield value
