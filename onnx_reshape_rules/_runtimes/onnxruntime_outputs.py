@@ -68,7 +68,7 @@ class DoubtfulOutputs:
 
     def isolate(self, editor: Editor, names: Names) -> bool:
         """Puts an Identity or a Concat before each output that needs one, and says if any did."""
-        outputs, spread = self._graph.outputs, Spread(self._analysis)
+        outputs, spread = self._graph.outputs, Spread(self._analysis) if self._unproven else None
         needs = {value: self._barrier(value, spread) for value in outputs}
         barriers = {value: barrier for value, barrier in needs.items() if barrier}
         for inner, (op_type, attributes) in barriers.items():
@@ -86,13 +86,13 @@ class DoubtfulOutputs:
                 outputs[slot] = output
         return bool(barriers)
 
-    def _barrier(self, output: ir.Value, spread: Spread) -> tuple[str, list[ir.Attr]] | None:
+    def _barrier(self, output: ir.Value, spread: Spread | None) -> tuple[str, list[ir.Attr]] | None:
         maker, is_read = output.producer(), has_uses(output)
         if maker is None:
             return None
         fact, opset = self._analysis.current_fact(output), self._graph.opset_imports.get("", 0)
         # A false dim name is never folded into a constant, so the Identity is enough for it.
-        if output.name in self._unproven and (is_read or not is_copy(maker)):
+        if spread and output.name in self._unproven and (is_read or not is_copy(maker)):
             can_copy = fact.dims and has_kernel("Concat", fact.dtype, opset)
             if can_copy and spread.reaches_inward(output):  # ncnn fails along axis 0
                 return "Concat", [ir.AttrInt64("axis", len(fact.dims or ()) - 1)]

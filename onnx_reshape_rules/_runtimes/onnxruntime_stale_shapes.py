@@ -7,16 +7,17 @@ the stale shape, or fuses it with the view before it into a Reshape to that shap
 
 from __future__ import annotations
 
-import functools
+import math
 from collections import Counter
 from collections.abc import Hashable
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.patch import Patch
-from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._runtimes.paths import MAY_BE_IDLE
 
 VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
@@ -53,48 +54,45 @@ class Spread:
         self._analysis = analysis
         self._kinds: dict[ir.Value, Hashable] = {}
         """Values of one kind may turn out to be equal."""
+        self._numbers: dict[Hashable, int] = {}
+        """A short name for each kind, which would otherwise nest as deep as the graph."""
+        self._makers: Counter[Hashable] = Counter()
+        """How many nodes make a value of each kind."""
         self._transposed: set[ir.Value] = set()
         """The values that a Transpose may be moved up to."""
+        for node in analysis.model.graph:
+            if (inputs := [*filter(None, node.inputs)]) and node not in analysis.dead:
+                self._visit(node, inputs)
 
     def reaches_inward(self, output: ir.Value) -> bool:
-        makers, value = self._makers, output
-        if ends_in_two_views(output) or makers[self._kinds.get(output)] > 1:
+        if ends_in_two_views(output) or self._makers[self._kinds.get(output)] > 1:
             return True
-        is_shared = bool(output.uses())
+        value, is_shared = output, bool(output.uses())
         while (node := value.producer()) and node.op_type in MAY_GO and node.inputs[0]:
             value = node.inputs[0]
             is_shared |= len(value.uses()) > 1
         return is_shared and output in self._transposed
 
-    @functools.cached_property
-    def _makers(self) -> Counter[Hashable]:
-        """How many nodes make a value of each kind."""
-        makers: Counter[Hashable] = Counter()
-        numbers: dict[Hashable, int] = {}
-        for node in self._analysis.model.graph:
-            inputs = [value for value in node.inputs if value is not None]
-            if node.op_type == "Transpose" or not self._transposed.isdisjoint(inputs):
-                self._transposed.update(node.outputs)
-            if not inputs or node in self._analysis.dead:
-                continue
-            # A Transpose that moves changes the axes in attributes and in a view's other inputs.
-            is_view = node.op_type in VIEWS
-            operands = tuple(map(self._operand, inputs[:1] if is_view else inputs))
-            for index, value in enumerate(node.outputs):
-                if node.op_type in MAY_GO:
-                    self._kinds[value] = self._kinds.get(inputs[0], inputs[0])
-                    continue
-                rank = len(self._analysis.current_fact(value).dims or ())
-                key = "Reshape" if is_view else node.op_type, operands, index, rank
-                self._kinds[value] = kind = numbers.setdefault(key, len(numbers))
-                makers[kind] += 1
-        return makers
+    def _visit(self, node: ir.Node, inputs: list[ir.Value]) -> None:
+        if node.op_type == "Transpose" or not self._transposed.isdisjoint(inputs):
+            self._transposed.update(node.outputs)
+        if node.op_type in MAY_GO:
+            self._kinds[node.outputs[0]] = self._kinds.get(inputs[0], inputs[0])
+            return
+        # A Transpose that moves changes the axes in attributes and in a view's other inputs.
+        is_view = node.op_type in VIEWS
+        op_type = "Reshape" if is_view else node.op_type
+        operands = tuple(map(self._operand, inputs[:1] if is_view else inputs))
+        for index, value in enumerate(node.outputs):
+            key = op_type, operands, index, len(self._analysis.current_fact(value).dims or ())
+            self._kinds[value] = kind = self._numbers.setdefault(key, len(self._numbers))
+            self._makers[kind] += 1
 
     def _operand(self, value: ir.Value) -> Hashable:
         fact = self._analysis.current_fact(value)
         if fact.elements is not None:
             return fact.elements
-        tensor = graphs.constant_tensor(value)
-        if tensor is not None and tensor.size <= _MAX_SHARED_ELEMENTS:
-            return fact.dims, fact.dtype
+        shape = static(fact.dims) if is_constant(value, self._analysis.model) else None
+        if shape is not None and math.prod(shape) <= _MAX_SHARED_ELEMENTS:
+            return shape, fact.dtype
         return self._kinds.get(value, value)
