@@ -1,4 +1,4 @@
-"""Turning drafts into nodes, for the passes that write a graph without the engine."""
+"""Turning drafts into nodes without the engine, and handing on a node's or a value's notes."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._dims.poly import TooLarge
 from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.node_forms import require_no_new_form
+from onnx_reshape_rules._emit.nodes import describe_like
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.budget import Budget
 from onnx_reshape_rules._engine.changes import Change, Journal
@@ -188,9 +189,7 @@ class Engine:
         new.const_value = constant
         if old.is_graph_output() or old.type is not None:
             new.type, new.shape = old.type, old.shape
-        new.doc_string = old.doc_string
-        new.metadata_props.update(old.metadata_props)
-        new.meta.update(old.meta)
+        describe_like(old, new)
 
 
 def proposal(rule: Proposer, site: Site) -> Patch:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._emit.nodes import describe_like
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.layout import Perm, inverted
 from onnx_reshape_rules._model import graphs
@@ -134,9 +135,8 @@ def _transpose_output(analysis: Analysis, old: ir.Value, perm: Perm, names: Name
     graph.extend(nodes)
     new = nodes[-1].outputs[0]
     new.name, new.type, new.shape = name, old.type, _permuted(old.shape, perm)
-    new.doc_string, old.shape = old.doc_string, None
-    new.metadata_props.update(old.metadata_props)
-    new.meta.update(old.meta)
+    describe_like(old, new)
+    old.shape = None
     for index in [index for index, value in enumerate(graph.outputs) if value is old]:
         graph.outputs[index] = new
 

@@ -107,7 +107,7 @@ def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> 
             )
     wrong = _wrongly_sized(pinned, now) - _wrongly_sized(pinned, before)
     for node in graphs.all_nodes(model):
-        if node.op_type in ("Shape", "Size") and not wrong.isdisjoint(node.inputs):
+        if node.op_type in graphs.READS_SHAPES_ONLY and not wrong.isdisjoint(node.inputs):
             name = graphs.label(node)
             return f"onnx infers a wrong shape, which a runtime folds into {node.op_type} {name}"
     return None
@@ -213,6 +213,6 @@ def _folded_before(analysis: Analysis, fragile: set[ir.Node]) -> set[ir.Value]:
         nodes = graphs.with_inner_nodes(node)
         if not (fragile.isdisjoint(nodes) and leading.isdisjoint(node.outputs)):
             leading.update(graphs.read_by(node))
-            if any(reader.op_type in ("Shape", "Size") for reader in nodes):
+            if any(reader.op_type in graphs.READS_SHAPES_ONLY for reader in nodes):
                 sources.update(graphs.read_by(node))
     return sources

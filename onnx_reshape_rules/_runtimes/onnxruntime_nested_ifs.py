@@ -35,7 +35,7 @@ def _deciding(analysis: Analysis) -> set[ir.Value]:
     found: set[ir.Value] = set()
     for root in graphs.roots(analysis.model) if taken else ():
         for node in root:
-            inner = [n for _, body in graphs.subgraphs(node) for n in body.all_nodes()]
+            _, *inner = graphs.with_inner_nodes(node)
             if any(map(taken.__contains__, inner)):
                 found.update(graphs.read_by(node), *(n.outputs for n in inner))
-    return set(graphs.upstream(found))
+    return graphs.upstream(found)

@@ -16,6 +16,7 @@ from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.declared import declared_dims
 from onnx_reshape_rules._dims.poly import Dim, Poly
 from onnx_reshape_rules._dims.unknowns import UNEXPLAINED
+from onnx_reshape_rules._emit.nodes import describe_like
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model.editor import Editor
@@ -39,7 +40,7 @@ class DoubtfulOutputs:
         self._analysis, self._graph = analysis, analysis.model.graph
         made = [value for value in self._graph.outputs if value.producer() is not None]
         self._unproven = {value.name for value in made if _has_unproven_size(analysis, value)}
-        self.stale = self._unproven | {value.name for value in _misnamed(analysis, made)}
+        self._stale = self._unproven | {value.name for value in _misnamed(analysis, made)}
 
     def _is_output(self, value: ir.Value) -> bool:
         return value.is_graph_output() and value.graph is self._graph
@@ -49,15 +50,15 @@ class DoubtfulOutputs:
         for output in filter(self._is_output, patch.replacements):
             maker = output.producer()
             inner = maker.inputs[0] if maker and maker.op_type == "Identity" else None
-            if output.name in self.stale and (is_copy(maker) or (inner and len(inner.uses()) > 1)):
+            if output.name in self._stale and (is_copy(maker) or (inner and len(inner.uses()) > 1)):
                 raise Declined(
                     f"the declared shape of {output.name!r} may be stale, and would spread"
                 )
             if inner and may_get_quantised(self._analysis, inner):
                 raise Declined(f"onnxruntime's optimiser would quantise the output {output.name!r}")
-        values = list(patch.replacements) if self.stale else []
+        values = list(patch.replacements) if self._stale else []
         for _ in range(_REACH):
-            for output in (v for v in values if v.name in self.stale and self._is_output(v)):
+            for output in (v for v in values if v.name in self._stale and self._is_output(v)):
                 if ends_in_two_views(output, patch) and not ends_in_two_views(output):
                     raise Declined(
                         f"the declared shape of {output.name!r} may be stale, "
@@ -76,9 +77,8 @@ class DoubtfulOutputs:
             assert producer is not None
             name, inner.name = inner.name, names.new(f"{inner.name}_inner")
             output = ir.Value(name=name, type=inner.type, shape=inner.shape)
-            output.doc_string, inner.doc_string, inner.shape = inner.doc_string, None, None
-            output.metadata_props.update(inner.metadata_props)
-            output.meta.update(inner.meta)
+            describe_like(inner, output)
+            inner.doc_string, inner.shape = None, None
             node = ir.Node("", op_type, [inner], attributes, outputs=[output])
             node.name = names.new_node(f"node_{name}")
             editor.insert_after(producer, [node])
@@ -96,7 +96,7 @@ class DoubtfulOutputs:
             can_copy = fact.dims and has_kernel("Concat", fact.dtype, opset)
             if can_copy and spread.reaches_inward(output):  # ncnn fails along axis 0
                 return "Concat", [ir.AttrInt64("axis", len(fact.dims or ()) - 1)]
-        if is_read and (output.name in self.stale or may_get_quantised(self._analysis, output)):
+        if is_read and (output.name in self._stale or may_get_quantised(self._analysis, output)):
             return "Identity", []
         return None
 

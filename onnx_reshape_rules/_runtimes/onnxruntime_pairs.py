@@ -19,7 +19,7 @@ from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._runtimes.paths import after, ends, is_copy, live_readers
 
 
-def _counts_below_zero(analysis: Analysis, first: Call) -> bool:
+def _counts_below_zero(analysis: Analysis, first: Call, readers: list[ir.Node]) -> bool:
     """Range and Gather become a Slice, to which a negative start or limit means something else."""
     if all(is_constant(value, analysis.model) for value in first.node.inputs):  # it is folded
         return False
@@ -27,18 +27,19 @@ def _counts_below_zero(analysis: Analysis, first: Call) -> bool:
     return not all(bound and first.solver.lower(bound[0]) >= 0 for bound in bounds)
 
 
-def _adds_axes(analysis: Analysis, first: Call) -> bool:
+def _adds_axes(analysis: Analysis, first: Call, readers: list[ir.Node]) -> bool:
     """`1 / x * y` becomes `y / x`, without the axes that only the 1 had."""
     return first.elements(0) == (1,) and len(first.dims(0)) > len(first.maybe_dims(1) or ())
 
 
-def _casts_for_a_norm(analysis: Analysis, first: Call) -> bool:
+def _casts_for_a_norm(analysis: Analysis, first: Call, readers: list[ir.Node]) -> bool:
     """A layer normalisation that is spelled out takes in the Cast before it, from any type."""
     result = analysis.current_fact(first.node.outputs[0]).dtype
-    return first.fact().dtype not in (ir.DataType.FLOAT16, result)
+    is_norm = any(ends(node, ("Div", "Mul", "Add"), after) for node in readers)
+    return is_norm and first.fact().dtype not in (ir.DataType.FLOAT16, result)
 
 
-_PAIRS: dict[str, tuple[list[str], Callable[[Analysis, Call], bool]]] = {
+_PAIRS: dict[str, tuple[list[str], Callable[[Analysis, Call, list[ir.Node]], bool]]] = {
     "Range": (["Gather"], _counts_below_zero),
     "Div": (["Mul"], _adds_axes),
     "Cast": (["ReduceMean", "Sub"], _casts_for_a_norm),
@@ -83,7 +84,5 @@ def _is_misfused(analysis: Analysis, first: ir.Node, readers: Iterable[ir.Node])
     (op_types, goes_wrong), readers = _PAIRS[first.op_type], list(readers)
     if sorted(node.op_type for node in readers) != op_types:
         return False
-    if "Sub" in op_types and not any(ends(node, ("Div", "Mul", "Add"), after) for node in readers):
-        return False
     call = analysis.call(first)
-    return call is not None and goes_wrong(analysis, call)
+    return call is not None and goes_wrong(analysis, call, readers)

@@ -153,6 +153,6 @@ def _measured(piece: ir.Value | None) -> ir.Value | None:
 
 def _reads_a_shape(piece: ir.Value) -> bool:
     """Such a constant may be none to onnxruntime."""
-    sizes = ("Shape", "Size")
+    sizes = graphs.READS_SHAPES_ONLY
     found = graphs.upstream([piece], lambda value: any(_maker(value, op) for op in sizes))
     return any(_maker(value, op) for value in found for op in sizes)

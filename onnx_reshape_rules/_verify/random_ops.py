@@ -58,7 +58,7 @@ def _sources(graph: ir.Graph) -> Iterator[ir.Node]:
             continue
         seen.add(node)
         yield node
-        if node.op_type not in ("Shape", "Size"):
+        if node.op_type not in graphs.READS_SHAPES_ONLY:
             bodies = sorted(graphs.subgraphs(node), key=lambda named: named[0])
             inner = [output for _, body in bodies for output in body.outputs]
             pending += reversed([*node.inputs, *inner])

@@ -112,7 +112,6 @@ def float16_outputs(analysis: Analysis) -> set[str]:
 
     rounded: set[ir.Value | None] = set()
     for node in analysis.model.graph:
-        inner = (n for _, body in graphs.subgraphs(node) for n in body.all_nodes())
-        if rounds(node) or any(not rounded.isdisjoint(n.inputs) for n in (node, *inner)):
+        if rounds(node) or not rounded.isdisjoint(graphs.read_by(node)):
             rounded.update(node.outputs)
     return {str(value.name) for value in analysis.model.graph.outputs if value in rounded}

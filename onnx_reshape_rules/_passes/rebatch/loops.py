@@ -38,10 +38,8 @@ class _Rows(NamedTuple):
 def loop_over_samples(lifter: Lifter, part: Sequence[ir.Node]) -> None:
     """Writes the Loop, and makes its outputs stand for those of the part."""
     follower, outer, analysis = lifter.follower, lifter.writer, lifter.follower.analysis
-    scope, members = analysis.scope(part[0].graph), {*part}
-    members.update(
-        n for node in part for _, body in graphs.subgraphs(node) for n in body.all_nodes()
-    )
+    scope = analysis.scope(part[0].graph)
+    members = {inner for node in part for inner in graphs.with_inner_nodes(node)}
     assert scope is not None
     inner = Writer(scope, outer.names, outer)
 
