@@ -6,7 +6,7 @@ from onnx_reshape_rules._cli.main import main
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="enumerate all small cases")
     parser.addoption("--shrink", action="store_true", help="shrink a failing program; slow")
-    parser.addoption("--programs", type=int, default=90, help="how many random programs to try")
+    parser.addoption("--programs", type=int, default=120, help="how many random programs to try")
 
 
 @pytest.fixture

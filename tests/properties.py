@@ -144,7 +144,8 @@ def _is_refused(model, pins, kept):
         # A range may end beyond the sizes that work, and empty inputs do not save a pin.
         is_range = any(isinstance(sizes, range) for sizes in pins.get("dims", {}).values())
         if not is_range and any(all(map(np.size, feed.values())) for feed, _ in kept):
-            assert re.search("runtime checks|would not load|runtime folds", str(error)), error
+            reasons = "runtime checks|would not load|runtime folds|`cleanup` prevents"
+            assert re.search(reasons, str(error)), error
         return True
     return False
 

@@ -21,8 +21,9 @@ EXPORTS = sorted((DATA / "exports").glob("*.onnx"))
 onnxruntime.set_default_logger_severity(4)
 
 # Python 3.10 gets no onnxruntime past 1.23, which is no oracle for the edges of every op.
+IS_RECENT = Version(onnxruntime.__version__) >= Version("1.32")
 needs_recent_onnxruntime = pytest.mark.skipif(
-    Version(onnxruntime.__version__) < Version("1.32"),
+    not IS_RECENT,
     reason="older onnxruntime lacks new opsets, and crashes on many empty tensors",
 )
 

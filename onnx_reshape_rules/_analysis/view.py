@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._dims.poly import Dims, static
-from onnx_reshape_rules._model.graphs import is_overridable
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.facts import UNKNOWN
 from onnx_reshape_rules._ops.views import allowzero_of
@@ -63,12 +63,3 @@ def _entries(call: Call, op_type: str) -> Dims | None:
     except NotKnown:
         return None
     return None if axes is None else tuple(axes)
-
-
-def is_constant(value: ir.Value | None, model: ir.Model) -> bool:
-    if value is None:
-        return False
-    producer = value.producer()
-    if producer is None:
-        return value.is_initializer() and not is_overridable(value, model)
-    return producer.op_type == "Constant" and not producer.domain

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions
 from onnx_reshape_rules._analysis.batch import dynamic_batches, merged_batch
-from onnx_reshape_rules._analysis.view import VIEW_OPS, View, is_constant, view_of
+from onnx_reshape_rules._analysis.constants import is_constant
+from onnx_reshape_rules._analysis.view import VIEW_OPS, View, view_of
 from onnx_reshape_rules._check.cures import LOOK_UPSTREAM, REPAIR, Cures
 from onnx_reshape_rules._check.findings import Finding, Severity, about_node
 from onnx_reshape_rules._dims.naming import dim_text, shape_text

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._model import graphs
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
+from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._engine.site import Proposer, Site
 from onnx_reshape_rules._layouts.forms import Forms

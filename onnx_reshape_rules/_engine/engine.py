@@ -23,6 +23,7 @@ from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.editor import Editor
 from onnx_reshape_rules._model.names import Names, rename_shadowing_values
+from onnx_reshape_rules._ops.call import NotKnown
 from onnx_reshape_rules._runtimes.guards import Mend, mends_for, require_harmless
 from onnx_reshape_rules._runtimes.onnxruntime_annotations import drop_doubtful_sizes
 from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
@@ -198,6 +199,8 @@ def proposal(rule: Proposer, site: Site) -> Patch:
         patch = rule.propose(site)
     except TooLarge as cause:
         raise Declined(str(cause)) from None
+    except NotKnown:
+        raise Declined("a rank, an attribute or a constant of the node is unknown") from None
     if not isinstance(patch, Patch):
         raise TypeError(f"{rule.name}.propose must return site.replace(...) or raise Declined")
     require_valid(site, patch)

@@ -91,6 +91,11 @@ def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
     return [node, *[inner for _, body in subgraphs(node) for inner in body.all_nodes()]]
 
 
+def operands(node: ir.Node) -> Sequence[ir.Value | None]:
+    """A node's inputs, without CastLike's second, of which it reads only the type."""
+    return node.inputs[:1] if qualified_op(node) == "CastLike" else node.inputs
+
+
 def read_by(node: ir.Node) -> Iterator[ir.Value]:
     """The values that a node reads, and those that its bodies do."""
     return (v for reader in with_inner_nodes(node) for v in reader.inputs if v is not None)

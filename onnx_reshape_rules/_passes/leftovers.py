@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._backends.tensors import obstacles
 from onnx_reshape_rules._emit.node_forms import node_forms
 from onnx_reshape_rules._engine.engine import proposal

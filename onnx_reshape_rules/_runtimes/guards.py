@@ -14,9 +14,9 @@ from onnx_reshape_rules._runtimes.onnx_checker import Rehearsal
 from onnx_reshape_rules._runtimes.onnxruntime_expand import SliceEmptyAxes
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import require_kernels, require_same_packing
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import KeepSumsUnfused
+from onnx_reshape_rules._runtimes.onnxruntime_neighbours import PartNeighbours, require_parted
 from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import require_undecided
 from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
-from onnx_reshape_rules._runtimes.onnxruntime_pairs import PartPairs, require_parted
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import TieLooseEnds
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import WrapTargets, require_wrapped
 
@@ -31,7 +31,7 @@ class Mend(Protocol):
 
 
 def mends_for(original: Analysis) -> list[Mend]:
-    relative = (WrapTargets, TieLooseEnds, KeepSumsUnfused, PartPairs)
+    relative = (WrapTargets, TieLooseEnds, KeepSumsUnfused, PartNeighbours)
     return [*(mend(original) for mend in relative), SliceEmptyAxes()]
 
 

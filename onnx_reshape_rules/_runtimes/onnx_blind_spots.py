@@ -13,8 +13,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._analysis.declared import declared_dims
-from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined

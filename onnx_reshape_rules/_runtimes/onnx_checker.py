@@ -69,10 +69,14 @@ class Rehearsal:
                 self._seen[new] = self._seen[old]
             if is_changed or tensor is not None:
                 pending |= self._readers([old])
+        changed: set[ir.Value] = set()
         while pending:
             del pending[node := next(iter(pending))]
             if patch.replacements.keys().isdisjoint(node.outputs):
-                pending |= self._readers(self._infer(node))
+                changed.update(outputs := self._infer(node))
+                pending |= self._readers(outputs)
+        if not changed.isdisjoint(patch.existing_values()):  # one new node leads to another
+            self._rehearse(patch)
 
     def _readers(self, values: Iterable[ir.Value]) -> dict[ir.Node, None]:
         users = [user for value in values for user in value.consumers()]

@@ -13,8 +13,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._analysis.malformed import onnx_objection
-from onnx_reshape_rules._analysis.view import is_constant
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call
@@ -23,6 +23,7 @@ from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrong
 from onnx_reshape_rules._runtimes.onnxruntime_expand import dropped_expands
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import wrongly_fused
 from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, Readings, Serialiser, readings
+from onnx_reshape_rules._runtimes.onnxruntime_neighbours import fused_once_known
 from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import taken_branches
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import loose_ends
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import read_by_names
@@ -81,6 +82,12 @@ def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> 
     if not is_cleaned and (expands := dropped_expands(pinned)):
         for node in expands.keys() - dropped_expands(_unpinned(pinned, unpinned)):
             return f"onnxruntime would drop Expand {graphs.label(node)}; `cleanup` prevents that"
+    if not is_cleaned and (between := fused_once_known(pinned)):
+        free = _unpinned(pinned, unpinned)
+        for value in (v for v in between if _sizes(pinned, v) != _sizes(free, v)):
+            return (
+                f"onnxruntime would fuse the ops at {value.name} wrongly; `cleanup` prevents that"
+            )
     taken = taken_branches(pinned)
     is_pruned = is_cleaned and not culprits and (taken or pinned.dead)
     pruning = Pruning(pinned.dead, taken) if is_pruned else None
@@ -121,6 +128,12 @@ def _fatal(analysis: Analysis, is_cleaned: bool) -> set[tuple[ir.Node, object]]:
     return {(n, tuple((static(f.dims), static(f.elements)) for f in facts[n])) for n in nodes}
 
 
+def _sizes(analysis: Analysis, value: ir.Value) -> object:
+    """What a fusion may wait for: the rank, or all dims as numbers."""
+    dims = analysis.fact(value).dims
+    return dims is None, static(dims)
+
+
 def _unpinned(pinned: Analysis, unpinned: DeclaredShapes) -> Analysis:
     with _declared(pinned, unpinned):
         free = dataclasses.replace(pinned.assumptions, dims=None)
@@ -154,10 +167,11 @@ def declare_what_loads(
     """
     sums = wrongly_fused(analysis)
     fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed, *sums]
-    fragile += dropped_expands(analysis)
+    between = fused_once_known(analysis)
+    fragile += [*dropped_expands(analysis), *filter(None, map(ir.Value.producer, between))]
     inner = (*analysis.failures, *taken_branches(analysis))
     fragile += [node for node in inner if node.graph is not analysis.model.graph]
-    kept_dynamic = _folded_before(analysis, set(fragile))
+    kept_dynamic = _folded_before(analysis, set(fragile)).union(between)
     kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
     scans, kept_unnamed = empty_scans(analysis), read_by_names(analysis)
     is_risky = bool(fragile or scans or kept_dynamic or kept_unnamed)
@@ -171,6 +185,7 @@ def declare_what_loads(
         for index, reading in enumerate((read.runtime, read.propagating)):
             shapes = reading.shapes() if kept_dynamic or scans else {}
             found.update((index, v) for v in kept_dynamic if static(shapes.get(str(v.name))))
+            found.update((index, "rank", value) for value in between if value.name in shapes)
             found.update((index, value, shapes.get(str(value.name))) for value in scans)
         return found | read.runtime.dim_names(kept_unnamed)
 

@@ -112,7 +112,7 @@ def _fourier(call: Call) -> bool:
 
 
 def _concat(call: Call) -> bool:
-    """The kernel does not compare the other dims of an empty input."""
+    """It takes the other dims of an empty input, which the kernel does not even compare."""
     data = call.facts[2::3] if call.node.domain else call.facts
     if call.node.op_type == "ConcatFromSequence":
         data = list(call.fact().items or ())
@@ -121,7 +121,7 @@ def _concat(call: Call) -> bool:
         return False
     axis = None if stacks else normalized(call.attr("axis"), len(shapes[0]))
     return any(
-        len({size for size in sizes if isinstance(size, int)}) > 1
+        len({size for size in sizes if isinstance(size, int) or 0 in sizes}) > 1
         for index, sizes in enumerate(zip(*shapes))
         if index != axis
     )

@@ -16,9 +16,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import stored_tensor
 from onnx_reshape_rules._layouts.frames import Crossing, Frame, Slot, frame_dims, is_in_order
-from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call
 from onnx_reshape_rules._ops.roles import Role
 
@@ -81,8 +80,8 @@ def signs_zeros_by_layout(
 
 def _zeros(analysis: Analysis, value: ir.Value | None) -> set[str]:
     """Which of the two zeros a tensor may hold."""
-    tensor = graphs.constant_tensor(value) if value and is_constant(value, analysis.model) else None
-    if tensor is None or isinstance(tensor, ir.ExternalTensor):
+    tensor = stored_tensor(value, analysis.model) if value else None
+    if tensor is None:
         return {"0", "-0"}
     array = tensor.numpy()
     return {"-0" if sign else "0" for sign in set(np.signbit(array[array == 0]).tolist())}

@@ -10,7 +10,7 @@ import functools
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._emit.builder import Draft
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined

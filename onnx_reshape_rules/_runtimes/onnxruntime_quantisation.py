@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant, stored_tensor
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.patch import Patch
@@ -44,7 +44,7 @@ class TieLooseEnds:
                 builder, (_, scale, zero) = Builder(_FIRST_OPSET), source.inputs
                 if node.op_type == "Add":
                     tied = builder.node("Sum", *node.inputs)
-                elif _round_trips(scale):
+                elif round_trips(scale, analysis.model):
                     levels = builder.node("QuantizeLinear", node.outputs[0], scale, zero)
                     tied = builder.node("DequantizeLinear", levels, scale, zero)
                 else:
@@ -52,12 +52,12 @@ class TieLooseEnds:
                 yield node, Patch(builder.drafts, {node.outputs[0]: tied})
 
 
-def _round_trips(scale: ir.Value | None) -> bool:
-    """Whether quantising again gives each level back."""
-    tensor = graphs.constant_tensor(scale) if scale else None
-    if tensor is None or isinstance(tensor, ir.ExternalTensor):
+def round_trips(scale: ir.Value | None, model: ir.Model) -> bool:
+    """Whether it is one constant scale, under which quantising again gives each level back."""
+    tensor = stored_tensor(scale, model) if scale else None
+    if tensor is None or tensor.size != 1 or tensor.dtype != ir.DataType.FLOAT:
         return False
-    return tensor.dtype == ir.DataType.FLOAT and 1e-30 < tensor.numpy().item() < 1e30
+    return bool(1e-30 < tensor.numpy().item() < 1e30)
 
 
 def loose_ends(analysis: Analysis) -> dict[ir.Node, ir.Node]:
@@ -90,7 +90,7 @@ def _fused_add(analysis: Analysis, product: ir.Node) -> ir.Node | None:
     if product.op_type != "MatMul" or len(product.inputs) != 2:
         return None
     data, weights = (static(analysis.current_fact(v).dims) if v else None for v in product.inputs)
-    users = list(live_readers(analysis, product.outputs[0]))
+    users = live_readers(analysis, product.outputs[0])
     is_fused = data and weights and len(data) != 2 == len(weights) and len(users) == 1
     return users[0] if is_fused and users[0].op_type == "Add" else None
 

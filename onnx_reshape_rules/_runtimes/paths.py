@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._dims.poly import static
+from onnx_reshape_rules._model import graphs
 
 MAY_BE_IDLE = ("Cast", "Dropout", "Identity")
 """onnxruntime removes these first where they change nothing, and `x * 1` and the like too."""
@@ -47,26 +49,75 @@ def _past_casts(node: ir.Node, neighbours: Neighbours) -> list[ir.Node]:
 
 
 def is_copy(node: ir.Node | None) -> bool:
-    """Whether it is a Concat of one input, which changes nothing and which onnxruntime keeps."""
-    return node is not None and node.op_type == "Concat" and len(node.inputs) == 1
+    """Whether it is a Concat or a Sum of one input, which changes nothing and which stays."""
+    return node is not None and node.op_type in ("Concat", "Sum") and len(node.inputs) == 1
 
 
-def live_readers(analysis: Analysis, value: ir.Value) -> Iterator[ir.Node]:
-    """The nodes that read a value once the idle ones are gone."""
-    pending = [value]
-    while pending:
-        for node in (value := pending.pop()).consumers():
-            if _is_idle(analysis, node, value):
-                pending.append(node.outputs[0])
-            elif node not in analysis.dead:
-                yield node
+def live_readers(analysis: Analysis, value: ir.Value) -> list[ir.Node]:
+    return Pruned(analysis).readers(value)
 
 
-def _is_idle(analysis: Analysis, node: ir.Node, data: ir.Value) -> bool:
-    fact = analysis.current_fact
-    if any(value.is_graph_output() for value in node.outputs):  # so it is not removed
-        return False
-    if node.op_type in _NEUTRAL:
-        others = [fact(value).elements for value in node.inputs if value and value is not data]
-        return others == [_NEUTRAL[node.op_type]]
-    return node.op_type in MAY_BE_IDLE and fact(node.outputs[0]).dtype == fact(data).dtype
+class Pruned:
+    """The graph once the optimiser has removed idle nodes, and folded the Shapes of static tensors.
+
+    `gone` counts as idle too.
+    """
+
+    def __init__(self, analysis: Analysis, gone: ir.Node | None = None) -> None:
+        self.analysis, self._gone = analysis, gone
+
+    def readers(self, value: ir.Value) -> list[ir.Node]:
+        found, pending = [], [value]
+        while pending:
+            for node in (value := pending.pop()).consumers():
+                if self._is_idle(node, value):
+                    pending.append(node.outputs[0])
+                elif node not in self.analysis.dead and not self._is_folded(node, value):
+                    found.append(node)
+        return found
+
+    def source(self, value: ir.Value | None) -> ir.Value | None:
+        """The value that is read in place of this one."""
+        while value is not None and (node := value.producer()):
+            data = next((v for v in node.inputs if v and self._is_idle(node, v)), None)
+            if data is None:
+                break
+            value = data
+        return value
+
+    def maker(self, value: ir.Value | None, op_type: str) -> ir.Node | None:
+        node = source.producer() if (source := self.source(value)) else None
+        return node if node and node.op_type == op_type and not node.domain else None
+
+    def chain(self, first: ir.Node, *op_types: str) -> list[ir.Node]:
+        """`first` and nodes of these ops, if each is all that needs the one before it."""
+        nodes = [first]
+        for op_type in op_types:
+            value = nodes[-1].outputs[0]
+            readers = [] if value.is_graph_output() else self.readers(value)
+            if [node.op_type for node in readers] != [op_type]:
+                return []
+            nodes += readers
+        return nodes
+
+    def _is_folded(self, node: ir.Node, data: ir.Value) -> bool:
+        is_measure = node.op_type in graphs.READS_SHAPES_ONLY
+        return is_measure and static(self.analysis.current_fact(data).dims) is not None
+
+    def _is_idle(self, node: ir.Node, data: ir.Value) -> bool:
+        fact = self.analysis.current_fact
+        if any(value.is_graph_output() for value in node.outputs):  # so it is not removed
+            return False
+        if node.op_type in _NEUTRAL:
+            others = [fact(value).elements for value in node.inputs if value and value is not data]
+            is_commuted = data is not node.inputs[0] and node.op_type in ("Sub", "Div")
+            return others == [_NEUTRAL[node.op_type]] and not is_commuted
+        if data is not node.inputs[0]:
+            return False
+        if node.op_type == "Expand" and (shape := node.inputs[-1]):
+            is_static = static(fact(shape).elements) is not None
+            return is_static and fact(node.outputs[0]).dims == fact(data).dims
+        is_same_type = (
+            node.op_type in MAY_BE_IDLE and fact(node.outputs[0]).dtype == fact(data).dtype
+        )
+        return is_same_type or node is self._gone

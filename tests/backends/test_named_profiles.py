@@ -111,6 +111,14 @@ def test_ggmlr_gets_a_softmax_that_names_its_last_axis(entry_point, axis, transp
     assert_contract(model, rewritten, feeds_at(model, (0, 1, 3, 19)))
 
 
+def test_a_softmax_of_unknown_rank_is_no_obstacle_to_that():
+    model = parse("""(float[6] x, int64[K] t) => (float[?,?] y) {
+        r = Reshape(x, t) s = Softmax<axis=0>(r) y = Flatten(s) }""")
+    result = cleanup(model, backend="ggmlr")
+    assert op_types(result)[:2] == ["Reshape", "Softmax"]
+    assert_contract(model, result, feeds_at(model, t=[2, 3]))
+
+
 def test_ggmlr_gets_size_arithmetic_that_it_can_follow():
     model = parse("""(float[N] x) => (int64 n, int64[2] t) <int64[0] none = {}, int64[1] a = {0}> {
         s = Shape(x) n = Squeeze(s, a) t = Concat<axis=0>(s, none, s) }""")

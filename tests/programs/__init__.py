@@ -1,11 +1,11 @@
-"""Random programs of three kinds: reshape-like ops, layouts with ops between them, and any op."""
+"""Random programs: of reshape-like ops, of layouts, of any op, and of what onnxruntime fuses."""
 
 import functools
 
 import onnx
 from onnx import TensorProto, helper
 
-from tests.programs import between, control, layouts, views
+from tests.programs import between, control, fusable, layouts, views
 from tests.programs.body import Body, Tensor, info
 from tests.programs.borrowed import around_an_op
 from tests.programs.element_types import retyped
@@ -52,6 +52,18 @@ def of_any_op(rng):
     return _grown(*start, steps=rng.randint(1, 2)) if start else of_views(rng)
 
 
+def of_fusions(rng):
+    outer = [rng.choice([name, name, 1, 2, fusable.WIDTH]) for name in "AB"]
+    shape = [
+        *rng.choice([outer[:1], outer, outer, [outer[0], fusable.WIDTH, outer[1]]]),
+        fusable.WIDTH,
+    ]
+    tensor = Tensor("x", tuple(layouts.REFERENCE.get(dim, dim) for dim in shape))
+    body = Body(rng, rng.choice(OPSETS), [tensor], fusable.MOVES)
+    imports = [helper.make_opsetid("", body.opset)]
+    return _grown(body, [info("x", shape)], imports, steps=rng.randint(1, 2))
+
+
 def _grown(body, inputs, imports, steps):
     last = body.grow(steps)
     made = {name for node in body.nodes for name in node.output}
@@ -72,7 +84,7 @@ def _grown(body, inputs, imports, steps):
     )
 
 
-KINDS = {"views": of_views, "layouts": of_layouts, "any op": of_any_op}
+KINDS = {"views": of_views, "layouts": of_layouts, "any op": of_any_op, "fusions": of_fusions}
 """Each takes a `random.Random`, or Hypothesis's stand-in for one, which shrinks."""
 
 

@@ -20,6 +20,7 @@ from tests.ops.op_models import build
 from tests.runtimes.test_wrong_shapes import inference_goes_wrong, with_inputs
 from tests.support import (
     DATA,
+    IS_RECENT,
     feeds_at,
     load,
     needs_recent_onnxruntime,
@@ -70,10 +71,13 @@ NEW_BUGS = (
     *("an Add is fused with a normalisation of two axes", "or with one that has a single scale"),
 )
 """onnx 1.22 and onnxruntime 1.23 do not have these, or do not run the model at all."""
+OLD_BUGS = ("an epsilon that comes first",)
+"""onnxruntime 1.32 no longer has these."""
 
 
 def each(name, bugs):
     marks = dict.fromkeys(NEW_BUGS, needs_recent_onnxruntime)
+    marks |= dict.fromkeys(OLD_BUGS, pytest.mark.skipif(IS_RECENT, reason="the bug is gone"))
     return pytest.mark.parametrize(name, [pytest.param(b, marks=marks.get(b, ())) for b in bugs])
 
 
@@ -161,7 +165,21 @@ DENSE = """(float[N,2,K,2] x) => (float[?,?] y) <float[2,2] w = {1,2,3,4}, float
     e = Shape(a) h = Gather(e, third) k = Unsqueeze(h, zero) p = Concat<axis=0>(rest, k, two)
     r = Reshape(a, p) s = Shape(r) g = Gather(s, first) n = Unsqueeze(g, zero)
     t = Concat<axis=0>(n, rest) y = Reshape(%s, t) }"""
+NORM = """(float[N,4] x) => (float[?,?] y) <float two = {2}, float four = {4}, float small = {0.1},
+    float[4] w = {1,2,3,4}, int64[1] last = {-1}> { m = ReduceMean(x, last) d = Sub(x, m)
+    a = Pow(d, two) %s v = ReduceMean(b, last) e = Add(v, small) q = Sqrt(e) o = Div(d, q)
+    k = Mul(o, w) y = Add(k, w) }"""
 NEIGHBOURS = {
+    "a fourth power for a square": NORM.replace("d, two", "d, four"),
+    "an epsilon that comes first": NORM.replace("v, small", "small, v"),
+    "a mean less the data": NORM.replace("Sub(x, m)", "Sub(m, x)"),
+    "an epsilon that adds an axis": NORM.replace("float small", "float[1,1,1] small").replace(
+        "?,?", "?,?,?"
+    ),
+    "two quantised pairs": """(float[N,4] x) => (float[?,?] y) <float fine = {0.05},
+        float coarse = {0.3}, uint8 z = {100}> { p = QuantizeLinear(x, fine, z)
+        a = DequantizeLinear(p, fine, z) %s q = QuantizeLinear(b, coarse, z)
+        y = DequantizeLinear(q, coarse, z) }""",
     "a Range and a Gather": """(float[N,4] x) => (float[?,?] y)
         <int64 first = {0}, int64 back = {-1}> { s = Shape(x) n = Gather(s, first)
         last = Add(n, back) a = Range(last, back, back) %s y = Gather(x, b) }""",
@@ -226,6 +244,15 @@ def test_the_optimiser_of_onnxruntime(bug):
     model = parse(ONLY_WRONG_WHEN_OPTIMISED[bug], opset=21)
     expected = runs(model, feeds_at(model, (0, 2)))
     assert len(optimised_runs(model, expected)) < len(expected)
+
+
+CLIPPED = """(float[N] x) => (float[?] y) { a = Relu(x) %s y = Clip<min=-2.0, max=-1.0>(b) }"""
+
+
+@needs_recent_onnxruntime
+def test_onnxruntime_fuses_a_relu_into_a_clip_that_ends_below_it():
+    with pytest.raises(Exception, match="min_ <= max_"):
+        session(parse(CLIPPED % "b = Identity(a)", opset=10), optimised=True)
 
 
 def test_onnxruntime_has_no_unsqueeze_for_float8():

@@ -253,6 +253,14 @@ def test_a_rule_does_not_restate_an_op_that_onnx_gets_wrong():
     assert_unharmed(model, cleanup(model), feeds_at(model))
 
 
+def test_the_checker_is_asked_about_a_new_node_that_follows_from_another():
+    text = """(float[4,2,4] x) => (float[-1,-1,?] y) { u = Unsqueeze<axes=[0]>(x)
+        v = Squeeze<axes=[0]>(u) c = Cos(v) s = Shape(c) r = Reshape(c, s)
+        t = Transpose<perm=[0,2,1]>(r) m = MatMul(v, t) p = Softmax<axis=1>(m) y = MatMul(p, v) }"""
+    model = parse(text, opset=12)
+    assert_unharmed(model, optimize(model), feeds_at(model), 1e-5)
+
+
 def test_the_checker_is_asked_although_dead_nodes_are_gone():
     model = parse("""(float[2,-1] x) => (float[-1,-1] y) {
         s = Shape(x) t = Concat<axis=0>(s) r = Reshape(x, t) y = Transpose(r) dead = Neg(r) }""")

@@ -7,7 +7,7 @@ from onnxscript import rewriter
 from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, rules
 from tests.judge import assert_unharmed, optimised_runs
 from tests.rules.layouts.models import build
-from tests.runtimes.test_bugs import DENSE, NEIGHBOURS, NESTED_IFS
+from tests.runtimes.test_bugs import CLIPPED, DENSE, NEIGHBOURS, NESTED_IFS, NORM
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
     ENTRY_POINTS,
@@ -187,6 +187,54 @@ def test_ops_that_would_be_fused_wrongly_stay_apart(entry_point, pair):
     assert op_types(entry_point(result)) == op_types(result)
 
 
+IDLE = "t = Shape(a) b = Reshape(a, t)"
+
+
+@each_entry_point
+@pytest.mark.parametrize("scalar", [False, True])
+def test_so_do_a_relu_and_a_clip_that_ends_below_it(entry_point, scalar):
+    text = CLIPPED.replace("[N]", "").replace("[?]", "") if scalar else CLIPPED
+    model = parse(text % "u = Unsqueeze<axes=[0]>(a) b = Squeeze<axes=[0]>(u)", opset=10)
+    result = entry_point(model)
+    assert "Squeeze" not in op_types(result)
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 3)))
+
+
+@pytest.mark.parametrize("pair", NEIGHBOURS)
+def test_ops_that_were_fused_in_the_original_stay_neighbours(pair):
+    text = NEIGHBOURS[pair].replace("(b, ", "(a, ").replace(", b)", ", a)") % "dead = Neg(x)"
+    assert "Concat" not in op_types(cleanup(parse(text)))
+
+
+@pytest.mark.parametrize(
+    "text", [NORM, NEIGHBOURS["two quantised pairs"].replace("0.3", "0.05")], ids=["norm", "pairs"]
+)
+def test_ops_that_are_fused_rightly_become_neighbours(text):
+    model = parse(text % IDLE)
+    result = cleanup(model)
+    assert not {"Concat", "Reshape"} & {*op_types(result)}
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 3)))
+
+
+@pytest.mark.parametrize("pair", ["a mean less the data", "two quantised pairs"])
+def test_infer_shapes_refuses_a_pin_that_makes_them_neighbours(pair):
+    model = parse(NEIGHBOURS[pair] % "t = Shape(a) b = Expand(a, t)")
+    with pytest.raises(ValueError, match=r"would fuse the ops at \w+ wrongly"):
+        infer_shapes(model, dims={"N": 2})
+    assert_right_when_optimised(model, cleanup(model, dims={"N": 2}), feeds_at(model, (2,)))
+
+
+def test_infer_shapes_holds_back_the_rank_by_which_a_normalisation_is_found():
+    text = NEIGHBOURS["a fourth power for a square"].replace("last = {-1}", "last = {1}")
+    hidden = "(float[N,4] g) => (float[?,?] y)"
+    start = "{ s = Shape(g) n = Size(s) r = Range(zero, n, one) t = Gather(s, r) x = Reshape(g, t)"
+    text = text.replace("(float[N,4] x) => (float[?,?] y)", hidden).replace("{ m =", f"{start} m =")
+    model = parse(
+        text.replace("<float", "<int64 zero = {0}, int64 one = {1}, float") % "b = Identity(a)"
+    )
+    assert_right_when_optimised(model, infer_shapes(model), feeds_at(model, (1, 3)))
+
+
 def test_a_range_that_counts_up_from_zero_may_meet_its_gather():
     text = NEIGHBOURS["a Range and a Gather"].replace("last, back, back", "first, n, on")
     text = text.replace("int64 back", "int64 on = {1}, int64 back")
@@ -266,6 +314,13 @@ FATAL_PINS = {
 def test_a_pin_that_only_onnxruntime_trips_over_is_refused(op_type):
     with pytest.raises(ValueError, match=op_type):
         infer_shapes(parse(FATAL_PINS[op_type]), dims={"N": 1, "K": 0})
+
+
+def test_so_is_one_that_leaves_a_concat_an_empty_input_beside_a_dynamic_one():
+    model = parse("""(uint8[N,2] x, uint8[K,3] v) => (int64[2] y) <float s = {1}, uint8 z = {0}> {
+        c = com.microsoft.QLinearConcat<axis=1>(s, z, x, s, z, v, s, z) y = Shape(c) }""")
+    with pytest.raises(ValueError, match="QLinearConcat"):
+        infer_shapes(model, dims={"N": 0})
 
 
 @pytest.mark.parametrize("entry_point", [cleanup, optimize, infer_shapes])

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.constants import stored_tensor
 from onnx_reshape_rules._model import graphs, private
 from onnx_reshape_rules._model.names import Names, renamable, rename_shadowing_values
-from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._general.merge_equal_nodes import tensor_key
 
 

@@ -88,8 +88,7 @@ class Dependence:
 
 
 def _read_for_values(node: ir.Node) -> Iterable[ir.Value | None]:
-    """CastLike reads only the type of its second input."""
-    return node.inputs[:1] if graphs.qualified_op(node) == "CastLike" else graphs.read_by(node)
+    return graphs.read_by(node) if graphs.subgraphs(node) else graphs.operands(node)
 
 
 def outer_values(node: ir.Node) -> list[ir.Value]:

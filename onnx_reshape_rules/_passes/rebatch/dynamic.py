@@ -173,8 +173,7 @@ class _Uniformity:
 
     def _spread(self, call: Call) -> None:
         node, op = call.node, graphs.qualified_op(call.node)
-        given = node.inputs[:1] if op == "CastLike" else node.inputs
-        inputs = {index: value for index, value in enumerate(given) if value is not None}
+        inputs = {index: value for index, value in enumerate(graphs.operands(node)) if value}
         shown = OPS[op].sizes if op in _SIZES_SHOW else ()
         sizes = {i for i, value in inputs.items() if value in self._sizes and i not in shown}
         numbers = {index for index, value in inputs.items() if value in self._numbers}

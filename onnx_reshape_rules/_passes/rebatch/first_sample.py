@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
+from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import divide_exactly, static
 from onnx_reshape_rules._layouts.factors import (
     Place,

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import VIEW_OPS, is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
+from onnx_reshape_rules._analysis.view import VIEW_OPS
 from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import RANDOM_OPS

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.assumptions import Assumptions, InputShapes
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._engine.sweep import settle
 from onnx_reshape_rules._layouts.backend import ANY_BACKEND
 from onnx_reshape_rules._model import graphs

@@ -20,7 +20,7 @@ class SoftmaxOnLastAxis(Rule):
     def propose(self, site: Site) -> Patch:
         if site.opset < 13:
             raise Declined("before opset 13, a Softmax is meant to merge the axes that follow")
-        data, rank = site.node.inputs[0], len(site.call.dims())
+        data, rank = site.node.inputs[0], len(site.shape(site.node.outputs[0]))
         axis = site.call.attr("axis", -1) % max(rank, 1)
         if axis >= rank - 1 and ("axis" in site.node.attributes or rank <= 2):
             raise Declined("the Softmax names its last axis already")

@@ -6,36 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import stored_tensor
 from onnx_reshape_rules._dims.poly import Poly, static
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs, private
-from onnx_reshape_rules._model.limits import MAX_TRACKED_ELEMENTS
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES
-
-
-def stored_tensor(value: ir.Value, model: ir.Model) -> ir.TensorProtocol | None:
-    """The numbers of a Constant or an initializer. None for a default, and for weights on disk."""
-    node = value.producer()
-    if not is_constant(value, model) or (
-        node and (graphs.has_reference(node) or not _NUMERIC.issuperset(node.attributes))
-    ):
-        return None
-    tensor = graphs.constant_tensor(value)
-    if tensor is None or tensor.dtype.is_string():
-        return None
-    if isinstance(tensor, ir.ExternalTensor):
-        if tensor.size > MAX_TRACKED_ELEMENTS or not tensor.base_dir:
-            return None
-        try:
-            tensor.numpy()
-        except (OSError, ValueError):  # onnx_ir reads through no link that leaves the folder
-            return None
-    return tensor
-
-
-_NUMERIC = frozenset({"value", "value_float", "value_floats", "value_int", "value_ints"})
 
 
 def known_array(analysis: Analysis, value: ir.Value) -> np.ndarray | None:

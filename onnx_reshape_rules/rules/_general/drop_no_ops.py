@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant, stored_tensor
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._runtimes.onnxruntime_fusion_patterns import expands_a_mask_input
-from onnx_reshape_rules.rules._general.constants import array_of, optional_input, stored_tensor
+from onnx_reshape_rules.rules._general.constants import array_of, optional_input
 
 
 def _keeps_shape(site: Site, data: ir.Value | None) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.constants import stored_tensor
 from onnx_reshape_rules._dims.naming import shape_text
 from onnx_reshape_rules._dims.poly import Dims, product, static
 from onnx_reshape_rules._dims.remembering import remembered_with_bounds
@@ -24,7 +25,6 @@ from onnx_reshape_rules._layouts.transposes import CRD, block_step, spell_layout
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_RANK_LIMIT
 from onnx_reshape_rules._runtimes.onnxruntime_kernels import has_kernel
-from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._layouts.links import MAX_RUN, is_layout, users_of
 
 _MAX_COPIED_ELEMENTS = 4096

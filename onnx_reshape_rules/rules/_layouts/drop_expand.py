@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._dims.poly import Dims
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.constants import stored_tensor
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined, Step
-from onnx_reshape_rules.rules._general.constants import stored_tensor
 from onnx_reshape_rules.rules._layouts.links import Surroundings
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnx_reshape_rules._analysis.constants import stored_tensor
 from onnx_reshape_rules._layouts.steps import Declined, Plan
-from onnx_reshape_rules.rules._general.constants import stored_tensor
+from onnx_reshape_rules._runtimes.onnxruntime_quantisation import round_trips
 from onnx_reshape_rules.rules._layouts.converter import QUANTISED_PAIR, Conversion, Converter
 from onnx_reshape_rules.rules._layouts.crossings import is_op
 
 _SMALL_INTEGERS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
-_SANE_SCALES = 1e-30, 1e30
 
 
 def is_quantised(source: ir.Node | None, users: Sequence[ir.Node | None]) -> bool:
@@ -50,10 +50,6 @@ def _round_trips(converter: Converter, node: ir.Node) -> bool:
     """Whether it has one constant scale, under which each level comes back as itself."""
     if len(node.inputs) < 3 or set(node.attributes) - {"axis"}:
         return False
-    scale, zero = (
-        stored_tensor(v, converter.site.analysis.model) if v else None for v in node.inputs[1:]
-    )
-    if scale is None or zero is None or scale.size != 1 or zero.dtype not in _SMALL_INTEGERS:
-        return False
-    low, high = _SANE_SCALES
-    return scale.dtype == ir.DataType.FLOAT and low < scale.numpy().item() < high
+    model, (_, scale, zero) = converter.site.analysis.model, node.inputs[:3]
+    levels = stored_tensor(zero, model) if zero else None
+    return levels is not None and levels.dtype in _SMALL_INTEGERS and round_trips(scale, model)

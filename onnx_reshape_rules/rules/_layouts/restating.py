@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.dims import DimWriter
 from onnx_reshape_rules._layouts.frames import Slot

@@ -8,9 +8,9 @@ import onnx_ir as ir
 import pytest
 
 from onnx_reshape_rules import optimize
+from onnx_reshape_rules._analysis.constants import stored_tensor
 from onnx_reshape_rules._runtimes.onnx_evaluator import FOLDED, Kind, is_folded
 from onnx_reshape_rules.rules._general import fold_constants
-from onnx_reshape_rules.rules._general.constants import stored_tensor
 from tests.ops.op_models import build as untyped
 from tests.rules.layouts.models import build
 from tests.support import assert_contract, needs_recent_onnxruntime, op_types, session

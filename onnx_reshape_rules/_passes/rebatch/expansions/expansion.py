@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
-from onnx_reshape_rules._analysis.view import is_constant
+from onnx_reshape_rules._analysis.constants import is_constant
 from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.nodes import describe_like, nodes_of

@@ -1,0 +1,132 @@
+"""Ops that onnxruntime's optimiser fuses wrongly once they are neighbours.
+
+They become so when a Reshape between them goes, or when a Shape no longer reads one of them.
+All were seen in 1.32, and all but the Cast before a normalisation in 1.23.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import onnx_ir as ir
+
+from onnx_reshape_rules._analysis.analysis import Analysis
+from onnx_reshape_rules._analysis.constants import is_constant, stored_tensor
+from onnx_reshape_rules._emit.builder import Builder
+from onnx_reshape_rules._emit.patch import Patch
+from onnx_reshape_rules._layouts.steps import Declined
+from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._runtimes.onnxruntime_spelled_norm import unusual_normalisation
+from onnx_reshape_rules._runtimes.paths import Pruned, is_copy
+
+
+def _range_below_zero(graph: Pruned, first: Call) -> list[ir.Node]:
+    """Range and Gather become a Slice, to which a negative start or limit means something else."""
+    nodes, bounds = graph.chain(first.node, "Gather"), (first.elements(0), first.elements(1))
+    if not nodes or all(is_constant(value, graph.analysis.model) for value in first.node.inputs):
+        return []  # a constant Range is folded
+    return [] if all(bound and first.solver.lower(bound[0]) >= 0 for bound in bounds) else nodes
+
+
+def _reciprocal_that_adds_axes(graph: Pruned, first: Call) -> list[ir.Node]:
+    """`1 / x * y` becomes `y / x`, without the axes that only the 1 had."""
+    adds_axes = first.elements(0) == (1,) and len(first.dims(0)) > len(first.maybe_dims(1) or ())
+    return graph.chain(first.node, "Mul") if adds_axes else []
+
+
+def _clip_below_zero(graph: Pruned, first: Call) -> list[ir.Node]:
+    """Relu and Clip become a Clip from 0, which before opset 11 does not load if it ends lower."""
+    nodes = graph.chain(first.node, "Clip") if first.opset < 11 else []
+    return nodes if nodes and nodes[1].attributes.get_float("max", 0.0) < 0 else []
+
+
+def _requantisation(graph: Pruned, first: Call) -> list[ir.Node]:
+    """Two quantised pairs in a row become one, with a scale that neither of them had."""
+    inner = graph.chain(first.node, "QuantizeLinear")
+    source = graph.maker(first.node.inputs[0], "QuantizeLinear") if inner else None
+    if not source or not graph.chain(source, "DequantizeLinear"):
+        return []
+    levels, model = inner[1].outputs[0], graph.analysis.model
+    ends = graph.readers(levels)
+    if levels.is_graph_output() or {node.op_type for node in ends} != {"DequantizeLinear"}:
+        return []
+    old, new = ([stored_tensor(v, model) for v in node.inputs[1:] if v] for node in inner)
+    if graph.analysis.current_fact(levels).dtype != first.fact().dtype or any(
+        tensor is not None and tensor.size != 1 for tensor in old + new
+    ):
+        return []
+    is_same = inner[0].inputs[1:] == inner[1].inputs[1:] or (
+        len(old) == len(new)
+        and all(a and b and a.tobytes() == b.tobytes() for a, b in zip(old, new))
+    )
+    return [] if is_same else [source, *inner, ends[0]]
+
+
+_FINDERS: dict[str, Callable[[Pruned, Call], list[ir.Node]]] = {
+    "Range": _range_below_zero,
+    "Div": _reciprocal_that_adds_axes,
+    "Relu": _clip_below_zero,
+    "DequantizeLinear": _requantisation,
+    "Pow": unusual_normalisation,
+}
+"""From a node of that op to all nodes that are fused wrongly with it, with the last one last."""
+
+
+class PartNeighbours:
+    """Puts a copy between them, unless the optimiser fused them in the original too."""
+
+    name = "PartNeighbours"
+
+    def __init__(self, original: Analysis) -> None:
+        self._fused_before = {
+            (node.outputs[0].name, len(fused))
+            for node, fused in _misfusions(original)
+            if _is_certain(original, fused)
+        }
+
+    def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
+        for node, fused in _misfusions(analysis):
+            if ((value := node.outputs[0]).name, len(fused)) not in self._fused_before:
+                builder = Builder(0)
+                if dims := analysis.current_fact(value).dims:  # ncnn fails along axis 0
+                    copy = builder.node("Concat", value, axis=len(dims) - 1)
+                else:
+                    copy = builder.node("Sum", value)
+                yield node, Patch(builder.drafts, {value: copy})
+
+
+def require_parted(analysis: Analysis, patch: Patch) -> None:
+    for value in patch.replacements:
+        copy = value.producer()
+        for first in copy.predecessors() if copy and is_copy(copy) else ():
+            if _misfused(Pruned(analysis, gone=copy), first):
+                raise Declined(f"onnxruntime's optimiser would fuse the {first.op_type} wrongly")
+
+
+def fused_once_known(analysis: Analysis) -> list[ir.Value]:
+    """The values between nodes that the optimiser may fuse wrongly once it knows their shapes."""
+    doubtful = (fused for _, fused in _misfusions(analysis) if not _is_certain(analysis, fused))
+    return [node.outputs[0] for fused in doubtful for node in fused[:-1]]
+
+
+def _misfusions(analysis: Analysis) -> Iterator[tuple[ir.Node, list[ir.Node]]]:
+    graph = Pruned(analysis)
+    return ((n, fused) for n in analysis.nodes_of(_FINDERS) if (fused := _misfused(graph, n)))
+
+
+def _misfused(graph: Pruned, node: ir.Node) -> list[ir.Node]:
+    is_suspect = node.op_type in _FINDERS and node not in graph.analysis.failures
+    if is_suspect and (call := graph.analysis.call(node)):
+        with contextlib.suppress(NotKnown):
+            return _FINDERS[node.op_type](graph, call)
+    return []
+
+
+def _is_certain(analysis: Analysis, fused: list[ir.Node]) -> bool:
+    """Whether the optimiser finds these nodes without knowing any shape."""
+    graph, between = Pruned(analysis), [node.outputs[0] for node in fused[:-1]]
+    means = (analysis.call(node) for node in fused if node.op_type == "ReduceMean")
+    return all({*value.consumers()} == {*graph.readers(value)} for value in between) and all(
+        call and call.axes() in ([-1], (-1,)) for call in means
+    )
