@@ -13,10 +13,12 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._analysis.analysis import Analysis
 from onnx_reshape_rules._analysis.constants import is_constant, stored_tensor
+from onnx_reshape_rules._dims.poly import static
 from onnx_reshape_rules._emit.builder import Builder
 from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.repeats import pads_of
 from onnx_reshape_rules._runtimes.onnxruntime_spelled_norm import unusual_normalisation
 from onnx_reshape_rules._runtimes.paths import Pruned, is_copy
 
@@ -39,6 +41,15 @@ def _clip_below_zero(graph: Pruned, first: Call) -> list[ir.Node]:
     """Relu and Clip become a Clip from 0, which before opset 11 does not load if it ends lower."""
     nodes = graph.chain(first.node, "Clip") if first.opset < 11 else []
     return nodes if nodes and nodes[1].attributes.get_float("max", 0.0) < 0 else []
+
+
+def _padding_of_nothing(graph: Pruned, first: Call) -> list[ir.Node]:
+    """A pool takes in the Pad before it, and then fails on an empty side."""
+    nodes = graph.chain(first.node, "MaxPool") or graph.chain(first.node, "AveragePool")
+    if not nodes or first.attr("mode", "constant") != "constant":
+        return []
+    padded = (at for at, *pads in pads_of(first) if static(pads) not in (None, (0, 0)))
+    return [] if all(first.solver.nonzero(first.dims()[at]) for at in padded) else nodes
 
 
 def _requantisation(graph: Pruned, first: Call) -> list[ir.Node]:
@@ -66,6 +77,7 @@ def _requantisation(graph: Pruned, first: Call) -> list[ir.Node]:
 _FINDERS: dict[str, Callable[[Pruned, Call], list[ir.Node]]] = {
     "Range": _range_below_zero,
     "Div": _reciprocal_that_adds_axes,
+    "Pad": _padding_of_nothing,
     "Relu": _clip_below_zero,
     "DequantizeLinear": _requantisation,
     "Pow": unusual_normalisation,
@@ -82,7 +94,7 @@ class PartNeighbours:
         self._fused_before = {
             (node.outputs[0].name, len(fused))
             for node, fused in _misfusions(original)
-            if _is_certain(original, fused)
+            if _is_certain(original, fused) and not _loses_axes(original, node, fused[-1])
         }
 
     def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
@@ -121,6 +133,13 @@ def _misfused(graph: Pruned, node: ir.Node) -> list[ir.Node]:
         with contextlib.suppress(NotKnown):
             return _FINDERS[node.op_type](graph, call)
     return []
+
+
+def _loses_axes(analysis: Analysis, node: ir.Node, last: ir.Node) -> bool:
+    """A later Reshape may have put those back, so that the original was right all the same."""
+    data = node.inputs[node.op_type == "Div"] if node.op_type in ("Div", "Pow") else None
+    ranks = [len(analysis.fact(v).dims or ()) for v in (data, last.outputs[0]) if v]
+    return ranks[0] < ranks[-1]
 
 
 def _is_certain(analysis: Analysis, fused: list[ir.Node]) -> bool:

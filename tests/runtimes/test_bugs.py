@@ -176,6 +176,9 @@ NEIGHBOURS = {
     "an epsilon that adds an axis": NORM.replace("float small", "float[1,1,1] small").replace(
         "?,?", "?,?,?"
     ),
+    "a Pad of nothing and a pool": """(float[1,2,N,4] x) => (float[?,?,?,?] y)
+        <int64[8] pads = {0,0,1,1,0,0,1,1}> { a = Pad(x, pads) %s
+        y = AveragePool<kernel_shape=[2,2]>(b) }""",
     "two quantised pairs": """(float[N,4] x) => (float[?,?] y) <float fine = {0.05},
         float coarse = {0.3}, uint8 z = {100}> { p = QuantizeLinear(x, fine, z)
         a = DequantizeLinear(p, fine, z) %s q = QuantizeLinear(b, coarse, z)

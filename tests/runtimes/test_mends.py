@@ -1,5 +1,7 @@
 """What is put right after the last rewrite, and the pins that are refused since nothing can."""
 
+import re
+
 import numpy as np
 import pytest
 from onnxscript import rewriter
@@ -183,7 +185,7 @@ def test_ops_that_would_be_fused_wrongly_stay_apart(entry_point, pair):
     model = parse(NEIGHBOURS[pair] % "t = Shape(a) b = Reshape(a, t)")
     result = entry_point(model)
     assert "Reshape" not in op_types(result)
-    assert_right_when_optimised(model, result, feeds_at(model, (1, 3)))
+    assert_right_when_optimised(model, result, feeds_at(model, (0, 1, 3)))
     assert op_types(entry_point(result)) == op_types(result)
 
 
@@ -201,9 +203,9 @@ def test_so_do_a_relu_and_a_clip_that_ends_below_it(entry_point, scalar):
 
 
 @pytest.mark.parametrize("pair", NEIGHBOURS)
-def test_ops_that_were_fused_in_the_original_stay_neighbours(pair):
-    text = NEIGHBOURS[pair].replace("(b, ", "(a, ").replace(", b)", ", a)") % "dead = Neg(x)"
-    assert "Concat" not in op_types(cleanup(parse(text)))
+def test_ops_that_were_fused_in_the_original_stay_neighbours_unless_axes_are_lost(pair):
+    text = re.sub(r"\bb\b", "a", NEIGHBOURS[pair]) % "dead = Neg(x)"
+    assert ("Concat" in op_types(cleanup(parse(text)))) == ("[1,1,1]" in text)
 
 
 @pytest.mark.parametrize(
