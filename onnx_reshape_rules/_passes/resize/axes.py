@@ -87,6 +87,18 @@ def merged(axes: Iterable[Axis]) -> Axis:
     return Axis(product(sizes_of(factors)), product(exported(factors)), tuple(factors))
 
 
+def areas(axes: Sequence[Axis]) -> list[Axis]:
+    """Each axis that changes, and its products with its neighbours, which may keep their size."""
+    runs = (axes[start:stop] for stop in range(len(axes) + 1) for start in range(stop))
+    found = (
+        piece
+        for run in runs
+        if len(run) < 3 or len(run) == len(axes) or all(a.changes for a in run)
+        for piece in merged(run).pieces()
+    )
+    return list(dict.fromkeys(found))
+
+
 def joined(axes: Iterable[Axis]) -> Axis:
     """The axis that a Concat makes of these."""
     segments = tuple(segment for axis in axes for segment in axis.segments if segment.size != 0)

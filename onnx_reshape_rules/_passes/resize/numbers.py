@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import divide_exactly
-from onnx_reshape_rules._passes.resize.axes import Axis, fixed, merged, scaled, shifted
+from onnx_reshape_rules._passes.resize.axes import Axis, areas, fixed, merged, scaled, shifted
 from onnx_reshape_rules._passes.resize.doubts import Spot
 from onnx_reshape_rules._passes.resize.makers import (
     ArrayMaker,
@@ -53,18 +53,6 @@ class Meaning(NamedTuple):
         elif self.function:
             value = maker.op(self.function, value)
         return value if real == dtype else maker.cast(value, dtype)
-
-
-def areas(axes: Sequence[Axis]) -> list[Axis]:
-    """Each axis that changes, and its products with its neighbours, which may keep their size."""
-    runs = (axes[start:stop] for stop in range(len(axes) + 1) for start in range(stop))
-    found = (
-        piece
-        for run in runs
-        if len(run) < 3 or len(run) == len(axes) or all(a.changes for a in run)
-        for piece in merged(run).pieces()
-    )
-    return list(dict.fromkeys(found))
 
 
 def plain_meanings(size: Axis) -> Iterator[Meaning]:
@@ -111,6 +99,8 @@ def shares(size: Axis) -> Iterator[Meaning]:
     for parts in (2, 3, 4, 5, 8, 10):
         if isinstance(size.was, int) and size.was % parts == 0 and size.was > 3 * parts:
             yield Meaning(size, fixed(parts))
+    if isinstance(size.was, int) and size.was % 10 == 0 and size.was > 10:
+        yield from (Meaning(scaled(size, tenths), fixed(10)) for tenths in (3, 4, 6, 7, 8, 9))
 
 
 def is_close(one: Any, other: Any, array: np.ndarray) -> Any:

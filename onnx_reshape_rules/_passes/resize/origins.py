@@ -11,8 +11,7 @@ from onnx_reshape_rules._model.graphs import READS_SHAPES_ONLY, qualified_op
 from onnx_reshape_rules._ops import ops_that
 from onnx_reshape_rules._ops.effects import COPYING, PASSING, PRODUCTS, Effect
 from onnx_reshape_rules._ops.roles import Role
-from onnx_reshape_rules._passes.resize.axes import Axis, merged
-from onnx_reshape_rules._passes.resize.numbers import areas
+from onnx_reshape_rules._passes.resize.axes import Axis, areas, merged
 from onnx_reshape_rules._passes.resize.walk import Visit, Walk
 
 _ALONG = (*PRODUCTS, Effect.SUMS, Effect.SURVEYS)

@@ -15,14 +15,13 @@ from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.effects import PRODUCTS
 from onnx_reshape_rules._ops.facts import INTEGER_RANGES
 from onnx_reshape_rules._ops.op import not_stated
-from onnx_reshape_rules._passes.resize.axes import Axis, joined, shifted
+from onnx_reshape_rules._passes.resize.axes import Axis, areas, joined, shifted
 from onnx_reshape_rules._passes.resize.holders import HOLDERS
 from onnx_reshape_rules._passes.resize.numbers import (
     MAX_NUMBERS,
     Meaning,
     Numbers,
     all_meanings,
-    areas,
     is_close,
     of_two_sides,
     pair_counts,

@@ -15,9 +15,18 @@ from onnx_reshape_rules._dims.solver import Impossible
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops import roles_of
 from onnx_reshape_rules._ops.call import Call, NotKnown
+from onnx_reshape_rules._ops.effects import Effect
 from onnx_reshape_rules._ops.facts import Fact
 from onnx_reshape_rules._ops.roles import Lane, Roles
-from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled, shifted, sizes_of
+from onnx_reshape_rules._passes.resize.axes import (
+    Axis,
+    SizedAxes,
+    fixed,
+    merged,
+    scaled,
+    shifted,
+    sizes_of,
+)
 from onnx_reshape_rules._passes.resize.constants import Constants
 from onnx_reshape_rules._passes.resize.doubts import Doubts, Spot
 from onnx_reshape_rules._passes.resize.equations import BlankKind
@@ -149,6 +158,12 @@ class Visit:
             for axis in known if axes is None else (known[at] for at in axes):
                 if not self.sizes.symbols_in(axis):
                     self.sizes.equate(axis, fixed(axis.was), WEIGHTS)
+                    if axis in self.walk.ranges:
+                        self.later(Visit._doubt_range, axis.was, index)
+
+    def _doubt_range(self, length: Dim, index: int) -> None:
+        if readings := self.walk.readings(length):
+            self.doubt(f"it reads a Range of {length}, which may be {' or '.join(readings)}", index)
 
 
 Holder = Callable[[Visit], Sequence[SizedAxes | None]]
@@ -173,6 +188,10 @@ class Walk:
         """The contents of the small tensors that are computed from sizes."""
         self.uneven: set[Axis] = set()
         """The axes that a Pad has given one more behind than in front."""
+        self.ranges: set[Axis] = set()
+        """The lengths of constant Ranges. Unlike a stored constant's, no weights explain them."""
+        self._maps: dict[SizedAxes, None] = {}
+        """The axes that change together, in any tensor that has several."""
         self._axes: dict[ir.Value, SizedAxes] = {}
         self._seen: dict[Dim, Axis] = {}
         self._in_use: dict[Axis, int] = {}
@@ -193,8 +212,13 @@ class Walk:
             for axis in changing:
                 self._seen.setdefault(axis.size, axis)
             if value not in self.constants or value.is_graph_output():
-                for axis in changing:
-                    self._in_use.setdefault(axis, len(self.visits))
+                self._use(changing)
+                self._maps.update({tuple(changing): None} if changing[1:] else {})
+
+    def _use(self, axes: Iterable[Axis]) -> None:
+        for axis in axes:
+            if axis.changes:
+                self._in_use.setdefault(axis, len(self.visits))
 
     def axis_of(self, size: Dim, was: Dim) -> Axis:
         """With the parts that an axis of this size has had."""
@@ -217,8 +241,8 @@ class Walk:
         return self.sizes.readings(self.sizes_that_were(was))
 
     def near_readings(self, was: int) -> dict[str, Axis]:
-        """As `readings`, or else an input's size that is 1 off, halved or doubled."""
-        near: list[Axis] = []
+        """As `readings`, or else a map's area, or an input's size: 1 off, halved or doubled."""
+        near = [merged(map(self.sizes.known, sides)) for sides in self._maps]
         for size in self.sizes.symbols.values():
             near += (
                 shifted(size, -1),
@@ -240,6 +264,8 @@ class Walk:
         try:
             for value, axes in zip(node.outputs, self._holder(visit)):
                 self.note(value, axes or ())
+            if visit.is_constant and visit.old.effect in (Effect.SUMS, Effect.SURVEYS):
+                self._use(visit.inputs[0] or ())  # `ones(T).sum()` holds T, and has no such axis
         except (NotKnown, Impossible, TooLarge):
             visit.later(self._lose)
             for index in range(len(node.inputs)):

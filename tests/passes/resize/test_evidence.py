@@ -106,6 +106,14 @@ SEQUENCES = {
         g.Add(scores(g, x), np.where(abs(steps(t)) > 1, -np.inf, 0))
     ),
     "distances": lambda g, x, t: g.Sub(scores(g, x), abs(steps(t)) * [[[1.0]], [[0.25]]]),
+    "row of a maximum": lambda g, x, t: g.Gather(positions(t) * 3, g.ArgMax(x, axis=1)),
+    "row of a codebook": lambda g, x, t: g.Gather(g.weights(8, 5), g.ArgMax(x, axis=2)),
+    "row of a token that was found": lambda g, x, t: g.Gather(
+        g.weights(8, 5), g.Gather(g.Squeeze(g.ArgMax(x, axis=2), [0]), g.ArgMax(x, axis=1))
+    ),
+    "mask of the largest": lambda g, x, t: g.ScatterElements(
+        np.zeros((1, t, 8)), *g.TopK(x, [3], axis=1, outputs=2)[::-1], axis=1
+    ),
     "triangle": lambda g, x, t: g.Mul(scores(g, x), g.Trilu(g.ConstantOfShape([t, t], value=ONE))),
 }
 ONE = onnx.numpy_helper.from_array(np.ones(1, np.float32))
@@ -114,6 +122,18 @@ ONE = onnx.numpy_helper.from_array(np.ones(1, np.float32))
 @pytest.mark.parametrize("name", SEQUENCES)
 def test_a_length(name):
     assert_round_trip(sequence(SEQUENCES[name]), [8], [5], [19])
+
+
+def test_a_grid_of_flat_indices_that_is_scaled():
+    build = image(lambda g, x, h, w: g.Add(x, positions(h * w).reshape(h, w) * 0.01))
+    assert_round_trip(build, [24, 36], [36, 48])
+
+
+def test_the_cell_of_a_peak():
+    def peak(g, x, h, w):
+        return g.Gather(cells(h, w), g.ArgMax(g.Reshape(x, [1, 4, h * w]), axis=2))
+
+    assert_round_trip(image(peak), [6, 10], [4, 5], [12, 12])
 
 
 def test_the_attributes_of_older_opsets():

@@ -36,6 +36,10 @@ DOUBTS = {
     "an end": lambda g, x, n: g.Slice(x, [0], [n - 1], [1], name="it"),
     "an expansion": lambda g, x, n: g.Expand(g.ReduceMax(x, [1]), [1, n, 8], name="it"),
     "a count": lambda g, x, n: g.TopK(g.Tile(x, [1, 1, 4]), [n], outputs=2, name="it")[0],
+    "a sum of ones": lambda g, x, n: g.Div(x, g.ReduceSum(np.ones((1, n, 1)), [1], name="it")),
+    "a mean position": lambda g, x, n: g.Sub(
+        x, g.ReduceMean(g.Range(0.0, float(n), 1.0, name="it"))
+    ),
     "a pad": lambda g, x, n: g.Pad(x, [0, n, 0, 0, 0, 0], name="it"),
 }
 
@@ -84,6 +88,26 @@ def dense(g, x, h, w):
 def interpolated(g, x, t):
     coarse = g.weights(8, 3)
     return g.Add(x, np.stack([np.interp(np.linspace(0, 2, t), range(3), c) for c in coarse], 1))
+
+
+def resampled(g, x, t):
+    nearest = g.Cast(g.Mul(g.Range(0.0, float(t), 1.0), 5 / t), to=onnx.TensorProto.INT64)
+    return g.Add(x, g.Gather(g.weights(5, 8), nearest))
+
+
+def diagonal(g, x, t):
+    return g.Slice(g.Flatten(scores(g, x)), [0], [END], [1], [t + 1])
+
+
+def memory(g, x, t):
+    return g.MatMul(x, g.Transpose(g.Gather(g.weights(64, 8), g.Range(0, t, 1))))
+
+
+def warped(g, x, h, w):
+    points = g.Mul(
+        cells(h, w) / [w, h], g.Slice(g.ReduceMean(x, [2, 3], keepdims=0), [0], [2], [1])
+    )
+    return g.GridSample(x, g.Reshape(points, [1, h, w, 2]))
 
 
 def fixed_chunks(g, x, t):
@@ -141,6 +165,17 @@ def quantised_grid(g, x, h, w):
             "into 2 equal parts",
         ),
         (sequence(interpolated), "no formula gives it"),
+        (sequence(resampled), "positions times a scale"),
+        (sequence(diagonal), "step of 13 may come from"),
+        (sequence(memory), "reads a Range of 12"),
+        (
+            sequence(
+                lambda g, x, t: g.AveragePool(
+                    g.Transpose(x, perm=[0, 2, 1]), kernel_shape=[t // 2 + 1]
+                )
+            ),
+            "pools to 6",
+        ),
         (
             sequence(lambda g, x, t: g.Add(x, np.sin(np.outer(positions(t), range(8)) / t))),
             "goes up",
@@ -177,6 +212,7 @@ def test_a_length_that_cannot_be_told(build, reason):
         (lambda g, x, h, w: g.Div(x, float(np.hypot(h, w))), "may be sqrt"),
         (variation, "its number 240 may be"),
         (pyramid, "pools to 8"),
+        (warped, "it cuts up 256"),
         (sized_priors, "fractions of"),
         (quantised_grid, "its range was measured on positions"),
     ],
@@ -184,6 +220,28 @@ def test_a_length_that_cannot_be_told(build, reason):
 def test_a_resolution_that_cannot_be_told(body, reason):
     with pytest.raises(ValueError, match=reason):
         resize(image(body)(16, 16), {"x": [1, 4, 8, 32]})  # as many pixels as before
+
+
+@pytest.mark.parametrize(("op_type", "kernel"), [("MaxPool", [2, 3]), ("AveragePool", [1, 3])])
+def test_an_adaptive_pool_to_many_cells(op_type, kernel):
+    build = image(lambda g, x, h, w: getattr(g, op_type)(x, kernel_shape=kernel, strides=kernel))
+    with pytest.raises(ValueError, match="pools to 12 cells"):
+        resize(build(24, 36), {"x": [1, 4, 36, 48]})
+
+
+def test_a_count_of_some_tenths():
+    build = sequence(lambda g, x, t: g.TopK(x, [t * 7 // 10], axis=1, outputs=2, name="it")[0])
+    with pytest.raises(ValueError, match=r"its number 14 may be \(7\*"):
+        resize(build(20), {"x": [1, 40, 8]})
+    assert_round_trip(build, [20], [40], follow=["it"])
+
+
+def test_a_table_may_have_a_row_for_either_axis_that_was_searched():
+    def found(g, x, t):
+        return g.Gather(g.weights(8, 5), g.Gather(g.NonZero(g.Relu(x)), 2))
+
+    with pytest.raises(ValueError, match="8 rows, as have several axes"):
+        resize(sequence(found)(8), {"x": [1, 6, 8]})
 
 
 def test_a_square_image_does_not_say_which_side():

@@ -144,9 +144,15 @@ def _doubt_overshoot(visit: Visit, axis: Axis, number: int) -> None:
 
 
 def _doubt_step(visit: Visit, axis: Axis, step: int) -> None:
-    """`x[::T // 4]` takes four frames of any length."""
-    if step > 3 and visit.sizes.known(axis).changes and not is_margin(step, axis.length):
+    """`x[::T // 4]` takes four frames of any length, and `x.flatten()[::T + 1]` a diagonal."""
+    if step <= 3 or not (axis := visit.sizes.known(axis)).changes:
+        return
+    if not is_margin(step, axis.length):
         visit.doubt(f"its step of {step} may be a share of {visit.sizes.text(axis)}")
+    elif axis.factors[1:] and (row := axis.factors[-1]).changes:
+        visit.doubt(f"its step of {step} may come from {visit.sizes.text(row)}")
+    elif readings := visit.walk.near_readings(step):
+        visit.doubt(f"its step of {step} may be {' or '.join(readings)}")
 
 
 def _table_cut(visit: Visit, axis: Axis, start: Axis, end: Axis) -> tuple[Axis, Axis]:

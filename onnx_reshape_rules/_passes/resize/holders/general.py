@@ -21,9 +21,10 @@ _WEIGHTED = (Effect.CONVOLVES, Effect.MULTIPLIES, Effect.PICKS)
 """A constant input of these is weights or a table, whose own axes follow no size."""
 
 
-def by_shape_function(visit: Visit) -> list[SizedAxes | None]:
+def by_shape_function(visit: Visit, but: int | None = None) -> list[SizedAxes | None]:
+    """`but` is a constant input that the caller has dealt with."""
     for index, value in enumerate(visit.node.inputs):
-        if value in visit.walk.constants and visit.inputs[index]:
+        if value in visit.walk.constants and visit.inputs[index] and index != but:
             loose = _loose_axes(visit, index)
             visit.loosen(index, loose)
             visit.pin(index, set(range(len(visit.axes(index)))) - loose)

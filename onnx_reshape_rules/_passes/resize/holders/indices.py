@@ -2,21 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
+import onnx_ir as ir
 
 from onnx_reshape_rules._dims.conditions import at_least, condition
+from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops import ops_that
 from onnx_reshape_rules._ops.call import NotKnown, normalized
+from onnx_reshape_rules._ops.effects import COPYING, PASSING
 from onnx_reshape_rules._ops.extremes import extremes
-from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, seams
+from onnx_reshape_rules._ops.types import INDEX_TYPES
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, areas, fixed, seams
 from onnx_reshape_rules._passes.resize.holders.cuts import is_margin, position_readings
 from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
 from onnx_reshape_rules._passes.resize.walk import AGREE, Holder, Visit
 
+_SEARCHES = {"ArgMax": 0, "ArgMin": 0, "NonMaxSuppression": 1, "TopK": -1} | dict.fromkeys(
+    ("MaxPool", "NonZero")
+)
+"""The ops that find positions, with the axis along which they do by default. None is for all."""
+_ARITHMETIC = "Add Ceil Clip Concat Constant Div Floor Max Min Mul Range Round Shape Sub"
+_PIECEWISE_LINEAR = {*_ARITHMETIC.split(), *ops_that(*PASSING)}
+
 
 def along_one_axis(visit: Visit) -> list[SizedAxes | None]:
+    at, is_scatter = normalized(visit.old.attr("axis", 0), len(visit.axes())), visit.old.has(2)
     visit.loosen(1)
-    _pick(visit, normalized(visit.old.attr("axis", 0), len(visit.axes())), None)
-    return by_shape_function(visit)
+    if is_scatter:
+        visit.loosen(0)
+    is_tied = _tie_to_search(visit, at)
+    _pick(visit, at, None)
+    return by_shape_function(visit, but=0 if is_scatter or is_tied else None)
 
 
 def by_coordinates(visit: Visit) -> list[SizedAxes | None]:
@@ -29,17 +47,56 @@ def by_coordinates(visit: Visit) -> list[SizedAxes | None]:
     if is_scatter:
         visit.loosen(0)
         visit.loosen(2)
-    for column in range(depth):
-        _pick(visit, visit.old.attr("batch_dims", 0) + column, column)
+    picked = range(first := visit.old.attr("batch_dims", 0), first + depth)
+    tied = [at for at in picked if _tie_to_search(visit, at)]
+    for column, at in enumerate(picked):
+        _pick(visit, at, column)
     if not is_scatter:
-        return by_shape_function(visit)
+        return by_shape_function(visit, but=0 if tied else None)
     for one, other in zip(visit.axes(2), (*visit.axes(1)[:-1], *visit.axes()[depth:])):
         visit.sizes.equate(one, other, AGREE)
     return [visit.axes()]
 
 
+def _tie_to_search(visit: Visit, at: int) -> bool:
+    """In `grid[argmax(scores)]`, a constant has a row for each position that can be found."""
+    length = visit.axes()[at].was
+    if visit.input() not in visit.walk.constants or length == 1:
+        return False
+    alike = {axis.size: axis for axis in _searched(visit) if axis.was == length}
+    if not any(axis.changes for axis in alike.values()):
+        return False
+    visit.loosen(0, [at])
+    first, *others = alike.values()
+    if others:
+        visit.doubt(f"its constant has {length} rows, as have several axes that were searched", 0)
+    else:
+        visit.sizes.equate(visit.axes()[at], first, AGREE)
+    return True
+
+
+def _searched(visit: Visit) -> Iterator[Axis]:
+    """The axes along which the node's indices were found, with their factors and areas."""
+    walk, values = visit.walk, [visit.input(1)]
+    for value in values:  # the list grows
+        node = value.producer()
+        call = walk.analysis.call(node) if node else None
+        if not (node and call) or walk.analysis.fact(value).dtype not in INDEX_TYPES:
+            continue
+        sources = [v for v in node.inputs[: 1 if call.effect in COPYING else None] if v]
+        if node.op_type in _SEARCHES:
+            axes = [*map(visit.sizes.known, walk.axes(sources[0]) or ())]
+            if axes and (default := _SEARCHES[node.op_type]) is not None:
+                axes = [axes[normalized(call.attr("axis", default), len(axes))]]
+            yield from (*areas(axes), *(factor for axis in axes for factor in axis.factors))
+        elif node.op_type not in graphs.READS_SHAPES_ONLY:
+            values += (source for source in dict.fromkeys(sources) if source not in values)
+
+
 def _pick(visit: Visit, at: int, column: int | None) -> None:
     axis, indices, constants = visit.axes()[at], visit.input(1), visit.walk.constants
+    if indices in constants and _resamples(visit):
+        visit.later(_doubt_scale)
     if not axis.changes:
         return visit.later(_within_table, axis, column)
     array = constants.numbers(indices)
@@ -51,6 +108,20 @@ def _pick(visit: Visit, at: int, column: int | None) -> None:
         visit.sizes.equate(counting[0], axis, AGREE)
     elif indices in constants:
         visit.later(_check, at, array, column is None)
+
+
+def _resamples(visit: Visit) -> bool:
+    """Whether its indices are `floor(position * scale)`, as in a spelled-out interpolation."""
+    nodes = {*filter(None, map(ir.Value.producer, graphs.upstream([visit.input(1)])))}
+    scaled = (node.outputs[0] for node in nodes if node.op_type in ("Div", "Mul"))
+    return all(node.op_type in _PIECEWISE_LINEAR for node in nodes) and any(
+        visit.walk.analysis.fact(value).dtype not in INDEX_TYPES for value in scaled
+    )
+
+
+def _doubt_scale(visit: Visit) -> None:
+    if any(axis.changes for axis in visit.axes(1)):
+        visit.doubt("its indices are positions times a scale, which may come from a size", 1)
 
 
 def _varies(array: np.ndarray | None, at: int) -> bool:

@@ -60,6 +60,7 @@ def range_(visit: Visit) -> list[SizedAxes | None]:
         raise NotKnown
     axes = (_loosened(visit, fixed(length), 1, 0),)
     visit.walk.tables[visit.node, None] = axes
+    visit.walk.ranges.update(axes)
     return [axes]
 
 

@@ -136,6 +136,9 @@ def _split(visit: Visit, side: Axis, outer: Dim, inner: Dim) -> tuple[Axis, Axis
     sizes = visit.sizes
 
     def guess() -> Axis:
+        is_loose = not sizes.symbols_in(side) and visit.walk.is_in_use(count)  # as a grid is
+        if is_loose and (readings := visit.walk.near_readings(side.length)):
+            visit.doubt(f"it cuts up {side.was}, which may be {' or '.join(readings)}", 1)
         if not sizes.symbols_in(side) or sizes.symbols_in(length):
             return fixed(outer)
         grown = sizes.divided(side, inner)

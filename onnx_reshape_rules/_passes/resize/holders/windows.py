@@ -46,13 +46,17 @@ def _spans_the_map(visit: Visit, kernel: int) -> bool:
 
 def _doubt_adaptive(visit: Visit, cells: Axis, kernel: int, stride: int) -> None:
     """A pool to a given number of cells is exported as one with the kernel that gives those."""
-    if not visit.sizes.known(cells).changes or cells.length > _FEW_CELLS or kernel < stride:
+    if not visit.sizes.known(cells).changes or kernel < stride:
+        return
+    if not (is_few := cells.length <= _FEW_CELLS) and stride < kernel < cells.length:
         return
     others = (user for user in visit.input().consumers() if user is not visit.node)
-    in_pyramid = any(_pools(visit, user) for user in others)
-    is_idle_axis = kernel == 1 < max(visit.old.attr("kernel_shape"))
+    in_pyramid = is_few and any(_pools(visit, user) for user in others)
+    kernels, sides = set(visit.old.attr("kernel_shape")), visit.old.output_dims()[2:]
+    is_idle_axis = kernel == 1 and (max(kernels) > 1 or not is_few)
+    is_squared = len(kernels - {1}) > 1 and len(set(sides)) == 1
     is_usual = (kernel, stride) in _USUAL.get(visit.node.op_type, _USUAL["AveragePool"])
-    if in_pyramid or not (is_usual or is_idle_axis):
+    if in_pyramid or is_squared or not (is_usual or is_idle_axis):
         visit.doubt(f"it pools to {cells.was} cells, and its kernel may have been chosen for that")
 
 

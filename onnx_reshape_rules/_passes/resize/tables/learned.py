@@ -42,7 +42,9 @@ def learned(table: Table) -> ConstantFormula | None:
             value = maker.head(value, at, axis)
         return value
 
-    return ConstantFormula(make, f"a learned table, which serves up to {axes[0].was} positions")
+    return ConstantFormula(
+        make, f"a learned table, whose first rows serve up to {axes[0].was} positions"
+    )
 
 
 def _is_embedding(table: Table) -> bool:

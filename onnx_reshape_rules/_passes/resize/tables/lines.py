@@ -154,8 +154,12 @@ def _slope(table: Table, slopes: dict[int, np.ndarray], at: int) -> _Term:
     slope = slopes[at]
     for other, inner in slopes.items():  # `row * W + column`
         width = table.axes[other]
-        if other != at and isinstance(width.was, int) and (slope == inner * width.was).all():
-            return _Term(inner, at, Meaning(width))
+        if other == at or not isinstance(width.was, int):
+            continue
+        if (columns := is_close(slope, inner * width.was, table.array)).all():
+            return _Term(slope / width.was, at, Meaning(width))
+        if (columns & (slope != 0)).any():
+            table.doubt(f"may step by {table.numbers.sizes.text(width)} from row to row")
     check_step(table, table.axes[at], np.unique(abs(slope[slope != 0])))
     return _Term(slope, at)
 

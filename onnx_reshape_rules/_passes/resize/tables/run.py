@@ -10,10 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_reshape_rules._dims.poly import static
-from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, exported
+from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, areas, exported
 from onnx_reshape_rules._passes.resize.doubts import Spot
 from onnx_reshape_rules._passes.resize.makers import ArrayMaker, ConstantFormula, is_float
-from onnx_reshape_rules._passes.resize.numbers import MAX_NUMBERS, Numbers, areas, plain_meanings
+from onnx_reshape_rules._passes.resize.numbers import MAX_NUMBERS, Numbers, plain_meanings
 from onnx_reshape_rules._passes.resize.tables.bands import band, distances
 from onnx_reshape_rules._passes.resize.tables.learned import learned
 from onnx_reshape_rules._passes.resize.tables.lines import lines
