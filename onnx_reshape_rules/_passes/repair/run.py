@@ -22,6 +22,7 @@ from onnx_reshape_rules._runtimes.onnx_ir_inliner import inline_functions
 
 _MAX_ALONE = 4
 """Up to so many baked sizes are tried one by one, if they cannot all be freed."""
+_DIFFERENT = "those sizes would need different repairs; pin a dim, as with --dim"
 _SHARED = "its dims are known only by their product; pin one, as with --dim"
 
 
@@ -95,7 +96,13 @@ def _try(
     """Raises `CannotResize` unless the repair changes nothing that ran, and frees the sizes."""
     plan = _plan(copy, assumptions, chosen, found)
     if not all(plan.changes_nothing_at(sizes) for baked in chosen for sizes in baked.runs_at[1:]):
-        raise CannotResize(["those sizes would need different repairs; pin a dim, as with --dim"])
+        raise CannotResize([_DIFFERENT])
+    # `[1, 20]` for `[batch, T]` is `[1, batch*T]` if exported at 2 by 10, and else `[batch, T]`.
+    at_one = {baked.condition: _at_a_batch_of_1(copy, baked) for baked in found}
+    if any(at_one[baked.condition] != baked for baked in chosen):
+        other = _plan(copy, assumptions, [at_one[b.condition] for b in chosen], [*at_one.values()])
+        if [*map(other.report, other.edits)] != [*map(plan.report, plan.edits)]:
+            raise CannotResize([_DIFFERENT])
     for name, (step, _) in plan.limits.unenforced_steps().items():
         raise CannotResize([f"only every {step}th value of {name} has one reading; use resize"])
     plan.write()
@@ -116,11 +123,24 @@ def _try(
         raise CannotResize(["it would still fail at other sizes"])
 
 
-def _require_a_batch(model: ir.Model, name: str) -> None:
-    """At a size of 1, masks and positions leave no trace, and code may rely on it unseen."""
+def _at_a_batch_of_1(model: ir.Model, baked: Baked) -> Baked:
+    """Of dims that are known by their product, the export in which a batch among them was 1."""
+    for sizes in baked.runs_at[1:]:
+        if any(size == 1 and _batch_axes(model, name) for name, size in sizes.items()):
+            return baked._replace(runs_at=[sizes])
+    return baked
+
+
+def _batch_axes(model: ir.Model, name: str) -> dict[str, int]:
+    """Where each input has a dim, if that may be the batch."""
     labels = dim_labels(model.graph.inputs).items()
     axes = {str(value.name): dims.index(name) for value, dims in labels if name in dims}
-    if 0 not in axes.values() and not is_batch_name(name):
+    return axes if 0 in axes.values() or is_batch_name(name) else {}
+
+
+def _require_a_batch(model: ir.Model, name: str) -> None:
+    """At a size of 1, masks and positions leave no trace, and code may rely on it unseen."""
+    if not (axes := _batch_axes(model, name)):
         raise CannotResize(["at a length of 1, masks and positions leave no trace"])
     try:
         followed(model, axes, 2, Assumptions())

@@ -87,7 +87,10 @@ class Doubts:
             if chosen is kept:
                 self.notices[f"kept {spot} as it is, though {doubt}"] = None
             return chosen
-        name = spot.names[0]
+        name, prefixes = spot.names[0], tuple(f"{name}=" for name in spot.names)
+        for answer in sorted(self._follow):
+            if answer.startswith(prefixes) or answer in spot.names:
+                doubt += f". To follow {answer!r} does not settle that"
         choices = [f"{name}={text}" for text in readings] if len(readings) > 1 else [name]
         follow = f"follow {' or '.join(map(repr, choices))}, or " if readings else ""
         self.refuse(spot, doubt + f". If you know, {follow}keep {name!r}" * self._asks)

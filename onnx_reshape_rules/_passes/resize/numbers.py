@@ -173,6 +173,7 @@ class Numbers:
         """For a few numbers in the type of `like`. None if they stay as they are."""
         flat = values.ravel().tolist()
         matches = [self.matching(number, like, pool) for number in flat]
+        matches = self._with_multiples(flat, like, matches)
         others = {abs(n) for n, found in zip(flat, matches) if not found} - {0, 1}
         # In `[W, H, W, H]` all are sizes, though not all need change. One anchor is chance.
         is_chance = like.dtype.kind != "i" and not all(self._is_given(n, like) for n in others)
@@ -209,6 +210,19 @@ class Numbers:
         texts = [self.text(item) if isinstance(item, Meaning) else f"{item:g}" for item in chosen]
         was = ", ".join(f"{number:g}" for number in flat)
         return ConstantFormula(in_type_of(like, make), f"{was}, which is {', '.join(texts)}")
+
+    def _with_multiples(
+        self, flat: list[float], like: np.ndarray, matches: list[dict[str, Meaning]]
+    ) -> list[dict[str, Meaning]]:
+        """Offsets such as `[0, T, 2*T, 3*T]` follow the size together, or not at all."""
+        whole = (m.top for found in matches for m in found.values() if m == Meaning(m.top))
+        steps = sorted({*map(abs, flat)} - {0})
+        for size in whole if steps[2:] else ():
+            counts = range(1, len(steps) + 1)
+            if size.length > 3 and steps == [count * size.length for count in counts]:
+                multiples = [Meaning(scaled(size, count)) for count in counts]
+                return [self.matching(number, like, multiples) for number in flat]
+        return matches
 
     def _is_given(self, number: float, like: np.ndarray) -> bool:
         """Whether it is one of the inputs' sizes that stay, or is made from one."""

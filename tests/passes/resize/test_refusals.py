@@ -229,6 +229,20 @@ def test_an_adaptive_pool_to_many_cells(op_type, kernel):
         resize(build(24, 36), {"x": [1, 4, 36, 48]})
 
 
+def test_offsets_that_are_multiples_of_the_size_follow_together():
+    build = sequence(lambda g, x, t: g.Add(g.ArgMax(x, axis=1), np.arange(8) * t, name="it"))
+    with pytest.raises(ValueError, match=r"its number 84 may be 7\*"):
+        resize(build(12), {"x": [1, 20, 8]})
+    assert_round_trip(build, [12], [20], follow=["it"])
+
+
+def test_a_cut_at_two_thirds_and_an_answer_that_is_no_reading():
+    build = sequence(lambda g, x, t: g.Slice(x, [2 * t // 3], [END], [1], name="it"))
+    with pytest.raises(ValueError, match=r"may be t-8 or .* follow 'it=t/9' does not settle"):
+        resize(build(24), {"x": [1, "t", 8]}, follow=["it=t/9"])
+    assert_runs_as(resize(build(24), {"x": [1, "t", 8]}, follow=["it=2*t//3"]), build(36))
+
+
 def test_a_count_of_some_tenths():
     build = sequence(lambda g, x, t: g.TopK(x, [t * 7 // 10], axis=1, outputs=2, name="it")[0])
     with pytest.raises(ValueError, match=r"its number 14 may be \(7\*"):

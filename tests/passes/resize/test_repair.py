@@ -128,6 +128,8 @@ def beside(rest, constants):
         (reshapes("float[N,6] x", [1, 1, 6]), "no one entry of its target [1, 1, 6] stands for N"),
         (reshapes("float[T,3] x", [2, 2, 3]), "cuts T into 2 parts of 2"),
         (reshapes("float[B,T,4] x", [2, 3, 2, 2]), "would need different repairs"),
+        (reshapes("float[B,T,6] x", [1, 120]), "would need different repairs"),
+        (reshapes("float[B,T,6] x", [1, 1, 120]), "no one entry of its target"),
         (reshapes("float[B,H,W] x", [2, 3, 4]), "known only by their product"),
         (reshapes("float[N,6] x", [1, 2, 3], [1, 1, 6]), "Reshape 'r': no one entry"),
         (beside("y = Add(r, w)", "float[4,1,1] w = {1,5,3,2}"), "Add 'y': its constant 'w'"),

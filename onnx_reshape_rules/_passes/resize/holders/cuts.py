@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from fractions import Fraction
 
 from onnx_reshape_rules._dims.arithmetic import ceil_divide, minimum
 from onnx_reshape_rules._dims.conditions import at_least, condition
@@ -28,6 +29,7 @@ from onnx_reshape_rules._passes.resize.walk import Holder, Visit
 from onnx_reshape_rules._passes.resize.writer import NodeWriter
 
 _FITS = "it must cut within its input"
+_FEW_PARTS = 8
 
 
 def is_margin(number: int, length: int) -> bool:
@@ -47,6 +49,8 @@ def position_readings(visit: Visit, axis: Axis, number: int) -> dict[str, Axis]:
         return sizes.readings(found)
     if number > 1 and (parts := round(axis.was / number)) > 1 and axis.was // parts == number:
         found.insert(0, sizes.divided(axis, parts))
+    elif 1 < (share := Fraction(number, axis.was)).numerator < share.denominator <= _FEW_PARTS:
+        found.append(sizes.divided(scaled(axis, share.numerator), share.denominator))
     return sizes.readings([*found, *visit.walk.readings(number).values()])
 
 
