@@ -51,6 +51,8 @@ class _Treatment(NamedTuple):
 
     shape: ShapeFunction | None
     types: Sequence[TypeSource | None]
+    sizes: Sequence[int] = ()
+    """The inputs that hold sizes. Not a Reshape's, which still fails at other sizes once folded."""
 
 
 def _unknown(call: Call) -> Fact:
@@ -158,7 +160,10 @@ class Walker:
         call, (domain, op_type, overload) = Call(node, scope), node.op_identifier()
         if (key := (domain, op_type, overload, scope.opset, len(outputs))) not in self._ops:
             self._ops[key] = self._look_up(call)
-        shape, types = self._ops[key]
+        shape, types, sizes = self._ops[key]
+        for index in sizes:
+            if call.has(index):
+                solver.computed_sizes.update(call.fact(index).elements or ())
         self.visited[op_type][node] = None
         solver.source = node
         try:
@@ -184,7 +189,10 @@ class Walker:
         is_replaced = node.op_identifier() in self._model.functions or name in self._custom
         if call.opset < MIN_OPSET - 2 and not node.domain:  # broadcasting had other rules
             return _Treatment(_unknown, types)
-        return _Treatment(op.shape if op and not is_replaced else None, types)
+        if op is None or is_replaced:
+            return _Treatment(None, types)
+        sizes = [slot for slot in op.sizes if isinstance(slot, int) and name != "Reshape"]
+        return _Treatment(op.shape, types, sizes)
 
     def _results(self, call: Call, shape: ShapeFunction | None) -> list[Fact]:
         try:

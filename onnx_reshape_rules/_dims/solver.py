@@ -72,6 +72,8 @@ class Solver:
         if parent:
             self._interned, self._ranges = _layered(parent._interned), _layered(parent._ranges)
             self._equal, self._minimums = _layered(parent._equal), _layered(parent._minimums)
+        self.computed_sizes: set[Dim] = parent.computed_sizes if parent else set()
+        """The sizes that nodes were given as inputs. A rewrite may fold their arithmetic."""
         self._operands: set[int] = set()
         self._lower_cache: dict[Poly, Bound] = {}
         self._implications: dict[tuple[Poly, Poly], bool] = {}
@@ -331,6 +333,11 @@ class Solver:
         if factor is None:
             return
         multiple = variable(index) * factor - zero
+        # If the source fails at other sizes only since they reach it through shape arithmetic,
+        # then folding that arithmetic would turn its error into a wrong result.
+        is_pin = isinstance(multiple, int) and self.unknowns[index].operation is INPUT
+        if is_pin and index in self.unknowns_under(self.computed_sizes):
+            return
         if (value := divide_exactly(multiple, factor)) is not None:
             self._equate(index, value)
         elif self.assume_multiple(multiple, abs(factor)):

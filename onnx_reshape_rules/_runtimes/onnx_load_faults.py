@@ -23,7 +23,7 @@ from onnx_reshape_rules._runtimes.onnx_wrong_shapes import UNSEEN_BY_ONNX, wrong
 from onnx_reshape_rules._runtimes.onnxruntime_expand import dropped_expands
 from onnx_reshape_rules._runtimes.onnxruntime_layer_norm import wrongly_fused
 from onnx_reshape_rules._runtimes.onnxruntime_loading import Pruning, Readings, Serialiser, readings
-from onnx_reshape_rules._runtimes.onnxruntime_neighbours import fused_once_known
+from onnx_reshape_rules._runtimes.onnxruntime_neighbours import awaited
 from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import taken_branches
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import loose_ends
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import read_by_names
@@ -82,12 +82,8 @@ def load_fault(pinned: Analysis, unpinned: DeclaredShapes, is_cleaned: bool) -> 
     if not is_cleaned and (expands := dropped_expands(pinned)):
         for node in expands.keys() - dropped_expands(_unpinned(pinned, unpinned)):
             return f"onnxruntime would drop Expand {graphs.label(node)}; `cleanup` prevents that"
-    if not is_cleaned and (between := fused_once_known(pinned)):
-        free = _unpinned(pinned, unpinned)
-        for value in (v for v in between if _sizes(pinned, v) != _sizes(free, v)):
-            return (
-                f"onnxruntime would fuse the ops at {value.name} wrongly; `cleanup` prevents that"
-            )
+    if not is_cleaned and (value := _awaited_and_given(pinned, unpinned)):
+        return f"onnxruntime would fuse the ops at {value.name} wrongly; `cleanup` prevents that"
     taken = taken_branches(pinned)
     is_pruned = is_cleaned and not culprits and (taken or pinned.dead)
     pruning = Pruning(pinned.dead, taken) if is_pruned else None
@@ -128,10 +124,13 @@ def _fatal(analysis: Analysis, is_cleaned: bool) -> set[tuple[ir.Node, object]]:
     return {(n, tuple((static(f.dims), static(f.elements)) for f in facts[n])) for n in nodes}
 
 
-def _sizes(analysis: Analysis, value: ir.Value) -> object:
-    """What a fusion may wait for: the rank, or all dims as numbers."""
-    dims = analysis.fact(value).dims
-    return dims is None, static(dims)
+def _awaited_and_given(pinned: Analysis, unpinned: DeclaredShapes) -> ir.Value | None:
+    """A value of which the pin tells just what a wrong fusion waits for."""
+    sizes, ranks = awaited(pinned)
+    free = _unpinned(pinned, unpinned) if sizes or ranks else pinned
+    given = [v for v in sizes if static(pinned.fact(v).dims) != static(free.fact(v).dims)]
+    given += (v for v in ranks if free.fact(v).dims is None)
+    return next(iter(given), None)
 
 
 def _unpinned(pinned: Analysis, unpinned: DeclaredShapes) -> Analysis:
@@ -167,14 +166,14 @@ def declare_what_loads(
     """
     sums = wrongly_fused(analysis)
     fragile = [*analysis.derived(wrongly_inferred), *analysis.doomed, *sums]
-    between = fused_once_known(analysis)
-    fragile += [*dropped_expands(analysis), *filter(None, map(ir.Value.producer, between))]
+    sizes, ranks = awaited(analysis)
+    fragile += [*dropped_expands(analysis), *filter(None, map(ir.Value.producer, sizes))]
     inner = (*analysis.failures, *taken_branches(analysis))
     fragile += [node for node in inner if node.graph is not analysis.model.graph]
-    kept_dynamic = _folded_before(analysis, set(fragile)).union(between)
+    kept_dynamic = _folded_before(analysis, set(fragile)).union(sizes)
     kept_dynamic.update(s.outputs[0] for n, s in loose_ends(analysis).items() if n.op_type == "Add")
     scans, kept_unnamed = empty_scans(analysis), read_by_names(analysis)
-    is_risky = bool(fragile or scans or kept_dynamic or kept_unnamed)
+    is_risky = bool(fragile or scans or kept_dynamic or kept_unnamed or ranks)
     read_model = functools.partial(readings, analysis.model, None, serialise, exact=is_risky)
     if (now := read_model()).are_clean and not is_risky:
         return set()
@@ -183,9 +182,9 @@ def declare_what_loads(
         found: set[object] = {*_wrongly_sized(analysis, read)}
         found.update(read.runtime.with_equal_operands(sums))
         for index, reading in enumerate((read.runtime, read.propagating)):
-            shapes = reading.shapes() if kept_dynamic or scans else {}
+            shapes = reading.shapes() if kept_dynamic or scans or ranks else {}
             found.update((index, v) for v in kept_dynamic if static(shapes.get(str(v.name))))
-            found.update((index, "rank", value) for value in between if value.name in shapes)
+            found.update((index, "rank", value) for value in ranks if value.name in shapes)
             found.update((index, value, shapes.get(str(value.name))) for value in scans)
         return found | read.runtime.dim_names(kept_unnamed)
 

@@ -7,7 +7,9 @@ All were seen in 1.32, and all but the Cast before a normalisation in 1.23.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -19,6 +21,7 @@ from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.repeats import pads_of
+from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 from onnx_reshape_rules._runtimes.onnxruntime_spelled_norm import unusual_normalisation
 from onnx_reshape_rules._runtimes.paths import Pruned, is_copy
 
@@ -91,11 +94,14 @@ class PartNeighbours:
     name = "PartNeighbours"
 
     def __init__(self, original: Analysis) -> None:
-        self._fused_before = {
-            (node.outputs[0].name, len(fused))
-            for node, fused in _misfusions(original)
-            if _is_certain(original, fused) and not _loses_axes(original, node, fused[-1])
-        }
+        self._fused_before = set[tuple[str | None, int]]()
+        inferred = functools.cache(lambda: readings(original.model, exact=True).runtime.shapes())
+        for node, fused in _misfusions(original):
+            is_fused = _are_neighbours(original, fused) and all(
+                value.name in inferred() for value in _ranks_needed(original, fused)
+            )
+            if is_fused and not _loses_axes(original, node, fused[-1]):
+                self._fused_before.add((node.outputs[0].name, len(fused)))
 
     def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
         for node, fused in _misfusions(analysis):
@@ -116,10 +122,20 @@ def require_parted(analysis: Analysis, patch: Patch) -> None:
                 raise Declined(f"onnxruntime's optimiser would fuse the {first.op_type} wrongly")
 
 
-def fused_once_known(analysis: Analysis) -> list[ir.Value]:
-    """The values between nodes that the optimiser may fuse wrongly once it knows their shapes."""
-    doubtful = (fused for _, fused in _misfusions(analysis) if not _is_certain(analysis, fused))
-    return [node.outputs[0] for fused in doubtful for node in fused[:-1]]
+class Awaited(NamedTuple):
+    """The values of which the optimiser needs to know more, before it fuses nodes wrongly."""
+
+    sizes: list[ir.Value]
+    ranks: list[ir.Value]
+
+
+def awaited(analysis: Analysis) -> Awaited:
+    found = Awaited([], [])
+    for _, fused in _misfusions(analysis):
+        found.ranks.extend(_ranks_needed(analysis, fused))
+        if not _are_neighbours(analysis, fused):
+            found.sizes.extend(node.outputs[0] for node in fused[:-1])
+    return found
 
 
 def _misfusions(analysis: Analysis) -> Iterator[tuple[ir.Node, list[ir.Node]]]:
@@ -142,10 +158,14 @@ def _loses_axes(analysis: Analysis, node: ir.Node, last: ir.Node) -> bool:
     return ranks[0] < ranks[-1]
 
 
-def _is_certain(analysis: Analysis, fused: list[ir.Node]) -> bool:
-    """Whether the optimiser finds these nodes without knowing any shape."""
-    graph, between = Pruned(analysis), [node.outputs[0] for node in fused[:-1]]
+def _are_neighbours(analysis: Analysis, fused: list[ir.Node]) -> bool:
+    """Whether no node has to be removed or folded first."""
+    graph, between = Pruned(analysis), (node.outputs[0] for node in fused[:-1])
+    return all({*value.consumers()} == {*graph.readers(value)} for value in between)
+
+
+def _ranks_needed(analysis: Analysis, fused: list[ir.Node]) -> list[ir.Value]:
+    """Only its input's rank shows that a ReduceMean's positive axis is the last."""
     means = (analysis.call(node) for node in fused if node.op_type == "ReduceMean")
-    return all({*value.consumers()} == {*graph.readers(value)} for value in between) and all(
-        call and call.axes() in ([-1], (-1,)) for call in means
-    )
+    inputs = (call.node.inputs[0] for call in means if call and -1 not in (call.axes() or ()))
+    return [*filter(None, inputs)]

@@ -13,6 +13,7 @@ from tests.support import (
     needs_recent_onnxruntime,
     op_types,
     parse,
+    runs,
     session,
     targets,
 )
@@ -153,3 +154,14 @@ def test_a_guarded_reshape_is_no_alarm():
     findings = check(cleanup(build("float[N] x", body), skip=skip), skip=skip)
     assert [(f.code, f.severity) for f in findings] == [("empty-tensor", "note")]
     assert "If" in op_types(cleanup(build("float[N] x", body)))
+
+
+@each_entry_point
+def test_a_baked_batch_that_fails_through_shape_arithmetic_still_fails(entry_point):
+    model = parse("""(float[B,4] x) => (float[1,3] y) <int64[2] row = {1,-1}, int64[1] zero = {0},
+        int64[1] one = {1}, int64[1] two = {2}, float[2,3] w = {1,2,3,4,5,6}> {
+        r = Reshape(x, row) n = Shape<start=1>(r) half = Div(n, two)
+        first = Slice(r, zero, half, one) y = MatMul(first, w) }""")
+    result, feeds = entry_point(model), feeds_at(model, (1, 2))
+    assert [len(feed["x"]) for feed, _ in runs(result, feeds)] == [1]
+    assert_contract(model, result, feeds, tolerance=1e-6)

@@ -237,6 +237,14 @@ def test_infer_shapes_holds_back_the_rank_by_which_a_normalisation_is_found():
     assert_right_when_optimised(model, infer_shapes(model), feeds_at(model, (1, 3)))
 
 
+def test_a_normalisation_along_a_positive_axis_was_fused_if_its_rank_was_known():
+    text = NEIGHBOURS["an epsilon that comes first"].replace("{-1}", "{1}").replace("(b, ", "(a, ")
+    model = parse(text % "dead = Neg(x)")
+    assert "Concat" not in op_types(cleanup(model))
+    pinned = infer_shapes(model, dims={"N": 2}).graph
+    assert pinned.output[0].type == pinned.input[0].type
+
+
 def test_a_range_that_counts_up_from_zero_may_meet_its_gather():
     text = NEIGHBOURS["a Range and a Gather"].replace("last, back, back", "first, n, on")
     text = text.replace("int64 back", "int64 on = {1}, int64 back")

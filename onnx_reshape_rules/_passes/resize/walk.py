@@ -187,7 +187,7 @@ class Walk:
         self.elements: dict[ir.Value, Dims] = {}
         """The contents of the small tensors that are computed from sizes."""
         self.uneven: set[Axis] = set()
-        """The axes that a Pad has given one more behind than in front."""
+        """The axes that a Pad has given one more behind than in front, or has left as they were."""
         self.ranges: set[Axis] = set()
         """The lengths of constant Ranges. Unlike a stored constant's, no weights explain them."""
         self._maps: dict[SizedAxes, None] = {}

@@ -243,6 +243,13 @@ def test_a_cut_at_two_thirds_and_an_answer_that_is_no_reading():
     assert_runs_as(resize(build(24), {"x": [1, "t", 8]}, follow=["it=2*t//3"]), build(36))
 
 
+def test_a_pad_of_nothing_before_a_stride_may_fill_up_to_a_multiple():
+    build = image(lambda g, x, h, w: down(g, g.Pad(x, [0] * 6 + [h % 2, w % 2])))
+    with pytest.raises(ValueError, match=r"must be a multiple of 2.*pads may have been computed"):
+        resize(build(8, 8), {"x": [1, 4, 9, 12]})
+    assert_round_trip(build, [8, 8], [6, 12])
+
+
 def test_a_count_of_some_tenths():
     build = sequence(lambda g, x, t: g.TopK(x, [t * 7 // 10], axis=1, outputs=2, name="it")[0])
     with pytest.raises(ValueError, match=r"its number 14 may be \(7\*"):

@@ -23,7 +23,8 @@ _WEIGHTED = (Effect.CONVOLVES, Effect.MULTIPLIES, Effect.PICKS)
 
 def by_shape_function(visit: Visit, but: int | None = None) -> list[SizedAxes | None]:
     """`but` is a constant input that the caller has dealt with."""
-    for index, value in enumerate(visit.node.inputs):
+    is_measure = visit.node.op_type in graphs.READS_SHAPES_ONLY
+    for index, value in enumerate(() if is_measure else graphs.operands(visit.node)):
         if value in visit.walk.constants and visit.inputs[index] and index != but:
             loose = _loose_axes(visit, index)
             visit.loosen(index, loose)

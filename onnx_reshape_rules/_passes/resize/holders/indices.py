@@ -32,8 +32,7 @@ def along_one_axis(visit: Visit) -> list[SizedAxes | None]:
     visit.loosen(1)
     if is_scatter:
         visit.loosen(0)
-    is_tied = _tie_to_search(visit, at)
-    _pick(visit, at, None)
+    is_tied = _tie_to_search(visit, at) | _pick(visit, at, None)
     return by_shape_function(visit, but=0 if is_scatter or is_tied else None)
 
 
@@ -48,11 +47,9 @@ def by_coordinates(visit: Visit) -> list[SizedAxes | None]:
         visit.loosen(0)
         visit.loosen(2)
     picked = range(first := visit.old.attr("batch_dims", 0), first + depth)
-    tied = [at for at in picked if _tie_to_search(visit, at)]
-    for column, at in enumerate(picked):
-        _pick(visit, at, column)
+    tied = [_tie_to_search(visit, at) | _pick(visit, at, at - first) for at in picked]
     if not is_scatter:
-        return by_shape_function(visit, but=0 if tied else None)
+        return by_shape_function(visit, but=0 if any(tied) else None)
     for one, other in zip(visit.axes(2), (*visit.axes(1)[:-1], *visit.axes()[depth:])):
         visit.sizes.equate(one, other, AGREE)
     return [visit.axes()]
@@ -93,21 +90,26 @@ def _searched(visit: Visit) -> Iterator[Axis]:
             values += (source for source in dict.fromkeys(sources) if source not in values)
 
 
-def _pick(visit: Visit, at: int, column: int | None) -> None:
+def _pick(visit: Visit, at: int, column: int | None) -> bool:
+    """Says whether the axis is as long as the indices, which is so if they run over all of it."""
     axis, indices, constants = visit.axes()[at], visit.input(1), visit.walk.constants
     if indices in constants and _resamples(visit):
         visit.later(_doubt_scale)
-    if not axis.changes:
-        return visit.later(_within_table, axis, column)
-    array = constants.numbers(indices)
+    is_mask = not axis.changes and constants.is_uniform(visit.input())  # of ones, say
+    array = constants.numbers(indices) if axis.changes or is_mask else None
     array = array if array is None or column is None else array[..., column]
     own = enumerate(visit.axes(1)[: None if column is None else -1])
     counting = [one for index, one in own if one.was == axis.was != 1 and _varies(array, index)]
-    # Indices that run over the whole of an axis are as many as it is long.
-    if len(counting) == 1 and extremes(visit.old, 1, column) == (0, axis.was - 1):
-        visit.sizes.equate(counting[0], axis, AGREE)
+    is_whole = len(counting) == 1 and extremes(visit.old, 1, column) == (0, axis.was - 1)
+    if is_whole and (axis.changes or is_mask):
+        visit.loosen(0, [at])
+        visit.sizes.equate(counting[0], visit.axes()[at], AGREE)
+        return True
+    if not axis.changes:
+        visit.later(_within_table, axis, column)
     elif indices in constants:
         visit.later(_check, at, array, column is None)
+    return False
 
 
 def _resamples(visit: Visit) -> bool:

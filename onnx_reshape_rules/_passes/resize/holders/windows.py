@@ -80,7 +80,10 @@ def windowed(visit: Visit) -> list[SizedAxes | None]:
 def pad(visit: Visit) -> list[SizedAxes | None]:
     results = by_shape_function(visit)
     if results and (axes := results[0]) and not visit.is_computed(1):
-        for at, before, after in pads_of(visit.old):
+        pads = pads_of(visit.old)
+        if not any(before or after for _, before, after in pads):  # it pads at other sizes only
+            visit.walk.uneven.update(axes)
+        for at, before, after in pads:
             if isinstance(before, int) and isinstance(after, int) and (before or after):
                 visit.walk.uneven.update([axes[at]] * (after == before + 1))
                 visit.later(doubt_filling, visit.axes()[at], before, after)
