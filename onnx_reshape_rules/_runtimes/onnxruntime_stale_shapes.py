@@ -67,11 +67,18 @@ class Spread:
     def reaches_inward(self, output: ir.Value) -> bool:
         if ends_in_two_views(output) or self._makers[self._kinds.get(output)] > 1:
             return True
+        if self._ends_in_a_call(output):  # its body is inlined, and may hold anything
+            return True
         value, is_shared = output, bool(output.uses())
         while (node := value.producer()) and node.op_type in MAY_GO and node.inputs[0]:
             value = node.inputs[0]
             is_shared |= len(value.uses()) > 1
         return is_shared and output in self._transposed
+
+    def _ends_in_a_call(self, value: ir.Value) -> bool:
+        while (node := value.producer()) and node.op_type in (*VIEWS, *MAY_GO) and node.inputs[0]:
+            value = node.inputs[0]
+        return node is not None and node.op_identifier() in self._analysis.model.functions
 
     def _visit(self, node: ir.Node, inputs: list[ir.Value]) -> None:
         if node.op_type == "Transpose" or not self._transposed.isdisjoint(inputs):

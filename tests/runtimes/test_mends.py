@@ -440,6 +440,14 @@ def test_an_output_that_is_declared_truly_is_not_copied(way):
     assert "Concat" not in op_types(cleanup(model))
 
 
+def test_nor_does_it_become_the_target_of_a_view_in_a_function():
+    model = parse("""(float[N,3] x) => (float[6] y) <int64[1] last = {2}> {
+        u = Unsqueeze(x, last) r = local.flat(u) y = Transpose(r) }
+        <domain: "local", opset_import: ["": 18]> flat (a) => (b) {
+        t = Constant<value = int64[1] {-1}>() b = Reshape(a, t) }""")
+    assert_right_when_optimised(model, cleanup(model), feeds_at(model, (1, 2, 3)))
+
+
 @each_entry_point
 def test_a_target_behind_a_dense_layer_does_not_come_to_copy_another_tensors_dim(entry_point):
     model = parse(DENSE % "r")
