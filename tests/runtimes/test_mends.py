@@ -442,10 +442,11 @@ def test_an_output_that_is_declared_truly_is_not_copied(way):
 
 def test_nor_does_it_become_the_target_of_a_view_in_a_function():
     model = parse("""(float[N,3] x) => (float[6] y) <int64[1] last = {2}> {
-        u = Unsqueeze(x, last) r = local.flat(u) y = Transpose(r) }
+        u = Unsqueeze(x, last) r = local.flat(u) y = Transpose<perm=[0]>(r) }
         <domain: "local", opset_import: ["": 18]> flat (a) => (b) {
         t = Constant<value = int64[1] {-1}>() b = Reshape(a, t) }""")
-    assert_right_when_optimised(model, cleanup(model), feeds_at(model, (1, 2, 3)))
+    result = cleanup(model, avoid=["Unsqueeze"])
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 2, 3)))
 
 
 @each_entry_point
