@@ -73,7 +73,8 @@ def run_relayout(model: ir.Model, layouts: Layouts) -> Relaid:
             _transpose_output(analysis, value, perm, names)
     sort_nodes(model)
     rules = options.rules(after=(PermuteWeights, PushTransposes))
-    settled = settle(Analysis(model, options), rules, options.target)
+    transposed = Analysis(model, options)  # it may need mends, though no rule fires
+    settled = settle(transposed, rules, options.target, original=transposed)
     outcome.add(settled)
     share_initializers(settled.analysis, Names(settled.analysis.all_graphs))
     return Relaid(perms, outcome)

@@ -19,6 +19,7 @@ from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import require_undecide
 from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import TieLooseEnds
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import WrapTargets, require_wrapped
+from onnx_reshape_rules._runtimes.onnxruntime_resize_axes import SpellOutResizeAxes
 
 
 class Mend(Protocol):
@@ -32,7 +33,7 @@ class Mend(Protocol):
 
 def mends_for(original: Analysis) -> list[Mend]:
     relative = (WrapTargets, TieLooseEnds, KeepSumsUnfused, PartNeighbours)
-    return [*(mend(original) for mend in relative), SliceEmptyAxes()]
+    return [*(mend(original) for mend in relative), SliceEmptyAxes(), SpellOutResizeAxes()]
 
 
 def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch) -> None:

@@ -159,9 +159,10 @@ def _loses_axes(analysis: Analysis, node: ir.Node, last: ir.Node) -> bool:
 
 
 def _are_neighbours(analysis: Analysis, fused: list[ir.Node]) -> bool:
-    """Whether no node has to be removed or folded first."""
-    graph, between = Pruned(analysis), (node.outputs[0] for node in fused[:-1])
-    return all({*value.consumers()} == {*graph.readers(value)} for value in between)
+    """Whether the optimiser brings them together without knowing any shape."""
+    graph, blind = Pruned(analysis), Pruned(analysis, blind=True)
+    between = (node.outputs[0] for node in fused[:-1])
+    return all({*blind.readers(value)} == {*graph.readers(value)} for value in between)
 
 
 def _ranks_needed(analysis: Analysis, fused: list[ir.Node]) -> list[ir.Value]:

@@ -60,11 +60,13 @@ def live_readers(analysis: Analysis, value: ir.Value) -> list[ir.Node]:
 class Pruned:
     """The graph once the optimiser has removed idle nodes, and folded the Shapes of static tensors.
 
-    `gone` counts as idle too.
+    `gone` counts as idle too. If `blind`, only those nodes go for which it needs to know no shape.
     """
 
-    def __init__(self, analysis: Analysis, gone: ir.Node | None = None) -> None:
-        self.analysis, self._gone = analysis, gone
+    def __init__(
+        self, analysis: Analysis, gone: ir.Node | None = None, blind: bool = False
+    ) -> None:
+        self.analysis, self._gone, self._is_blind = analysis, gone, blind
 
     def readers(self, value: ir.Value) -> list[ir.Node]:
         found, pending = [], [value]
@@ -72,7 +74,9 @@ class Pruned:
             for node in (value := pending.pop()).consumers():
                 if self._is_idle(node, value):
                     pending.append(node.outputs[0])
-                elif node not in self.analysis.dead and not self._is_folded(node, value):
+                elif self._is_blind or not (
+                    node in self.analysis.dead or self._is_folded(node, value)
+                ):
                     found.append(node)
         return found
 
@@ -108,13 +112,13 @@ class Pruned:
         fact = self.analysis.current_fact
         if any(value.is_graph_output() for value in node.outputs):  # so it is not removed
             return False
-        if node.op_type in _NEUTRAL:
+        if node.op_type in _NEUTRAL and not self._is_blind:
             others = [fact(value).elements for value in node.inputs if value and value is not data]
             is_commuted = data is not node.inputs[0] and node.op_type in ("Sub", "Div")
             return others == [_NEUTRAL[node.op_type]] and not is_commuted
         if data is not node.inputs[0]:
             return False
-        if node.op_type == "Expand" and (shape := node.inputs[-1]):
+        if node.op_type == "Expand" and not self._is_blind and (shape := node.inputs[-1]):
             is_static = static(fact(shape).elements) is not None
             return is_static and fact(node.outputs[0]).dims == fact(data).dims
         is_same_type = (

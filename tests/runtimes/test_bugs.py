@@ -258,6 +258,21 @@ def test_onnxruntime_fuses_a_relu_into_a_clip_that_ends_below_it():
         session(parse(CLIPPED % "b = Identity(a)", opset=10), optimised=True)
 
 
+RESIZED = """(float[N,2,3,4] x) => (float[?,?,?,?] y)
+    <int64[2] sizes = {7,5}, float[2] scales = {2,3}> { %s }"""
+
+
+def test_onnxruntime_moves_a_transpose_across_a_resize_as_if_it_had_no_axes():
+    model = parse(
+        RESIZED
+        % """t = Transpose<perm=[0,3,1,2]>(x)
+        r = Resize<axes=[2,3]>(t, , , sizes) y = Transpose<perm=[0,2,3,1]>(r)"""
+    )
+    expected = runs(model, feeds_at(model, (1,)))
+    assert expected
+    assert not optimised_runs(model, expected)
+
+
 def test_onnxruntime_has_no_unsqueeze_for_float8():
     model = build("float[2] x", "q = Cast<to=17>(x) u = Unsqueeze(q, #[0]) y = Cast<to=1>(u)", 21)
     with pytest.raises(Exception, match="NOT_IMPLEMENTED"):

@@ -1,15 +1,13 @@
 """What is put right after the last rewrite, and the pins that are refused since nothing can."""
 
-import re
-
 import numpy as np
 import pytest
 from onnxscript import rewriter
 
-from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, rules
+from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, relayout, rules
 from tests.judge import assert_unharmed, optimised_runs
 from tests.rules.layouts.models import build
-from tests.runtimes.test_bugs import CLIPPED, DENSE, NEIGHBOURS, NESTED_IFS, NORM
+from tests.runtimes.test_bugs import CLIPPED, DENSE, NEIGHBOURS, NESTED_IFS, NORM, RESIZED
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
     ENTRY_POINTS,
@@ -204,7 +202,7 @@ def test_so_do_a_relu_and_a_clip_that_ends_below_it(entry_point, scalar):
 
 @pytest.mark.parametrize("pair", NEIGHBOURS)
 def test_ops_that_were_fused_in_the_original_stay_neighbours_unless_axes_are_lost(pair):
-    text = re.sub(r"\bb\b", "a", NEIGHBOURS[pair]) % "dead = Neg(x)"
+    text = NEIGHBOURS[pair] % "b = Identity(a)"
     assert ("Concat" in op_types(cleanup(parse(text)))) == ("[1,1,1]" in text)
 
 
@@ -465,3 +463,24 @@ def test_no_rewrite_decides_a_nested_if_that_stays(entry_point):
     result = entry_point(model, skip=["InlineDecidedIf", "FoldShapeArithmetic", "FoldConstants"])
     assert_right_when_optimised(model, result, feeds_at(model, (2,)))
     assert "If" not in op_types(entry_point(model))
+
+
+@pytest.mark.parametrize("size", [2, "N"])
+@pytest.mark.parametrize("way", [", , sizes", ", scales", ", computed"])
+def test_a_resize_that_transposes_come_to_surround_loses_its_axes(way, size):
+    nodes = f"computed = Abs(scales) y = Resize<axes=[-1,2]>(x, {way})"
+    model = parse(RESIZED.replace("N,", f"{size},") % nodes)
+    result = relayout(model, {"x": ("NCHW", "NHWC"), "y": ("NCHW", "NHWC")})
+    for feed, (y,) in runs(model, feeds_at(model, (1, 2))):
+        run = {"x": feed["x"].transpose(0, 2, 3, 1)}, [y.transpose(0, 2, 3, 1)]
+        assert_outputs(result, [run])
+        assert_outputs(result, [run], optimised=True)
+
+
+def test_rebatch_gives_a_resize_between_transposes_no_axes():
+    model = parse("""(float[1,3,4,2] x) => (float[1,5,7,2] y) <int64[4] sizes = {1,2,5,7}> {
+        t = Transpose<perm=[0,3,1,2]>(x) r = Resize(t, , , sizes)
+        y = Transpose<perm=[0,2,3,1]>(r) }""")
+    ((feed, (y,)),) = runs(model, feeds_at(model))
+    run = {"x": np.concatenate([feed["x"], -feed["x"]])}, [np.concatenate([y, -y])]
+    assert_outputs(rebatch(model), [run], optimised=True)

@@ -90,9 +90,9 @@ def einsum(lifter: Lifter, call: Call) -> None:
 
 
 def resize(lifter: Lifter, call: Call) -> None:
-    """Keeps the batch out of `sizes`: by `axes` from opset 18, or else by exact scales."""
+    """Keeps the batch out of `sizes` by exact scales. onnxruntime may overlook `axes`."""
     choice, inputs = lifter.on_best_lane(call, required_roles(call))
-    rank, batch_axis, attributes = len(call.dims()), choice.output(0).axis, {}
+    rank, batch_axis = len(call.dims()), choice.output(0).axis
     axes = [normalized(axis, rank) for axis in call.attr("axes", range(rank))]
     if batch_axis in axes and call.has(3) and call.vector(3):
         writer = lifter.writer
@@ -101,14 +101,11 @@ def resize(lifter: Lifter, call: Call) -> None:
             lifter.follower.sample_dims(call.node.outputs[0]), writer.batch
         )
         scales = _exact_scales(static(tuple(call.dims()[a] for a in axes)), static(call.vector(3)))
-        if call.opset >= 18 and axes[1:]:
-            attributes["axes"] = axes = [axis for axis in axes if axis != batch_axis]
-            inputs[1] = None  # A region of interest is unused here, but has to fit the axes.
-        if batch_axis in axes and scales:
+        if scales:
             inputs[2:] = [writer.constant(scales, dtype=ir.DataType.FLOAT)]
         else:
             inputs[3] = writer.vector(tuple(dims[axis] for axis in axes))
-    lifter.write(call.node, inputs, choice.outputs, **attributes)
+    lifter.write(call.node, inputs, choice.outputs)
 
 
 def affine_grid(lifter: Lifter, call: Call) -> None:

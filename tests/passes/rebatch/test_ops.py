@@ -384,8 +384,8 @@ def test_expansions_at_old_opsets(opset):
 
 
 @pytest.mark.parametrize("sizes", ["N,2,6,8", "N,2,5,7"])
-@pytest.mark.parametrize("opset", [11, 13])
-def test_resize_before_it_had_axes(opset, sizes):
+@pytest.mark.parametrize("opset", [11, 13, 18])
+def test_a_resize_by_sizes(opset, sizes):
     text = f"""(float[N,2,3,4] x) => (y) <int64[4] s = {{{sizes}}}, float[0] e = {{}}>
         {{ y = Resize<mode="cubic">(x, e, e, s) }}"""
     model = exported(text, 2, opset)
