@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnx_reshape_rules._dims.arithmetic import broadcast_shapes, floor_divide
 from onnx_reshape_rules._dims.poly import Dims, TooLarge
+from onnx_reshape_rules._model.graphs import constant_tensor
 from onnx_reshape_rules._ops import scalars
 from onnx_reshape_rules._ops.call import Call, NotKnown, ShapeFunction
 from onnx_reshape_rules._ops.effects import Effect
@@ -86,14 +87,25 @@ def _cast_to(call: Call, to: ir.DataType | None) -> Fact:
     fact = call.fact()
     if to is None or (to not in INTEGER_RANGES and to not in FLOAT_TYPES):
         return Fact(fact.dims)
-    elements = call.elements()
-    if elements is None or fact.dtype is None:
+    elements, source = call.elements(), fact.dtype
+    if source == ir.DataType.FLOAT16 and to in INTEGER_RANGES:
+        elements, source = _stored_halves(call), ir.DataType.FLOAT
+    if elements is None or source is None:
         return Fact(fact.dims, dtype=to)
     try:
-        cast = tuple(scalars.cast(call.solver, x, fact.dtype, to) for x in elements)
+        cast = tuple(scalars.cast(call.solver, x, source, to) for x in elements)
     except NotKnown:
         return Fact(fact.dims)
     return _tracked(fact.dims, cast, to)
+
+
+def _stored_halves(call: Call) -> Elements | None:
+    """A converter to float16 also takes the 0.0 and the 1.0 that PyTorch casts for a Range."""
+    value = call.node.inputs[0]
+    tensor = None if value is None or value.is_graph_input() else constant_tensor(value)
+    if tensor is None or isinstance(tensor, ir.ExternalTensor) or tensor.size != 1:
+        return None
+    return (float(tensor.numpy().item()),)
 
 
 def cast(call: Call) -> Fact:

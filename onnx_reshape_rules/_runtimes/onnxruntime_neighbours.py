@@ -1,7 +1,7 @@
 """Ops that onnxruntime's optimiser fuses wrongly once they are neighbours.
 
 They become so when a Reshape between them goes, or when a Shape no longer reads one of them.
-All were seen in 1.32, and all but the Cast before a normalisation in 1.23.
+All were seen in 1.32. 1.23 gets the Pad right, and the Cast before a normalisation.
 """
 
 from __future__ import annotations
@@ -55,6 +55,26 @@ def _padding_of_nothing(graph: Pruned, first: Call) -> list[ir.Node]:
     return [] if all(first.solver.nonzero(first.dims()[at]) for at in padded) else nodes
 
 
+def _batch_moved_before_a_cast(graph: Pruned, first: Call) -> list[ir.Node]:
+    """It crashes where it starts to fuse these with a MatMul, whose operands differ in rank.
+
+    Before a MatMul of float16 it puts that Cast itself.
+    """
+    perm = list(first.attr("perm", None) or ())
+    rest = list(range(1, len(perm)))
+    if len(perm) < 3 or perm not in ([*rest, 0], [*rest[:-1], 0, rest[-1]]):
+        return []
+    for reader in graph.readers(first.node.outputs[0]):
+        ways = [[reader]] * (first.fact().dtype == ir.DataType.FLOAT16)
+        if reader.op_type == "Cast":
+            ways = [[reader, node] for node in graph.readers(reader.outputs[0])]
+        for way in (way for way in ways if way[-1].op_type == "MatMul"):
+            facts = (graph.analysis.current_fact(value) for value in way[-1].inputs if value)
+            if {len(fact.dims or ()) for fact in facts} != {len(perm)}:
+                return [first.node, *way]
+    return []
+
+
 def _requantisation(graph: Pruned, first: Call) -> list[ir.Node]:
     """Two quantised pairs in a row become one, with a scale that neither of them had."""
     inner = graph.chain(first.node, "QuantizeLinear")
@@ -81,6 +101,7 @@ _FINDERS: dict[str, Callable[[Pruned, Call], list[ir.Node]]] = {
     "Range": _range_below_zero,
     "Div": _reciprocal_that_adds_axes,
     "Pad": _padding_of_nothing,
+    "Transpose": _batch_moved_before_a_cast,
     "Relu": _clip_below_zero,
     "DequantizeLinear": _requantisation,
     "Pow": unusual_normalisation,
@@ -100,7 +121,7 @@ class PartNeighbours:
             is_fused = _are_neighbours(original, fused) and all(
                 value.name in inferred() for value in _ranks_needed(original, fused)
             )
-            if is_fused and not _loses_axes(original, node, fused[-1]):
+            if is_fused and not _may_have_got_by(original, node, fused[-1]):
                 self._fused_before.add((node.outputs[0].name, len(fused)))
 
     def patches(self, analysis: Analysis) -> Iterator[tuple[ir.Node, Patch]]:
@@ -151,11 +172,14 @@ def _misfused(graph: Pruned, node: ir.Node) -> list[ir.Node]:
     return []
 
 
-def _loses_axes(analysis: Analysis, node: ir.Node, last: ir.Node) -> bool:
-    """A later Reshape may have put those back, so that the original was right all the same."""
+def _may_have_got_by(analysis: Analysis, node: ir.Node, last: ir.Node) -> bool:
+    """Whether the original may be right all the same, thanks to nodes that a rewrite can remove.
+
+    A later Reshape may put lost axes back, and any other fused Transpose averts the crash.
+    """
     data = node.inputs[node.op_type == "Div"] if node.op_type in ("Div", "Pow") else None
     ranks = [len(analysis.fact(v).dims or ()) for v in (data, last.outputs[0]) if v]
-    return ranks[0] < ranks[-1]
+    return ranks[0] < ranks[-1] or node.op_type == "Transpose"
 
 
 def _are_neighbours(analysis: Analysis, fused: list[ir.Node]) -> bool:

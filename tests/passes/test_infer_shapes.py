@@ -380,3 +380,10 @@ def test_clean_annotates(command, tmp_path, more):
     result = load(tmp_path / "o.onnx")
     explained, false, tensors = judge(result, result, stored_feeds(CACHE))
     assert (tensors - explained, false) == ({"y"}, set())  # it keeps the name `total`
+
+
+def test_a_float16_constant_that_is_cast_to_an_integer_is_known():
+    model = parse("""(float[2] x) => (int64[?] y) <float16 one = {15360}, int64 end = {5}> {
+        step = CastLike(one, end) y = Range(step, end, step) }""")
+    (dim,) = infer_shapes(model).graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_value] == [len(y) for _, (y,) in runs(model, feeds_at(model))] == [4]

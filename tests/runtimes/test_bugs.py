@@ -3,6 +3,9 @@
 Then the guard can go, as soon as no supported version has the bug.
 """
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -67,7 +70,7 @@ NEW_BUGS = (
     *("a target gets a -1", "an int8 pair does not load"),
     *("two views take a stale output for their target", "nor does one before a Gemm of its own"),
     *("a Transpose does not part the views", "a target copies another tensor's dim"),
-    "a Cast and a normalisation",
+    *("a Cast and a normalisation", "a Pad of nothing and a pool"),
     *("an Add is fused with a normalisation of two axes", "or with one that has a single scale"),
 )
 """onnx 1.22 and onnxruntime 1.23 do not have these, or do not run the model at all."""
@@ -256,6 +259,21 @@ CLIPPED = """(float[N] x) => (float[?] y) { a = Relu(x) %s y = Clip<min=-2.0, ma
 def test_onnxruntime_fuses_a_relu_into_a_clip_that_ends_below_it():
     with pytest.raises(Exception, match="min_ <= max_"):
         session(parse(CLIPPED % "b = Identity(a)", opset=10), optimised=True)
+
+
+HALVES = """(float16[N,3,2] x) => (float16[?,?,?] y) <float16[2,2] w = {15360,16384,0,16896}> {
+    a = Transpose<perm=[1,0,2]>(x) %s y = MatMul(b, w) }"""
+
+
+def loads_when_optimised(model):
+    """In a process of its own, which may crash."""
+    code = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.stdin.buffer.read())"
+    command = [sys.executable, "-c", code]
+    return not subprocess.run(command, input=model.SerializeToString(), check=False).returncode
+
+
+def test_onnxruntime_crashes_on_a_transposed_batch_before_a_float16_matmul():
+    assert not loads_when_optimised(parse(HALVES % "b = Identity(a)"))
 
 
 RESIZED = """(float[N,2,3,4] x) => (float[?,?,?,?] y)

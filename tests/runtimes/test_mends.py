@@ -7,7 +7,16 @@ from onnxscript import rewriter
 from onnx_reshape_rules import cleanup, infer_shapes, optimize, rebatch, relayout, rules
 from tests.judge import assert_unharmed, optimised_runs
 from tests.rules.layouts.models import build
-from tests.runtimes.test_bugs import CLIPPED, DENSE, NEIGHBOURS, NESTED_IFS, NORM, RESIZED
+from tests.runtimes.test_bugs import (
+    CLIPPED,
+    DENSE,
+    HALVES,
+    NEIGHBOURS,
+    NESTED_IFS,
+    NORM,
+    RESIZED,
+    loads_when_optimised,
+)
 from tests.runtimes.test_guards import each_entry_point, fault
 from tests.support import (
     ENTRY_POINTS,
@@ -241,6 +250,14 @@ def test_a_normalisation_along_a_positive_axis_was_fused_if_its_rank_was_known()
     assert "Concat" not in op_types(cleanup(model))
     pinned = infer_shapes(model, dims={"N": 2}).graph
     assert pinned.output[0].type == pinned.input[0].type
+
+
+def test_a_transposed_batch_stays_apart_from_a_float16_matmul():
+    model = parse(HALVES % IDLE)
+    result = cleanup(model)
+    assert "Reshape" not in op_types(result)
+    assert loads_when_optimised(result)
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 3)))
 
 
 def test_a_range_that_counts_up_from_zero_may_meet_its_gather():
