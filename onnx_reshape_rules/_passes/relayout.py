@@ -18,7 +18,7 @@ from onnx_reshape_rules._layouts.layout import Perm, inverted
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._model.limits import MIN_OPSET
 from onnx_reshape_rules._model.names import Names
-from onnx_reshape_rules._model.protos import ModelT, sort_nodes, transformed
+from onnx_reshape_rules._model.protos import ModelT, private_copy, sort_nodes, transformed
 from onnx_reshape_rules._passes.optimize.initializers import share_initializers
 from onnx_reshape_rules._passes.options import Options
 from onnx_reshape_rules._passes.outcome import Outcome, start
@@ -62,6 +62,7 @@ def run_relayout(model: ir.Model, layouts: Layouts) -> Relaid:
     analysis = Analysis(model, options)
     for name, perm in perms.items():
         _require_transposable(analysis, interface[name], perm)
+    original = Analysis(private_copy(model), options)
     outcome, names = start(model, options), Names(graphs.all_graphs(model))
     model.opset_imports.setdefault("", MIN_OPSET)
     moved = {interface[name]: perm for name, perm in perms.items() if perm != tuple(sorted(perm))}
@@ -73,8 +74,7 @@ def run_relayout(model: ir.Model, layouts: Layouts) -> Relaid:
             _transpose_output(analysis, value, perm, names)
     sort_nodes(model)
     rules = options.rules(after=(PermuteWeights, PushTransposes))
-    transposed = Analysis(model, options)  # it may need mends, though no rule fires
-    settled = settle(transposed, rules, options.target, original=transposed)
+    settled = settle(Analysis(model, options), rules, options.target, original=original)
     outcome.add(settled)
     share_initializers(settled.analysis, Names(settled.analysis.all_graphs))
     return Relaid(perms, outcome)

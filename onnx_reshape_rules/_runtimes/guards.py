@@ -19,7 +19,11 @@ from onnx_reshape_rules._runtimes.onnxruntime_nested_ifs import require_undecide
 from onnx_reshape_rules._runtimes.onnxruntime_outputs import DoubtfulOutputs
 from onnx_reshape_rules._runtimes.onnxruntime_quantisation import TieLooseEnds
 from onnx_reshape_rules._runtimes.onnxruntime_reshape_fusion import WrapTargets, require_wrapped
-from onnx_reshape_rules._runtimes.onnxruntime_resize_axes import SpellOutResizeAxes
+from onnx_reshape_rules._runtimes.onnxruntime_resizes import (
+    HoldResizes,
+    SpellOutResizeAxes,
+    require_held,
+)
 
 
 class Mend(Protocol):
@@ -32,7 +36,7 @@ class Mend(Protocol):
 
 
 def mends_for(original: Analysis) -> list[Mend]:
-    relative = (WrapTargets, TieLooseEnds, KeepSumsUnfused, PartNeighbours)
+    relative = (WrapTargets, TieLooseEnds, KeepSumsUnfused, PartNeighbours, HoldResizes)
     return [*(mend(original) for mend in relative), SliceEmptyAxes(), SpellOutResizeAxes()]
 
 
@@ -42,6 +46,7 @@ def require_harmless(analysis: Analysis, node: ir.Node, opset: int, patch: Patch
     require_same_packing(analysis, patch)
     require_wrapped(analysis, patch)
     require_parted(analysis, patch)
+    require_held(analysis, patch)
     require_undecided(analysis, patch)
     analysis.derived(BlindSpots).require_blind(patch)
     analysis.derived(DoubtfulOutputs).require_apart(patch)

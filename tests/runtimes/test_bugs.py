@@ -276,16 +276,20 @@ def test_onnxruntime_crashes_on_a_transposed_batch_before_a_float16_matmul():
     assert not loads_when_optimised(parse(HALVES % "b = Identity(a)"))
 
 
-RESIZED = """(float[N,2,3,4] x) => (float[?,?,?,?] y)
-    <int64[2] sizes = {7,5}, float[2] scales = {2,3}> { %s }"""
+RESIZED = """(float[N,4,6,8] x) => (float[?,?,?,?] y)
+    <int64[2] sizes = {7,5}, float[2] scales = {2,3}, float[4] half = {1,1,0.5,0.5}> { %s }"""
 
 
-def test_onnxruntime_moves_a_transpose_across_a_resize_as_if_it_had_no_axes():
-    model = parse(
-        RESIZED
-        % """t = Transpose<perm=[0,3,1,2]>(x)
-        r = Resize<axes=[2,3]>(t, , , sizes) y = Transpose<perm=[0,2,3,1]>(r)"""
-    )
+UNMOVABLE = (
+    'Resize<mode="cubic">(t, , half)',
+    'Resize<axes=[2,3], keep_aspect_ratio_policy="not_larger">(t, , , sizes)',
+)
+
+
+@pytest.mark.parametrize("resize", ["Resize<axes=[2,3]>(t, , , sizes)", *UNMOVABLE])
+def test_onnxruntime_moves_a_resize_to_channels_last_where_it_fails(resize):
+    nodes = f"t = Transpose<perm=[0,3,1,2]>(x) r = {resize} y = Transpose<perm=[0,2,3,1]>(r)"
+    model = parse(RESIZED % nodes)
     expected = runs(model, feeds_at(model, (1,)))
     assert expected
     assert not optimised_runs(model, expected)

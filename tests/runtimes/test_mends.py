@@ -15,6 +15,7 @@ from tests.runtimes.test_bugs import (
     NESTED_IFS,
     NORM,
     RESIZED,
+    UNMOVABLE,
     loads_when_optimised,
 )
 from tests.runtimes.test_guards import each_entry_point, fault
@@ -482,16 +483,30 @@ def test_no_rewrite_decides_a_nested_if_that_stays(entry_point):
     assert "If" not in op_types(entry_point(model))
 
 
+WITH_AXES = [f"Resize<axes=[-1,2]>(t, , {way})" for way in (", sizes", "scales", "computed")]
+
+
 @pytest.mark.parametrize("size", [2, "N"])
-@pytest.mark.parametrize("way", [", , sizes", ", scales", ", computed"])
-def test_a_resize_that_transposes_come_to_surround_loses_its_axes(way, size):
-    nodes = f"computed = Abs(scales) y = Resize<axes=[-1,2]>(x, {way})"
+@pytest.mark.parametrize("resize", [*WITH_AXES, *UNMOVABLE])
+def test_a_resize_that_transposes_come_to_surround_still_runs(resize, size):
+    nodes = f"computed = Abs(scales) t = Neg(x) y = {resize}"
     model = parse(RESIZED.replace("N,", f"{size},") % nodes)
     result = relayout(model, {"x": ("NCHW", "NHWC"), "y": ("NCHW", "NHWC")})
     for feed, (y,) in runs(model, feeds_at(model, (1, 2))):
         run = {"x": feed["x"].transpose(0, 2, 3, 1)}, [y.transpose(0, 2, 3, 1)]
         assert_outputs(result, [run])
         assert_outputs(result, [run], optimised=True)
+
+
+@each_entry_point
+@pytest.mark.parametrize("resize", UNMOVABLE)
+def test_the_reshape_that_holds_such_a_resize_stays(entry_point, resize):
+    nodes = f"""t = Transpose<perm=[0,3,1,2]>(x) r = {resize} s = Shape(r) h = Reshape(r, s)
+        y = Transpose<perm=[0,2,3,1]>(h)"""
+    model = parse(RESIZED % nodes)
+    result = entry_point(model)
+    assert_right_when_optimised(model, result, feeds_at(model, (1, 2)))
+    assert op_types(entry_point(result)) == op_types(result)
 
 
 def test_rebatch_gives_a_resize_between_transposes_no_axes():
