@@ -21,6 +21,7 @@ from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._ops.call import Call, NotKnown
 from onnx_reshape_rules._ops.repeats import pads_of
+from onnx_reshape_rules._runtimes.onnxruntime_kernels import has_kernel
 from onnx_reshape_rules._runtimes.onnxruntime_loading import readings
 from onnx_reshape_rules._runtimes.onnxruntime_spelled_norm import unusual_normalisation
 from onnx_reshape_rules._runtimes.paths import Pruned, is_copy
@@ -43,7 +44,8 @@ def _reciprocal_that_adds_axes(graph: Pruned, first: Call) -> list[ir.Node]:
 def _clip_below_zero(graph: Pruned, first: Call) -> list[ir.Node]:
     """Relu and Clip become a Clip from 0, which before opset 11 does not load if it ends lower."""
     nodes = graph.chain(first.node, "Clip") if first.opset < 11 else []
-    return nodes if nodes and nodes[1].attributes.get_float("max", 0.0) < 0 else []
+    clip = graph.analysis.call(nodes[1]) if nodes else None
+    return nodes if clip and clip.attr("max", 0.0) < 0 else []
 
 
 def _padding_of_nothing(graph: Pruned, first: Call) -> list[ir.Node]:
@@ -56,7 +58,7 @@ def _padding_of_nothing(graph: Pruned, first: Call) -> list[ir.Node]:
 
 
 def _batch_moved_before_a_cast(graph: Pruned, first: Call) -> list[ir.Node]:
-    """It crashes where it starts to fuse these with a MatMul, whose operands differ in rank.
+    """Transpose, Cast and a MatMul whose operands differ in rank make the optimiser crash.
 
     Before a MatMul of float16 it puts that Cast itself.
     """
@@ -128,11 +130,13 @@ class PartNeighbours:
         for node, fused in _misfusions(analysis):
             if ((value := node.outputs[0]).name, len(fused)) not in self._fused_before:
                 builder = Builder(0)
-                if dims := analysis.current_fact(value).dims:  # ncnn fails along axis 0
-                    copy = builder.node("Concat", value, axis=len(dims) - 1)
+                fact, opset = analysis.current_fact(value), analysis.model.opset_imports.get("", 0)
+                if fact.dims:  # ncnn fails along axis 0
+                    copy = builder.node("Concat", value, axis=len(fact.dims) - 1)
                 else:
                     copy = builder.node("Sum", value)
-                yield node, Patch(builder.drafts, {value: copy})
+                if has_kernel(builder.drafts[-1].op_type, fact.dtype, opset):
+                    yield node, Patch(builder.drafts, {value: copy})
 
 
 def require_parted(analysis: Analysis, patch: Patch) -> None:

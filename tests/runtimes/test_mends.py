@@ -261,6 +261,23 @@ def test_a_transposed_batch_stays_apart_from_a_float16_matmul():
     assert_right_when_optimised(model, result, feeds_at(model, (1, 3)))
 
 
+def test_no_copy_comes_in_for_a_type_that_concat_lacks():
+    text = """(float[N,3,2] x) => (float[?,?,?] y) <float[2,2] w = {1,2,3,4}> { f = Cast<to=17>(x)
+        t = Transpose<perm=[1,0,2]>(f) c = Cast<to=1>(t) y = MatMul(c, w) dead = Neg(x) }"""
+    model = parse(text, opset=21)
+    assert_outputs(cleanup(model), runs(model, feeds_at(model, (1, 2))))
+
+
+def test_a_clip_in_a_function_may_take_its_bound_from_the_call():
+    model = parse(
+        """(float[N] x) => (float[?] y) { dead = Neg(x) y = local.f<top=-1.0>(x) }
+        <domain: "local", opset_import: ["": 10]> f <top> (a) => (b) {
+        r = Relu(a) b = Clip<min=-2.0, max: float = @top>(r) }""",
+        opset=10,
+    )
+    assert_outputs(cleanup(model), runs(model, feeds_at(model)))
+
+
 def test_a_range_that_counts_up_from_zero_may_meet_its_gather():
     text = NEIGHBOURS["a Range and a Gather"].replace("last, back, back", "first, n, on")
     text = text.replace("int64 back", "int64 on = {1}, int64 back")

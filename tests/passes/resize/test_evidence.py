@@ -80,6 +80,11 @@ def assigned(g, x, t):
     return g.ScatterND(x, places, g.Exp(g.Slice(x, [0], [2], [2])))
 
 
+def typed_like_a_range(g, t):
+    steps = g.Range(0, t, 1)
+    return g.Gather(g.weights(64, 8), g.Max(steps, g.CastLike(2.0, steps)))
+
+
 SEQUENCES = {
     "heads as long as the input": heads,
     "class token": class_token,
@@ -106,6 +111,8 @@ SEQUENCES = {
         g.Add(scores(g, x), np.where(abs(steps(t)) > 1, -np.inf, 0))
     ),
     "distances": lambda g, x, t: g.Sub(scores(g, x), abs(steps(t)) * [[[1.0]], [[0.25]]]),
+    "typed like a range": lambda g, x, t: g.Add(x, typed_like_a_range(g, t)),
+    "mask of ones": lambda g, x, t: g.Mul(x, g.Gather(np.ones((t, 1)), np.arange(t))),
     "row of a maximum": lambda g, x, t: g.Gather(positions(t) * 3, g.ArgMax(x, axis=1)),
     "row of a codebook": lambda g, x, t: g.Gather(g.weights(8, 5), g.ArgMax(x, axis=2)),
     "row of a token that was found": lambda g, x, t: g.Gather(
