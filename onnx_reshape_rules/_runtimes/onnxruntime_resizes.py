@@ -55,7 +55,7 @@ class HoldResizes:
 
 def require_held(analysis: Analysis, patch: Patch) -> None:
     """Keeps the Reshape behind a Resize that must stay."""
-    resizes = {value.producer(): value for value in patch.existing_values()}
+    resizes = {v.producer(): v for v in patch.existing_values() if isinstance(v, ir.Value)}
     resizes |= {draft.like: draft.outputs[0] for draft in patch.drafts if draft.op_type == "Resize"}
     for node, value in resizes.items():
         if node and node.op_type == "Resize" and node.outputs[0] not in patch.replacements:
