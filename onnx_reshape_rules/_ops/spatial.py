@@ -32,11 +32,11 @@ def resize(call: Call) -> Fact:
 
 def _resized(call: Call, dims: Sequence[Dim]) -> Sequence[Dim]:
     if call.has(3) and (sizes := call.vector(3)):
-        if call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
+        if keeps_aspect_ratio(call):
             raise NotKnown
         return sizes
     scales = scales_of(call)
-    if not scales or call.attr("coordinate_transformation_mode", "") == "tf_crop_and_resize":
+    if not scales or crops(call):
         raise NotKnown
     return [_scaled(call, dim, scale) for dim, scale in zip(dims, scales, strict=True)]
 
@@ -70,14 +70,21 @@ def resize_roles(call: Call) -> Roles:
     return alike_along(call, kept)
 
 
+def keeps_aspect_ratio(call: Call) -> bool:
+    return bool(call.attr("keep_aspect_ratio_policy", "stretch") != "stretch")
+
+
+def crops(call: Call) -> bool:
+    return bool(call.attr("coordinate_transformation_mode", "") == "tf_crop_and_resize")
+
+
 def is_left_as_it_is(call: Call, axis: int) -> bool:
     dims = call.dims()
     axes = [normalized(listed, len(dims)) for listed in call.attr("axes", range(len(dims)))]
     if axis not in axes:
         return True
     if call.has(3) and (sizes := call.vector(3)):
-        stretches = call.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
-        return stretches and sizes[axes.index(axis)] == dims[axis]
+        return not keeps_aspect_ratio(call) and sizes[axes.index(axis)] == dims[axis]
     position = 2 if call.node.op_type == "Resize" and call.opset >= 11 else 1
     scales = call.elements(position) if call.has(position) else call.attr("scales")
     return bool(scales) and (scales or ())[axes.index(axis)] == 1

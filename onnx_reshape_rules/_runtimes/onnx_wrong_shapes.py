@@ -67,7 +67,7 @@ def _resize(call: Call) -> bool:
     """It scales in float64, and the kernel in float32: 10 * 0.7 gives 6 and 7."""
     dims = call.dims()
     axes = call.attr("axes", range(len(dims)))
-    if call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
+    if spatial.keeps_aspect_ratio(call):
         return any(axis < 0 for axis in axes)
     return any(
         isinstance(size := dims[normalized(axis, len(dims))], int)

@@ -16,6 +16,7 @@ from onnx_reshape_rules._emit.patch import Patch
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
 from onnx_reshape_rules._ops.call import Call
+from onnx_reshape_rules._ops.spatial import crops, keeps_aspect_ratio
 
 _RANK = 4
 _NOT_CROSSED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -70,8 +71,7 @@ def _can_do_without(call: Call) -> bool:
     return (
         len(call.maybe_dims() or ()) == _RANK
         and not graphs.has_reference(call.node)
-        and call.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
-        and call.attr("coordinate_transformation_mode", "") != "tf_crop_and_resize"
+        and not (keeps_aspect_ratio(call) or crops(call))
     )
 
 

@@ -187,17 +187,17 @@ def test_infer_shapes_does_not_name_the_dims_of_the_tensor_that_a_piece_reads():
     assert_right_when_optimised(model, infer_shapes(model), feeds_at(model, (0, 2)))
 
 
+IDLE = "t = Shape(a) b = Reshape(a, t)"
+
+
 @each_entry_point
 @pytest.mark.parametrize("pair", NEIGHBOURS)
 def test_ops_that_would_be_fused_wrongly_stay_apart(entry_point, pair):
-    model = parse(NEIGHBOURS[pair] % "t = Shape(a) b = Reshape(a, t)")
+    model = parse(NEIGHBOURS[pair] % IDLE)
     result = entry_point(model)
     assert "Reshape" not in op_types(result)
     assert_right_when_optimised(model, result, feeds_at(model, (0, 1, 3)))
     assert op_types(entry_point(result)) == op_types(result)
-
-
-IDLE = "t = Shape(a) b = Reshape(a, t)"
 
 
 @each_entry_point
@@ -281,7 +281,7 @@ def test_a_clip_in_a_function_may_take_its_bound_from_the_call():
 def test_a_range_that_counts_up_from_zero_may_meet_its_gather():
     text = NEIGHBOURS["a Range and a Gather"].replace("last, back, back", "first, n, on")
     text = text.replace("int64 back", "int64 on = {1}, int64 back")
-    model = parse(text % "t = Shape(a) b = Reshape(a, t)")
+    model = parse(text % IDLE)
     assert op_types(cleanup(model)) == ["Shape", "Gather", "Range", "Gather"]
 
 

@@ -213,7 +213,8 @@ class Walk:
                 self._seen.setdefault(axis.size, axis)
             if value not in self.constants or value.is_graph_output():
                 self._use(changing)
-                self._maps.update({tuple(changing): None} if changing[1:] else {})
+                if len(changing) > 1:
+                    self._maps[tuple(changing)] = None
 
     def _use(self, axes: Iterable[Axis]) -> None:
         for axis in axes:

@@ -9,6 +9,7 @@ from onnx_reshape_rules._engine.rule import Rule
 from onnx_reshape_rules._engine.site import Site
 from onnx_reshape_rules._layouts.steps import Declined
 from onnx_reshape_rules._model import graphs
+from onnx_reshape_rules._ops.spatial import crops, keeps_aspect_ratio
 
 _EXACT_IN_FLOAT = 2**24
 
@@ -22,9 +23,7 @@ class ResizeByScales(Rule):
         node, call = site.node, site.call
         if not call.has(3) or graphs.has_reference(node):
             raise Declined("it has no sizes, or takes an attribute from its function")
-        if call.attr("keep_aspect_ratio_policy", "stretch") != "stretch" or (
-            call.attr("coordinate_transformation_mode", "") == "tf_crop_and_resize"
-        ):
+        if keeps_aspect_ratio(call) or crops(call):
             raise Declined("it crops, or keeps the aspect ratio")
         assert node.inputs[0] is not None
         source, result = site.shape(node.inputs[0]), site.shape(node.outputs[0])

@@ -95,13 +95,16 @@ def _pick(visit: Visit, at: int, column: int | None) -> bool:
     axis, indices, constants = visit.axes()[at], visit.input(1), visit.walk.constants
     if indices in constants and _resamples(visit):
         visit.later(_doubt_scale)
-    is_mask = not axis.changes and constants.is_uniform(visit.input())  # of ones, say
-    array = constants.numbers(indices) if axis.changes or is_mask else None
-    array = array if array is None or column is None else array[..., column]
     own = enumerate(visit.axes(1)[: None if column is None else -1])
-    counting = [one for index, one in own if one.was == axis.was != 1 and _varies(array, index)]
-    is_whole = len(counting) == 1 and extremes(visit.old, 1, column) == (0, axis.was - 1)
-    if is_whole and (axis.changes or is_mask):
+    alike = [(index, one) for index, one in own if one.was == axis.was != 1]
+    # Last, as it reads the whole table. A uniform one is a mask of ones, say.
+    if not axis.changes and not (alike and constants.is_uniform(visit.input())):
+        visit.later(_within_table, axis, column)
+        return False
+    array = constants.numbers(indices)
+    array = array if array is None or column is None else array[..., column]
+    counting = [one for index, one in alike if _varies(array, index)]
+    if len(counting) == 1 and extremes(visit.old, 1, column) == (0, axis.was - 1):
         visit.loosen(0, [at])
         visit.sizes.equate(counting[0], visit.axes()[at], AGREE)
         return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from onnx_reshape_rules._ops.call import NotKnown, normalized
-from onnx_reshape_rules._ops.spatial import scales_of
+from onnx_reshape_rules._ops.spatial import keeps_aspect_ratio, scales_of
 from onnx_reshape_rules._passes.resize.axes import Axis, SizedAxes, fixed, scaled
 from onnx_reshape_rules._passes.resize.equations import BlankKind
 from onnx_reshape_rules._passes.resize.holders.general import by_shape_function
@@ -20,7 +20,7 @@ def resize(visit: Visit) -> list[SizedAxes | None]:
     by_sizes = old.has(3) and bool(old.vector(3))
     if not by_sizes and any(map(visit.is_computed, (1, 2))):
         return by_shape_function(visit)
-    if old.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
+    if keeps_aspect_ratio(old):
         raise NotKnown
     visit.pin(0)
     result = list(visit.axes())
